@@ -1,0 +1,35 @@
+"""The failures that the SDK raises, and that the server answers with."""
+
+import grpc
+
+
+class Error(Exception):
+    """Any failure. `code` says which kind, and the text names the cause."""
+
+    def __init__(self, code: grpc.StatusCode, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def invalid(message: str) -> Error:
+    """The request is wrong in itself."""
+    return Error(grpc.StatusCode.INVALID_ARGUMENT, message)
+
+
+def not_now(message: str) -> Error:
+    """The request does not fit the state that things are in."""
+    return Error(grpc.StatusCode.FAILED_PRECONDITION, message)
+
+
+def too_much(message: str) -> Error:
+    """The request is past a limit."""
+    return Error(grpc.StatusCode.RESOURCE_EXHAUSTED, message)
+
+
+def unavailable(message: str) -> Error:
+    """The request may succeed if it is sent again."""
+    return Error(grpc.StatusCode.UNAVAILABLE, message)

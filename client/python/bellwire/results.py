@@ -1,0 +1,106 @@
+"""What calls return. The fields are those of the contract's messages, which describe them."""
+
+from dataclasses import dataclass, fields
+from datetime import datetime, timezone
+from typing import Any, TypeVar
+
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from bellwire import settings, spaces, tensors
+from bellwire.tensors import Array
+from bellwire.v1.settings_pb2 import Settings
+from bellwire.v1.space_pb2 import Space
+from bellwire.v1.tensor_pb2 import Tensor
+
+Self = TypeVar("Self", bound="Result")
+
+
+@dataclass(frozen=True)
+class Result:
+    @classmethod
+    def from_message(cls: type[Self], message: Any) -> Self:
+        return cls(**{field.name: _plain(message, field.name) for field in fields(cls)})
+
+
+def _plain(message: Any, name: str) -> Any:
+    if message.DESCRIPTOR.fields_by_name[name].has_presence and not message.HasField(name):
+        return None
+    match value := getattr(message, name):
+        case Tensor():
+            return tensors.read(value, name).copy()
+        case Space():
+            return spaces.from_message(value)
+        case Settings():
+            return settings.from_message(value)
+        case Timestamp():
+            return value.ToDatetime(timezone.utc)
+        case int() | float() | str():
+            return value
+    return dict(sorted(value.items()))
+
+
+@dataclass(frozen=True)
+class RunInfo(Result):
+    name: str
+    observation_space: spaces.Space
+    action_space: spaces.Space
+    settings: dict[str, Any]
+    create_time: datetime
+    device: str
+    version: int
+    updates: int
+    episodes: int
+    steps: int
+    learned: int
+    waiting: int
+    dropped: int
+    mean_return: float | None
+    metrics: dict[str, float]
+    problem: str
+
+
+@dataclass(frozen=True)
+class Values(Result):
+    version: int
+    v: Array
+
+
+@dataclass(frozen=True)
+class Policy(Result):
+    """`probs` is None for Box actions, and `mean` and `std` are None for Discrete ones."""
+
+    version: int
+    actions: Array
+    probs: Array | None
+    mean: Array | None
+    std: Array | None
+
+
+@dataclass(frozen=True)
+class Update(Result):
+    version: int
+    metrics: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Checkpoint(Result):
+    version: int
+    steps: int
+    create_time: datetime
+
+
+@dataclass(frozen=True)
+class Episode(Result):
+    number: int
+    total_reward: float
+    length: float
+    steps: int
+    merged: int
+
+
+@dataclass(frozen=True)
+class Metric(Result):
+    name: str
+    value: float
+    steps: int
+    version: int

@@ -1,0 +1,72 @@
+"""NumPy arrays to and from the contract's Tensor, for the SDK and the server alike."""
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bellwire.errors import invalid
+from bellwire.v1.tensor_pb2 import Dtype, Tensor
+
+Array: TypeAlias = NDArray[Any]
+
+MAX_MESSAGE_BYTES = 256 * 2**20
+MAX_DIMENSIONS = 16
+
+DTYPES: dict[int, np.dtype[Any]] = {
+    code: np.dtype(name.removeprefix("DTYPE_").lower()).newbyteorder("<")
+    for name, code in Dtype.items()
+    if code
+}
+CODES: dict[np.dtype[Any], Any] = {dtype: code for code, dtype in DTYPES.items()}
+
+
+def as_array(value: object, field: str) -> Array:
+    """Turns an array or nested lists into an array of a dtype that the wire has."""
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise invalid(f"{field} must be a regular array of numbers: {error}") from error
+    if array.dtype in CODES:
+        return array
+    if array.dtype.newbyteorder() in CODES:
+        return array.astype(array.dtype.newbyteorder())
+    raise invalid(f"{field} must hold real numbers, but has dtype {array.dtype}: {value!r:.60}")
+
+
+def write(tensor: Tensor, value: object, field: str) -> None:
+    """Fills `tensor` in place, which saves a copy. None leaves it absent."""
+    if value is None:
+        return
+    array = as_array(value, field)
+    tensor.dtype = CODES[array.dtype]
+    tensor.shape.extend(array.shape)
+    tensor.data = array.tobytes()
+
+
+def read(tensor: Tensor, field: str) -> Array:
+    """Returns a read-only view of the elements, flat if the tensor states no shape."""
+    data = tensor.data
+    if data or (tensor.dtype and not tensor.values):
+        dtype = DTYPES.get(tensor.dtype)
+        if dtype is None:
+            raise invalid(f"{field} has data, but no known dtype")
+        if tensor.values:
+            raise invalid(f"{field} has both data and values; give one of them")
+        if len(data) % dtype.itemsize:
+            raise invalid(f"{field} has {len(data)} bytes, which is no whole number of {dtype}")
+        array = np.frombuffer(data, np.uint8) != 0 if dtype.kind == "b" else np.frombuffer(data, dtype)
+    else:
+        array = np.array(tensor.values[:], np.float64)
+    if len(tensor.shape) > MAX_DIMENSIONS:
+        raise invalid(f"{field} has {len(tensor.shape)} dimensions, and the limit is {MAX_DIMENSIONS}")
+    shape = tensor.shape[:]
+    if not shape:
+        return array
+    if min(shape) < 1 or math.prod(shape) != array.size:
+        raise invalid(
+            f"{field} has shape {tuple(shape)} and {array.size} elements; "
+            "it needs at least one element, and as many as the shape says"
+        )
+    return array.reshape(shape)

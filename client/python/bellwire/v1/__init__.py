@@ -1,0 +1,1 @@
+"""Generated from proto/bellwire/v1 by `make generate`."""

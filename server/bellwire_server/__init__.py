@@ -1,0 +1,1 @@
+"""The Bellwire server. docs/architecture.md is the map."""

@@ -1,0 +1,3 @@
+from bellwire_server.cli import main
+
+main(prog_name="bellwire")

@@ -1,0 +1,161 @@
+"""`bellwire train` and `bellwire eval`: a Gymnasium environment as the simulator."""
+
+import contextlib
+import json
+import math
+import secrets
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+import grpc
+from tqdm import tqdm
+
+import bellwire
+from bellwire import settings as wire_settings
+from bellwire import spaces
+from bellwire.errors import invalid
+from bellwire_server.cli.serve import DEFAULT_DATA_DIR, FOLDER, private_server
+
+COUNT = click.IntRange(min=1)
+SEED = click.IntRange(min=0, max=2**62)
+
+
+def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object."),
+        click.option(
+            "--data-dir", type=FOLDER, help=f"A private server's folder.  [default: {DEFAULT_DATA_DIR}]"
+        ),
+        click.option(
+            "--server", metavar="HOST:PORT", help="A running server. Without it, a private one starts."
+        ),
+        click.argument("env_id"),
+    ):
+        command = option(command)
+    return command
+
+
+@click.command()
+@_shared_options
+@click.option("--run", "name", help="The run to create or go on with.  [default: a new one]")
+@click.option("--rule", help="The update rule.  [default: actor_critic]")
+@click.option("--envs", default=64, type=COUNT, help="Copies of the environment.")
+@click.option("--seed", type=SEED, help="Seeds the run and the environments.")
+@click.option("--target-return", type=float, help="Stop when the last 100 episodes average this.")
+@click.option("--max-steps", default=2_000_000, type=COUNT, help="Stop after this many transitions.")
+@click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="A setting of the run.")
+def train(
+    env_id: str,
+    server: str | None,
+    data_dir: Path | None,
+    as_json: bool,
+    name: str | None,
+    rule: str | None,
+    envs: int,
+    seed: int | None,
+    target_return: float | None,
+    max_steps: int,
+    assignments: tuple[str, ...],
+) -> None:
+    """Train on the Gymnasium environment ENV_ID. The exit status is 1 if a target is not reached."""
+    given = {"rule": rule} | dict(map(_setting, assignments))
+    settings = wire_settings.from_message(wire_settings.to_message(given))
+    name = name or f"{env_id}-{secrets.token_hex(3)}"
+    with _environment(env_id, envs) as (env, both), _client(server, data_dir) as client:
+        try:
+            run = client.create_run(name, *both, **{"seed": seed} | settings)
+        except bellwire.Error as error:
+            if error.code != grpc.StatusCode.ALREADY_EXISTS:
+                raise
+            run = _matching(client.run(name), env_id, both, settings)
+        with tqdm(total=max_steps, unit=" steps", unit_scale=True, desc=name, disable=None) as bar:
+
+            def show(played: bellwire.Played) -> None:
+                if bar.update(played.steps - bar.n) and played.returns:
+                    bar.set_postfix_str(f"mean return {played.mean_return:.1f}", refresh=False)
+
+            played = run.play(env, max_steps, target_return=target_return, seed=seed, progress=show)
+    result = {key: getattr(played, key) for key in ("steps", "seconds", "mean_return", "solved")}
+    mean = "no episode ended" if played.mean_return is None else f"mean return {played.mean_return:.1f}"
+    summary = f'Run "{name}": {mean} after {played.steps:,} steps in {played.seconds:.1f} s'
+    click.echo(json.dumps({"run": name} | result) if as_json else summary)
+    if target_return is not None and not played.solved:
+        raise click.ClickException(f"the mean return did not reach {target_return:g}; raise --max-steps")
+
+
+@click.command("eval")
+@_shared_options
+@click.option("--run", "name", required=True, help="The run to evaluate.")
+@click.option("--episodes", default=100, type=COUNT, help="How many episodes to average.")
+@click.option("--seed", type=SEED, help="Seeds the environments.")
+def evaluate(
+    env_id: str,
+    server: str | None,
+    data_dir: Path | None,
+    as_json: bool,
+    name: str,
+    episodes: int,
+    seed: int | None,
+) -> None:
+    """Play a run's greedy policy on ENV_ID, and print its mean return. The run learns nothing."""
+    with _environment(env_id, min(episodes, 50)) as (env, both), _client(server, data_dir) as client:
+        run = _matching(client.run(name), env_id, both, {})
+        returns = run.play(env, episodes=episodes, seed=seed, evaluate=True).returns
+    mean = math.fsum(returns) / len(returns)
+    summary = f'Run "{name}": mean return {mean:.2f} over {len(returns)} greedy episodes'
+    click.echo(
+        json.dumps({"run": name, "episodes": len(returns), "mean_return": mean}) if as_json else summary
+    )
+
+
+def _setting(assignment: str) -> tuple[str, Any]:
+    key, equals, text = (part.strip() for part in assignment.partition("="))
+    if not equals:
+        raise click.BadParameter(f"{assignment!r} is not KEY=VALUE", param_hint="--set")
+    for parse in (int, float):
+        with contextlib.suppress(ValueError):
+            return key, parse(text)
+    return key, {"true": True, "false": False}.get(text.lower(), text)
+
+
+def _matching(
+    run: bellwire.Run, env_id: str, both: list[spaces.Space], settings: dict[str, Any]
+) -> bellwire.Run:
+    """A run that exists must be the one that the command describes."""
+    info = run.info()
+    if [info.observation_space, info.action_space] != both:
+        raise invalid(
+            f'run "{run.name}" is for {info.observation_space} and {info.action_space}, '
+            f"but {env_id} has {both[0]} and {both[1]}"
+        )
+    for key, value in settings.items():
+        if info.settings.get(key) != value and (key, value) != ("model", "auto"):
+            raise invalid(f'run "{run.name}" exists with {key}={info.settings.get(key)}, not {value}')
+    return run
+
+
+@contextlib.contextmanager
+def _environment(env_id: str, copies: int) -> Iterator[tuple[Any, list[spaces.Space]]]:
+    import gymnasium
+
+    try:
+        env: Any = gymnasium.make(env_id)
+        both = [spaces.convert(env.observation_space), spaces.convert(env.action_space)]
+        if copies > 1:
+            env.close()
+            env = gymnasium.make_vec(env.spec, copies)
+    except (gymnasium.error.Error, ImportError) as error:
+        raise invalid(f"cannot make {env_id}: {error}") from error
+    with contextlib.closing(env):
+        yield env, both
+
+
+@contextlib.contextmanager
+def _client(server: str | None, data_dir: Path | None) -> Iterator[bellwire.Client]:
+    if server and data_dir:
+        raise click.UsageError("give --server or --data-dir, not both")
+    place = contextlib.nullcontext(server) if server else private_server(data_dir or DEFAULT_DATA_DIR)
+    with place as address, bellwire.connect(address) as client:
+        yield client

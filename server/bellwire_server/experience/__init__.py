@@ -1,0 +1,1 @@
+"""From step messages to the tapes that rules learn from, and where those wait."""

@@ -1,0 +1,85 @@
+"""Which episode each row of a simulator's message belongs to."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bellwire.agents import FIRST, MID
+from bellwire.errors import invalid, not_now
+from bellwire.tensors import Array
+
+NONE = np.zeros(0, np.int64)
+
+
+class Moves(NamedTuple):
+    """What a message did to a simulator's episodes."""
+
+    episodes: Array  # For each row, a number that no other episode of the run has.
+    transitions: int
+    begun: int = 0
+    returns: Array = NONE  # Of the episodes that finished...
+    lengths: Array = NONE  # ...and their transitions.
+    abandoned: Array = NONE  # Episodes that will have no more rows, but did not finish.
+
+
+class Roster:
+    """A simulator's open episodes, in columns sorted by agent id.
+
+    A `resumed` simulator has episodes whose beginnings the server does not know. They are picked up
+    from their next observation, and their returns, being partial, are not reported.
+    """
+
+    def __init__(self, resumed: bool) -> None:
+        self.resumed = resumed
+        self.ids = self.episodes = self._lengths = NONE
+        self._returns = np.zeros(0)
+
+    def advance(self, ids: Array, kinds: Array, rewards: Array, next_episode: int) -> Moves:
+        """Takes in a message, numbering new episodes from `next_episode`. If it raises, nothing has changed."""
+        if kinds.tobytes().count(MID) == len(ids) and ids.tobytes() == self.ids.tobytes():
+            # Most messages are like this: the same agents, all in mid-episode.
+            self._lengths += 1
+            self._returns += rewards
+            return Moves(self.episodes, len(ids))
+
+        # List the open episodes and then the rows, and find for each entry the same agent's one before.
+        known = len(self.ids)
+        everyone = np.concatenate([self.ids, ids])
+        order = everyone.argsort(kind="stable")
+        in_order = everyone[order]
+        again = in_order[1:] == in_order[:-1]
+        before = np.full(len(everyone), -1)
+        before[order[1:][again]] = order[:-1][again]
+        before = before[known:]
+
+        first, ending = kinds == FIRST, kinds > MID
+        twice = (before >= known).nonzero()[0]
+        if len(wrong := twice[~(first[twice] & ending[before[twice] - known])]):
+            raise invalid(
+                f"agent {ids[wrong[0]]} has more than one row; "
+                "only the ending of an episode and then the first row of the next may share a message"
+            )
+        new = first | (before < 0)
+        if not self.resumed and len(lost := ids[new & ~first]):
+            raise not_now(f"agent {lost[0]} has no open episode; begin one with reset, a FIRST row")
+
+        going = (~new).nonzero()[0]
+        source = before[going]
+        episodes = next_episode - 1 + new.cumsum()
+        lengths = np.zeros(len(ids), np.int64)
+        returns = np.where(first, 0.0, np.nan)
+        episodes[going] = self.episodes[source]
+        lengths[going] = self._lengths[source] + 1
+        returns[going] = self._returns[source] + rewards[going]
+        finished = ending & ~np.isnan(returns)
+        abandoned = self.episodes[before[first & (before >= 0) & (before < known)]]
+
+        latest = order[np.concatenate([~again, [True]])]
+        kept = latest[np.concatenate([np.ones(known, bool), ~ending])[latest]]
+        self.ids = everyone[kept]
+        self.episodes = np.concatenate([self.episodes, episodes])[kept]
+        self._lengths = np.concatenate([self._lengths, lengths])[kept]
+        self._returns = np.concatenate([self._returns, returns])[kept]
+        return Moves(
+            episodes, len(going), len(ids) - len(going), returns[finished], lengths[finished], abandoned
+        )

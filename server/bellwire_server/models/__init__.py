@@ -1,0 +1,1 @@
+"""Policies and critics, and the scaling around them."""

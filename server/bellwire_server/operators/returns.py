@@ -1,0 +1,29 @@
+"""Multi-step targets, all over one backward recurrence."""
+
+import torch
+from torch import Tensor
+
+
+def backward_scan(a: Tensor, b: Tensor) -> Tensor:
+    """Solves y_t = a_t + b_t y_{t+1} with y_T = 0, in log₂T doubling steps."""
+    span = 1
+    while span < len(a):
+        near = b[:-span]
+        a = torch.cat([torch.addcmul(a[:-span], near, a[span:]), a[-span:]])
+        b = torch.cat([near * b[span:], b[-span:]])
+        span *= 2
+    return a
+
+
+def td_errors(values: Tensor, rewards: Tensor, discounts: Tensor, next_values: Tensor) -> Tensor:
+    """δ_t = r_t + γ_t V(s_{t+1}) − V(s_t)."""
+    return rewards + discounts * next_values - values
+
+
+def vtrace(errors: Tensor, discounts: Tensor, lambdas: Tensor, ratios: Tensor) -> Tensor:
+    """v_t − V(s_t) = ρ_t (δ_t + γ_t λ_t (v_{t+1} − V(s_{t+1}))), ρ = min(1, π/μ)  (Espeholt et al. 2018).
+
+    This is also the advantage that weights the policy gradient. With π = μ it is GAE.
+    """
+    rhos = ratios.clamp(max=1)
+    return backward_scan(rhos * errors, rhos * discounts * lambdas)

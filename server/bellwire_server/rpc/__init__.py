@@ -1,0 +1,1 @@
+"""The gRPC edge. A servicer method decodes and checks, makes one call and encodes."""

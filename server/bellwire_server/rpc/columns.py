@@ -1,0 +1,123 @@
+"""Checks a message's tensors against a run's spaces, and turns them into the columns used inside."""
+
+import math
+from collections.abc import Callable
+from typing import NoReturn
+
+import numpy as np
+
+from bellwire import tensors
+from bellwire.errors import invalid, too_much
+from bellwire.spaces import Box, Discrete, Space
+from bellwire.tensors import Array
+from bellwire.v1.tensor_pb2 import Tensor
+from bellwire_server.runtime.run import Run
+
+MAX_ROWS = 2**20
+# Rows times the widest layer: what a forward pass over the message has to hold.
+MAX_ACTIVATIONS = 2**27
+MAX_INTEGER = 2**53
+
+
+def present(tensor: Tensor) -> bool:
+    return bool(tensor.dtype or tensor.values or tensor.data or tensor.shape)
+
+
+class Reader:
+    """Reads columns of equal length. `label` says in an error whose row is at fault."""
+
+    def __init__(
+        self, run: Run, rows: int | None = None, label: Callable[[int], str] = "row {}".format
+    ) -> None:
+        self._run = run
+        self.rows = rows
+        self.label = label
+
+    def numbers(self, tensor: Tensor, field: str, shape: tuple[int, ...] = ()) -> Array:
+        """Float32 rows of that shape."""
+        return self._finite(self._shaped(tensor, field, shape), field)
+
+    def integers(self, tensor: Tensor, field: str, low: int = -MAX_INTEGER, high: int = MAX_INTEGER) -> Array:
+        return self._whole(self._shaped(tensor, field, ()), field, low, high)
+
+    def points(self, tensor: Tensor, field: str, space: Space) -> Array:
+        """Members of a space: flat float32 for a Box, and counted from 0 for a Discrete."""
+        if isinstance(space, Discrete):
+            return self.integers(tensor, field, space.start, space.start + space.n - 1) - space.start
+        array = self._shaped(tensor, field, space.shape)
+        if space.dtype.kind != "f" and array.dtype != space.dtype:
+            limits = (
+                (0, 1) if space.dtype.kind == "b" else (np.iinfo(space.dtype).min, np.iinfo(space.dtype).max)
+            )
+            self._whole(array, field, max(limits[0], -MAX_INTEGER), min(limits[1], MAX_INTEGER))
+        return self._finite(array, field).reshape(len(array), -1)
+
+    def masks(self, tensor: Tensor, live: Array | None = None) -> Array:
+        """All rows, or those that are `live`, must allow an action."""
+        space = self._run.blueprint.action_space
+        assert self.rows is not None
+        if not present(tensor):
+            return np.ones((self.rows, space.n if isinstance(space, Discrete) else 0), bool)
+        if not isinstance(space, Discrete):
+            raise invalid(f'masks are for Discrete actions, but run "{self._run.identity.name}" has {space}')
+        masks = self._shaped(tensor, "mask", (space.n,))
+        if masks.dtype != bool:
+            masks = self._whole(masks, "mask", 0, 1).astype(bool)
+        stuck = ~masks.any(1) if live is None else ~masks.any(1) & live
+        if stuck.any():
+            raise invalid(f"mask of {self.label(int(stuck.argmax()))} allows no action; true means allowed")
+        return masks
+
+    def _shaped(self, tensor: Tensor, field: str, shape: tuple[int, ...]) -> Array:
+        array = tensors.read(tensor, field)
+        if array.shape[1:] != shape or not array.size:
+            if not array.size:
+                raise invalid(f"{field} is missing")
+            size = math.prod(shape)
+            if tensor.shape or array.size % size:
+                expected = f'run "{self._run.identity.name}" expects {shape}'
+                if array.shape == shape or not tensor.shape:
+                    raise invalid(
+                        f"{field} has shape {array.shape}, but {expected} for each of a batch of rows"
+                    )
+                raise invalid(f"{field} of {self.label(0)} has shape {array.shape[1:]}, but {expected}")
+            array = array.reshape(-1, *shape)
+        if self.rows is None:
+            self.rows = len(array)
+            limit = min(MAX_ROWS, MAX_ACTIVATIONS // self._run.actor.model.width)
+            if self.rows > limit:
+                raise too_much(f"the message has {self.rows:,} rows, and this run's limit is {limit:,}")
+        elif len(array) != self.rows:
+            raise invalid(f"{field} has {len(array)} rows, but {self.rows} were expected")
+        return array
+
+    def _finite(self, array: Array, field: str) -> Array:
+        floats = array.astype(np.float32, copy=False)
+        finite = np.isfinite(floats)
+        if np.count_nonzero(finite) != finite.size:
+            self._refuse(array, finite, field, "a finite number that fits float32")
+        return floats
+
+    def _whole(self, array: Array, field: str, low: int, high: int) -> Array:
+        fits = (array >= low) & (array <= high)
+        if array.dtype.kind == "f":
+            fits &= (array == np.floor(array)) & np.isfinite(array)
+        if np.count_nonzero(fits) != fits.size:
+            self._refuse(array, fits, field, f"a whole number from {low} to {high}")
+        return array.astype(np.int64, copy=False)
+
+    def _refuse(self, array: Array, fits: Array, field: str, expected: str) -> NoReturn:
+        index = np.unravel_index(fits.argmin(), fits.shape)
+        where = f" at {[int(i) for i in index[1:]]}" if len(index) > 1 else ""
+        raise invalid(f"{field} of {self.label(int(index[0]))} is {array[index]}{where}; expected {expected}")
+
+
+def write_actions(tensor: Tensor, actions: Array, space: Space) -> None:
+    """The inverse of `Reader.points`."""
+    if isinstance(space, Box):
+        actions = actions.reshape(-1, *space.shape)
+        if space.dtype != np.float32:
+            actions = actions.clip(space.low, space.high).astype(space.dtype)
+    elif space.start:
+        actions = actions + space.start
+    tensors.write(tensor, actions, "actions")

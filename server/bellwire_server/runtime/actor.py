@@ -1,0 +1,158 @@
+"""The side of a run that answers: it steps agents, collects what they do and serves queries."""
+
+import time
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bellwire.errors import invalid, not_now
+from bellwire.tensors import Array
+from bellwire_server.experience.collector import Collector, Rows
+from bellwire_server.experience.roster import Moves, Roster
+from bellwire_server.experience.tape import Tape
+from bellwire_server.models.policies import noise_for
+from bellwire_server.runtime.blueprint import Blueprint
+from bellwire_server.runtime.devices import Graphed
+from bellwire_server.runtime.history import History
+
+
+class Step(NamedTuple):
+    """A step message, decoded and checked."""
+
+    simulator: str
+    sequence: int
+    realtime: bool
+    evaluate: bool
+    ids: Array
+    kinds: Array
+    observations: Array
+    rewards: Array
+    masks: Array
+
+
+class Actions(NamedTuple):
+    actions: Array
+    log_probs: Array
+    version: int
+
+
+@dataclass(slots=True)
+class Ticket:
+    """An admitted message. It has its reply once the actor has acted."""
+
+    step: Step
+    moves: Moves
+    agents: int
+    reply: Actions | None = None
+
+
+@dataclass(slots=True)
+class Simulator:
+    roster: Roster
+    latest: Ticket
+    seen: float = field(default_factory=time.monotonic)
+
+
+class Actor:
+    """Holds the published version. It is used from one thread, and never waits."""
+
+    def __init__(self, blueprint: Blueprint, device: torch.device, history: History) -> None:
+        run = blueprint.run
+        self._action_space = blueprint.action_space
+        self._history = history
+        self._waiting: list[Ticket] = []
+        self._next_episode = 0
+        self.random = np.random.default_rng([run.seed, 1])
+        self.model = blueprint.build(device).requires_grad_(False)
+        self.collector = Collector(run.horizon, run.batch_size, run.experience_bytes // 2)
+        self.simulators: dict[str, Simulator] = {}
+        self.version = 0
+        self._sample = Graphed(self._sample_actions, device)
+        self._policy = Graphed(self._describe_policy, device)
+        self._values = Graphed(self._estimate_values, device)
+
+    def publish(self, weights: Array, version: int) -> None:
+        self.model.flat.copy_(torch.from_numpy(weights))
+        self.version = version
+
+    def admit(self, step: Step) -> Ticket:
+        """Takes in a message, or raises and changes nothing. A repeated one gets its first ticket."""
+        simulator = self.simulators.get(step.simulator)
+        if simulator:
+            last = simulator.latest.step
+            if step.sequence == last.sequence:
+                return simulator.latest
+            if step.sequence != last.sequence + 1:
+                raise not_now(
+                    f"simulator {step.simulator!r} sent message {step.sequence} after {last.sequence}; "
+                    f"expected {last.sequence + 1}"
+                )
+            if step.evaluate != last.evaluate:
+                raise invalid(f"simulator {step.simulator!r} changed evaluate; use another simulator id")
+        roster = simulator.roster if simulator else Roster(resumed=step.sequence > 1)
+        moves = roster.advance(step.ids, step.kinds, step.rewards, self._next_episode)
+        self._next_episode += moves.begun
+        ticket = Ticket(step, moves, len(roster.ids))
+        self.simulators[step.simulator] = Simulator(roster, ticket)
+        if step.evaluate:
+            actions = self.policy(step.observations, step.masks)["actions"]
+            ticket.reply = Actions(actions, np.zeros(len(actions), np.float32), self.version)
+        else:
+            self._waiting.append(ticket)
+        return ticket
+
+    def act(self) -> None:
+        """Answers all admitted messages in one forward pass, and records them."""
+        tickets, self._waiting = self._waiting, []
+        if not tickets:
+            return
+        observations = _stacked([ticket.step.observations for ticket in tickets])
+        masks = _stacked([ticket.step.masks for ticket in tickets])
+        noise = noise_for(self._action_space, len(masks), self.random)
+        chosen = self._sample.fetch(observations, masks, noise, rows=len(masks))
+        versions = np.full(len(masks), self.version)
+        start = 0
+        for ticket in tickets:
+            step, moves = ticket.step, ticket.moves
+            span = slice(start, start := start + len(step.ids))
+            actions, log_probs = chosen["actions"][span], chosen["log_probs"][span]
+            ticket.reply = Actions(actions, log_probs, self.version)
+            sent = moves.episodes, step.kinds, step.observations, step.masks, step.rewards
+            rows = Rows(*sent, actions, log_probs, versions[span])
+            self.collector.add(rows, moves.transitions, step.simulator, ticket.agents)
+            self.collector.abandon(moves.abandoned)
+            self._history.count(moves.transitions, moves.returns, moves.lengths)
+
+    def forget(self, simulator_id: str) -> None:
+        """Cuts the open episodes of a simulator that has gone."""
+        self.act()
+        if simulator := self.simulators.pop(simulator_id, None):
+            self.collector.abandon(simulator.roster.episodes)
+
+    def take(self) -> Tape | None:
+        self.act()
+        return self.collector.take()
+
+    def policy(self, observations: Array, masks: Array) -> dict[str, Array]:
+        return self._policy.fetch(observations, masks, rows=len(masks))
+
+    def values(self, observations: Array, masks: Array) -> dict[str, Array]:
+        return self._values.fetch(observations, masks, rows=len(masks))
+
+    def _sample_actions(self, observations: Tensor, masks: Tensor, noise: Tensor) -> dict[str, Tensor]:
+        policy = self.model.distribution(self.model.encoder.forward(observations), masks)
+        actions = policy.sample(noise)
+        return {"actions": actions, "log_probs": policy.log_prob(actions)}
+
+    def _describe_policy(self, observations: Tensor, masks: Tensor) -> dict[str, Tensor]:
+        return self.model.distribution(self.model.encoder.forward(observations), masks).describe()
+
+    def _estimate_values(self, observations: Tensor, masks: Tensor) -> dict[str, Tensor]:
+        return {"v": self.model.critic.forward(self.model.encoder.forward(observations))}
+
+
+def _stacked(columns: list[Array]) -> Array:
+    return columns[0] if len(columns) == 1 else np.concatenate(columns)

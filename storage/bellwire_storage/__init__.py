@@ -1,0 +1,1 @@
+"""Runs in SQL, and their checkpoints in files. It knows neither models nor gRPC."""

@@ -1,0 +1,36 @@
+"""Opens a database, and brings its schema up to date."""
+
+from typing import Any
+
+from alembic import command
+from alembic.config import Config
+from sqlalchemy import URL, Engine, create_engine, event
+
+
+def connect(url: str | URL) -> Engine:
+    engine = create_engine(url, pool_pre_ping=True)
+    if engine.dialect.name == "sqlite":
+        event.listen(engine, "connect", _prepare_sqlite)
+        # Left to itself the driver begins no transaction before a SELECT or a CREATE TABLE.
+        event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
+    _migrate(engine)
+    return engine
+
+
+def _prepare_sqlite(connection: Any, _: object) -> None:
+    connection.isolation_level = None
+    for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def _migrate(engine: Engine) -> None:
+    config = Config()
+    config.set_main_option("script_location", "bellwire_storage:migrations")
+    with engine.connect() as connection:
+        if engine.dialect.name == "sqlite":
+            # A migration that rebuilds a table would otherwise cascade into deleting its children.
+            connection.connection.cursor().execute("PRAGMA foreign_keys = OFF")
+        with connection.begin():
+            config.attributes["connection"] = connection
+            command.upgrade(config, "head")
+    engine.dispose()

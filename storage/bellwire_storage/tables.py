@@ -1,0 +1,85 @@
+"""The SQL schema. A change here needs a revision in migrations/versions, and a test compares the two."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from sqlalchemy import JSON, BigInteger, DateTime, Double, ForeignKey, MetaData, String
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+RunId = Annotated[str, mapped_column(String(32), ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True)]
+
+
+class Base(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_name)s",
+        }
+    )
+    type_annotation_map = {  # noqa: RUF012
+        int: BigInteger,
+        float: Double,
+        datetime: DateTime(timezone=True),
+        dict[str, Any]: JSON,
+    }
+
+
+class Counted:
+    steps: Mapped[int]
+    episodes: Mapped[int]
+    updates: Mapped[int]
+    version: Mapped[int]
+
+
+class RunRow(Counted, Base):
+    __tablename__ = "runs"
+
+    id: Mapped[str] = mapped_column(String(32), primary_key=True)
+    name: Mapped[str] = mapped_column(String(128), unique=True)
+    observation_space: Mapped[dict[str, Any]]
+    action_space: Mapped[dict[str, Any]]
+    created_at: Mapped[datetime]
+    # No version above this has been given out, so after a crash numbering goes on from here.
+    version_ceiling: Mapped[int]
+    settings: Mapped[list["SettingRow"]] = relationship(lazy="selectin")
+
+
+class SettingRow(Base):
+    __tablename__ = "settings"
+
+    run_id: Mapped[RunId]
+    name: Mapped[str] = mapped_column(String(64), primary_key=True)
+    # JSON in a text column: SQLite would turn a bare number in a JSON column into its own idea of it.
+    value: Mapped[str]
+
+
+class CheckpointRow(Counted, Base):
+    __tablename__ = "checkpoints"
+
+    run_id: Mapped[RunId]
+    number: Mapped[int] = mapped_column(primary_key=True)
+    requested: Mapped[bool]
+    sha256: Mapped[str] = mapped_column(String(64))
+    created_at: Mapped[datetime]
+
+
+class EpisodeRow(Base):
+    __tablename__ = "episodes"
+
+    run_id: Mapped[RunId]
+    number: Mapped[int] = mapped_column(primary_key=True)
+    merged: Mapped[int]
+    total_reward: Mapped[float]
+    length: Mapped[float]
+    steps: Mapped[int]
+
+
+class MetricRow(Base):
+    __tablename__ = "metrics"
+
+    run_id: Mapped[RunId]
+    version: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(String(64), primary_key=True)
+    value: Mapped[float]
+    steps: Mapped[int]
