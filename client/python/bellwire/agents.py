@@ -147,7 +147,7 @@ class Agent:
     def _send(self, kind: int, observation: ArrayLike, reward: float, mask: ArrayLike | None) -> Any:
         masks = None if mask is None else as_array(mask, "mask")[None]
         observations = as_array(observation, "observation")[None]
-        actions = self._agents.send([kind], observations, [reward], masks=masks)
+        actions = self._agents.send(np.array([kind], np.uint8), observations, [reward], masks=masks)
         return actions.item() if actions.dtype.kind == "i" and actions.ndim == 1 else actions[0]
 
     def close(self) -> None:

@@ -47,8 +47,7 @@ def write(tensor: Tensor, value: object, field: str) -> None:
 
 def read(tensor: Tensor, field: str) -> Array:
     """Returns a read-only view of the elements, flat if the tensor states no shape."""
-    data = tensor.data
-    if data or (tensor.dtype and not tensor.values):
+    if data := tensor.data:
         dtype = DTYPES.get(tensor.dtype)
         if dtype is None:
             raise invalid(f"{field} has data, but no known dtype")
@@ -59,11 +58,11 @@ def read(tensor: Tensor, field: str) -> Array:
         array = np.frombuffer(data, np.uint8) != 0 if dtype.kind == "b" else np.frombuffer(data, dtype)
     else:
         array = np.array(tensor.values[:], np.float64)
-    if len(tensor.shape) > MAX_DIMENSIONS:
-        raise invalid(f"{field} has {len(tensor.shape)} dimensions, and the limit is {MAX_DIMENSIONS}")
     shape = tensor.shape[:]
-    if not shape:
+    if not shape or shape == [array.size]:
         return array
+    if len(shape) > MAX_DIMENSIONS:
+        raise invalid(f"{field} has {len(shape)} dimensions, and the limit is {MAX_DIMENSIONS}")
     if min(shape) < 1 or math.prod(shape) != array.size:
         raise invalid(
             f"{field} has shape {tuple(shape)} and {array.size} elements; "

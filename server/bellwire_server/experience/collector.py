@@ -1,6 +1,6 @@
 """Step messages in, tapes out."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,17 +22,19 @@ class Rows(NamedTuple):
     episodes: Array
     kinds: Array
     observations: Array
-    masks: Array
     rewards: Array  # That came with the observation, and so belong to the episode's row before.
     actions: Array
     log_probs: Array
-    versions: Array
+    masks: Any  # None allows every action.
+    versions: Any  # One for all rows, or one for each.
 
 
 class Collector:
     """Keeps messages as they come, and sorts their rows by episode only once for each batch."""
 
-    def __init__(self, horizon: int, batch_size: int, max_bytes: int) -> None:
+    def __init__(self, horizon: int, batch_size: int, max_bytes: int, choices: int) -> None:
+        """`choices` is the width of a mask."""
+        self._choices = choices
         self._horizon, self._batch_size, self._max_bytes = horizon, batch_size, max_bytes
         self._log: list[Rows] = []
         self._abandoned = [NONE]
@@ -45,7 +47,7 @@ class Collector:
         self._log.append(rows)
         self.transitions += transitions
         self._rows += len(rows.kinds)
-        self._bytes += MESSAGE_BYTES + rows.observations.nbytes + rows.masks.nbytes + 40 * len(rows.kinds)
+        self._bytes += MESSAGE_BYTES + rows.observations.nbytes + (50 + self._choices) * len(rows.kinds)
         self._all_agents += agents - self._agents.get(simulator, 0)
         self._agents[simulator] = agents
 
@@ -63,7 +65,7 @@ class Collector:
         """Returns the transitions so far. The last row of each open episode stays, to begin the next tape."""
         if not self._log:
             return None
-        rows = Rows(*map(np.concatenate, zip(*self._log, strict=True)))
+        rows = self._joined()
         order = rows.episodes.argsort(kind="stable")
         episodes, kinds = rows.episodes[order], rows.kinds[order]
         linked = np.append(episodes[1:] == episodes[:-1], False)
@@ -80,11 +82,24 @@ class Collector:
 
         order, linked = order[sent], linked[sent]
         return Tape(
-            roles=np.where(linked, np.uint8(STEP), ROLE_OF_LAST[kinds[sent]]),
+            roles=np.where(linked, np.uint8(STEP), ROLE_OF_LAST[kinds[sent]])[:, None],
             observations=rows.observations.take(order, 0),
             masks=rows.masks.take(order, 0),
             actions=rows.actions.take(order, 0),
-            log_probs=rows.log_probs[order],
-            rewards=rows.rewards[np.roll(order, -1)] * linked,
-            versions=rows.versions[order],
+            log_probs=rows.log_probs.take(order, 0),
+            rewards=(rows.rewards[np.roll(order, -1)] * linked).astype(np.float32)[:, None],
+            versions=rows.versions[order][:, None],
         )
+
+    def _joined(self) -> Rows:
+        *columns, masks, versions = zip(*self._log, strict=True)
+        sizes = [len(kinds) for kinds in columns[1]]
+        allowed = np.ones((sum(sizes), self._choices), bool)
+        chosen_by = np.empty(sum(sizes), np.int64)
+        start = 0
+        for size, mask, version in zip(sizes, masks, versions, strict=True):
+            span = slice(start, start := start + size)
+            chosen_by[span] = version
+            if mask is not None:
+                allowed[span] = mask
+        return Rows._make([*map(np.concatenate, columns), allowed, chosen_by])

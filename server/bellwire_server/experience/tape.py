@@ -17,11 +17,11 @@ class Tape(NamedTuple):
     """Sequences laid end to end, one row for each observation. A sequence is STEP rows and one other.
 
     Any number of agents, with episodes of any length, fit in the same few columns. These are NumPy
-    arrays on the way to the learner and tensors inside a rule.
+    arrays on the way to the learner and tensors inside a rule. All are [rows, width].
     """
 
     roles: Any
-    observations: Any  # A Box is flat float32, and discrete values count from 0. So are actions.
+    observations: Any  # A Box is float32, and discrete values are int64 that count from 0. So are actions.
     masks: Any  # [rows, n] for Discrete actions, and [rows, 0] for a Box.
     actions: Any
     log_probs: Any  # Of the action, under the policy that chose it.

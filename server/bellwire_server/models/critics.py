@@ -16,20 +16,24 @@ class Critic(nn.Module):
         self.normalize = normalize
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.moments.restore(self.network.forward(features))[:, 0]
+        return self.moments.restore(self.network.forward(features))
 
     def loss(self, features: Tensor, targets: Tensor) -> Tensor:
         """δ²/2 for each row, in standardised units."""
-        return 0.5 * (self.network.forward(features)[:, 0] - self.moments.standardize(targets)).square()
+        return 0.5 * (self.network.forward(features) - self.moments.standardize(targets)).square()
 
     def observe(self, targets: Tensor, errors: Tensor, weights: Tensor) -> None:
-        """Moves the scale toward that of `targets`, and leaves every estimate as it was.
+        """Moves the scale toward that of `targets`, and lets the bias take up the errors' mean.
 
-        This is PopArt (van Hasselt et al. 2016), but for counting the errors into the scale.
-        Without them, targets that are all alike would shrink it until no step could reach them.
+        The first is PopArt (van Hasselt et al. 2016), which changes no estimate. The errors count into
+        the scale, or targets that are all alike would shrink it until no step could reach them.
+
+        Left to gradient steps, an error that all states share is learned through the features, as
+        differences between states that do not exist. A policy then chases those.
         """
         if self.normalize:
             moments = self.moments
             mean, std = moments.mean.clone(), moments.std.clone()
-            moments.observe(targets[:, None], weights, slack=errors[:, None])
-            self.network.rescale(std / moments.std, (mean - moments.mean) / moments.std)
+            moments.observe(targets, weights, slack=errors)
+            drift = (errors * weights).sum(0) / (weights.sum() + 8)
+            self.network.rescale(std / moments.std, (mean + drift - moments.mean) / moments.std)

@@ -1,4 +1,4 @@
-"""Distributions over actions, for a batch of rows.
+"""Distributions over actions, for a batch of rows. Every result is [rows, columns].
 
 Sampling takes its noise as an argument. That makes acting a pure function, which a CUDA graph can
 hold, and which gives the same actions on any device.
@@ -18,16 +18,16 @@ class Categorical(NamedTuple):
     log_probs: Tensor
 
     def sample(self, gumbel: Tensor) -> Tensor:
-        return (self.log_probs + gumbel).argmax(1)
+        return (self.log_probs + gumbel).argmax(1, keepdim=True)
 
     def log_prob(self, actions: Tensor) -> Tensor:
-        return self.log_probs.gather(1, actions[:, None])[:, 0]
+        return self.log_probs.gather(1, actions)
 
     def entropy(self) -> Tensor:
-        return -(self.log_probs.exp() * self.log_probs).sum(1)
+        return -(self.log_probs.exp() * self.log_probs).sum(1, keepdim=True)
 
     def describe(self) -> dict[str, Tensor]:
-        return {"actions": self.log_probs.argmax(1), "probs": self.log_probs.exp()}
+        return {"actions": self.log_probs.argmax(1, keepdim=True), "probs": self.log_probs.exp()}
 
 
 class ClippedNormal(NamedTuple):
@@ -43,18 +43,18 @@ class ClippedNormal(NamedTuple):
     high: Tensor
 
     def sample(self, normal: Tensor) -> Tensor:
-        return torch.addcmul(self.mean, self.std, normal.float()).clamp(self.low, self.high)
+        return torch.addcmul(self.mean, self.std, normal).clamp(self.low, self.high)
 
     def log_prob(self, actions: Tensor) -> Tensor:
         z = (actions - self.mean) / self.std
         inside = -0.5 * z.square() - (self.std * math.sqrt(math.tau)).log()
         below, above = actions <= self.low, actions >= self.high
         beyond = torch.special.log_ndtr(torch.where(below, z, -z).clamp(min=-1e3))
-        return torch.where(below | above, beyond, inside).sum(1)
+        return torch.where(below | above, beyond, inside).sum(1, keepdim=True)
 
     def entropy(self) -> Tensor:
         """That of the draw before it is clipped."""
-        return (self.std * math.sqrt(math.tau * math.e)).log().sum().expand(len(self.mean))
+        return (self.std * math.sqrt(math.tau * math.e)).log().sum().expand(len(self.mean), 1)
 
     def describe(self) -> dict[str, Tensor]:
         greedy = self.mean.clamp(self.low, self.high)

@@ -37,7 +37,7 @@ class Indices(nn.Module):
         self.size = size
 
     def forward(self, observations: Tensor) -> Tensor:
-        return observations[:, None]
+        return observations
 
     def observe(self, observations: Tensor, weights: Tensor) -> None:
         """Indices need no scaling."""

@@ -41,6 +41,7 @@ class Model(nn.Module):
         self.width = max(
             *sizes[1:], action_space.size if isinstance(action_space, Box) else action_space.n, 1
         )
+        self.choices = 0 if isinstance(action_space, Box) else action_space.n
         self.advantages = Moments(1, memory=256)
         self.to(device)
 
@@ -58,7 +59,7 @@ class Model(nn.Module):
             if isinstance(module, Network):
                 module.initialize(random)
 
-    def distribution(self, features: Tensor, masks: Tensor) -> Distribution:
+    def distribution(self, features: Tensor, masks: Tensor | None) -> Distribution:
         return self.policy.forward(features, masks)
 
     def parts(self) -> dict[str, tuple[list[nn.Parameter], Tensor]]:

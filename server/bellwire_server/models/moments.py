@@ -27,7 +27,7 @@ class Moments(nn.Module):
     def observe(self, x: Tensor, weights: Tensor, slack: Tensor | None = None) -> None:
         """Takes in the rows of `x` whose weight is 1. The mean square of `slack` adds to the variance."""
         x, rows = x.double(), weights.sum()
-        shares = weights.double() / rows.clamp(min=1)
+        shares = weights.ravel().double() / rows.clamp(min=1)
         mean = shares @ x
         squares = (x - mean).square()
         variance = shares @ (squares if slack is None else squares + slack.double().square())

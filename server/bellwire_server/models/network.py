@@ -20,7 +20,10 @@ class Layer(nn.Module):
 
 
 class Network(nn.Module):
-    """A multi-layer perceptron. With `lookup`, its inputs are the positions of the ones in a row of zeros."""
+    """A multi-layer perceptron, with tanh after the first hidden layer and ReLU after the others.
+
+    With `lookup`, its inputs are the positions of the ones in a row of zeros.
+    """
 
     def __init__(self, sizes: list[int], lookup: bool) -> None:
         super().__init__()
@@ -35,15 +38,17 @@ class Network(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         (weight, bias), *rest = self._pairs
         x = weight[x].sum(1) + bias if self.lookup else torch.addmm(bias, x, weight)
-        for weight, bias in rest:
-            x = torch.addmm(bias, x.tanh_(), weight)
+        for depth, (weight, bias) in enumerate(rest):
+            x = torch.addmm(bias, x.relu_() if depth else x.tanh_(), weight)
         return x
 
     def initialize(self, random: np.random.Generator) -> None:
         """The last layer stays zero, so a new policy is uniform and a new critic says 0."""
-        for depth, (weight, _) in enumerate(self._pairs[:-1]):
+        for depth, (weight, bias) in enumerate(self._pairs[:-1]):
             inputs = 1 if self.lookup and not depth else len(weight)
-            weight.data.copy_(torch.from_numpy(random.normal(0, inputs**-0.5, weight.shape)))
+            weight.data.copy_(torch.from_numpy(random.normal(0, 0.6 * inputs**-0.5, weight.shape)))
+            # Without biases tanh makes only odd functions, and a value is often an even one.
+            bias.data.copy_(torch.from_numpy(random.normal(0, 0.4, bias.shape)))
 
     def rescale(self, gain: Tensor, shift: Tensor) -> None:
         """Changes the last layer so that an output y becomes gain y + shift."""

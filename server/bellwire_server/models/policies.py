@@ -19,8 +19,9 @@ class SoftmaxPolicy(nn.Module):
         super().__init__()
         self.network = Network([*sizes, space.n], lookup)
 
-    def forward(self, features: Tensor, masks: Tensor) -> Categorical:
-        return Categorical(torch.where(masks, self.network.forward(features), NEVER).log_softmax(1))
+    def forward(self, features: Tensor, masks: Tensor | None) -> Categorical:
+        logits = self.network.forward(features)
+        return Categorical((logits if masks is None else logits.where(masks, NEVER)).log_softmax(1))
 
 
 class NormalPolicy(nn.Module):
@@ -42,7 +43,7 @@ class NormalPolicy(nn.Module):
         bounds = torch.from_numpy(np.stack([low, high, start + radius, radius]).astype(np.float32))
         self.register_buffer("bounds", bounds, persistent=False)
 
-    def forward(self, features: Tensor, masks: Tensor) -> ClippedNormal:
+    def forward(self, features: Tensor, masks: Tensor | None) -> ClippedNormal:
         low, high, centre, radius = self.bounds.unbind()
         mean = torch.addcmul(centre, radius, self.network.forward(features))
         return ClippedNormal(mean, radius * self.log_std.clamp(-10, 10).exp(), low, high)
@@ -58,4 +59,4 @@ def noise_for(space: Space, rows: int, random: np.random.Generator) -> Array:
     """What `sample` needs to draw an action for each row."""
     if isinstance(space, Box):
         return random.standard_normal((rows, space.size), np.float32)
-    return random.gumbel(size=(rows, space.n))
+    return random.gumbel(size=(rows, space.n)).astype(np.float32)

@@ -20,10 +20,11 @@ def td_errors(values: Tensor, rewards: Tensor, discounts: Tensor, next_values: T
     return rewards + discounts * next_values - values
 
 
-def vtrace(errors: Tensor, discounts: Tensor, lambdas: Tensor, ratios: Tensor) -> Tensor:
-    """v_t − V(s_t) = ρ_t (δ_t + γ_t λ_t (v_{t+1} − V(s_{t+1}))), ρ = min(1, π/μ)  (Espeholt et al. 2018).
+def vtrace(errors: Tensor, discounts: Tensor, lambdas: Tensor, ratios: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns v_t − V(s_t) and the advantage A_t  (Espeholt et al. 2018). With π = μ both are GAE.
 
-    This is also the advantage that weights the policy gradient. With π = μ it is GAE.
+    A_t = δ_t + γ_t λ_t (v_{t+1} − V(s_{t+1})),   v_t − V(s_t) = min(1, π/μ) A_t
     """
     rhos = ratios.clamp(max=1)
-    return backward_scan(rhos * errors, rhos * discounts * lambdas)
+    advantages = backward_scan(errors, discounts * lambdas * rhos.roll(-1, 0))
+    return rhos * advantages, advantages

@@ -7,6 +7,7 @@ from typing import NoReturn
 import numpy as np
 
 from bellwire import tensors
+from bellwire.agents import FIRST, TRUNCATED
 from bellwire.errors import invalid, too_much
 from bellwire.spaces import Box, Discrete, Space
 from bellwire.tensors import Array
@@ -17,10 +18,7 @@ MAX_ROWS = 2**20
 # Rows times the widest layer: what a forward pass over the message has to hold.
 MAX_ACTIVATIONS = 2**27
 MAX_INTEGER = 2**53
-
-
-def present(tensor: Tensor) -> bool:
-    return bool(tensor.dtype or tensor.values or tensor.data or tensor.shape)
+KINDS = bytes(range(FIRST, TRUNCATED + 1))
 
 
 class Reader:
@@ -34,16 +32,25 @@ class Reader:
         self.label = label
 
     def numbers(self, tensor: Tensor, field: str, shape: tuple[int, ...] = ()) -> Array:
-        """Float32 rows of that shape."""
-        return self._finite(self._shaped(tensor, field, shape), field)
+        """Rows of that shape, in the precision that they came in."""
+        array = self._shaped(tensor, field, shape)
+        self._finite(array, field)
+        return array
 
     def integers(self, tensor: Tensor, field: str, low: int = -MAX_INTEGER, high: int = MAX_INTEGER) -> Array:
         return self._whole(self._shaped(tensor, field, ()), field, low, high)
 
+    def kinds(self, tensor: Tensor, field: str) -> Array:
+        """StepKind numbers, as bytes."""
+        array = self._shaped(tensor, field, ())
+        if array.dtype == np.uint8 and not array.tobytes().strip(KINDS):
+            return array
+        return self._whole(array, field, FIRST, TRUNCATED).astype(np.uint8)
+
     def points(self, tensor: Tensor, field: str, space: Space) -> Array:
         """Members of a space: flat float32 for a Box, and counted from 0 for a Discrete."""
         if isinstance(space, Discrete):
-            return self.integers(tensor, field, space.start, space.start + space.n - 1) - space.start
+            return self.integers(tensor, field, space.start, space.start + space.n - 1)[:, None] - space.start
         array = self._shaped(tensor, field, space.shape)
         if space.dtype.kind != "f" and array.dtype != space.dtype:
             limits = (
@@ -55,9 +62,6 @@ class Reader:
     def masks(self, tensor: Tensor, live: Array | None = None) -> Array:
         """All rows, or those that are `live`, must allow an action."""
         space = self._run.blueprint.action_space
-        assert self.rows is not None
-        if not present(tensor):
-            return np.ones((self.rows, space.n if isinstance(space, Discrete) else 0), bool)
         if not isinstance(space, Discrete):
             raise invalid(f'masks are for Discrete actions, but run "{self._run.identity.name}" has {space}')
         masks = self._shaped(tensor, "mask", (space.n,))
@@ -118,6 +122,6 @@ def write_actions(tensor: Tensor, actions: Array, space: Space) -> None:
         actions = actions.reshape(-1, *space.shape)
         if space.dtype != np.float32:
             actions = actions.clip(space.low, space.high).astype(space.dtype)
-    elif space.start:
-        actions = actions + space.start
+    else:
+        actions = actions.ravel() + space.start if space.start else actions.ravel()
     tensors.write(tensor, actions, "actions")

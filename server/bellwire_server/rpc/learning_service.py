@@ -5,10 +5,10 @@ from collections.abc import AsyncIterator
 import numpy as np
 
 from bellwire import tensors
-from bellwire.agents import FIRST, MID, TRUNCATED
+from bellwire.agents import FIRST, MID
 from bellwire.errors import invalid
 from bellwire.v1 import learning_service_pb2 as pb
-from bellwire_server.rpc.columns import Reader, present, write_actions
+from bellwire_server.rpc.columns import Reader, write_actions
 from bellwire_server.runtime.actor import Step
 from bellwire_server.runtime.run import Run
 from bellwire_server.runtime.runs import Runs
@@ -25,7 +25,7 @@ class LearningService:
         actions, log_probs, version = await run.step(_decode_step(run, request))
         reply = pb.StepResponse(version=version)
         write_actions(reply.actions, actions, run.blueprint.action_space)
-        tensors.write(reply.log_probs, log_probs, "log_probs")
+        tensors.write(reply.log_probs, log_probs.ravel(), "log_probs")
         return reply
 
     async def StepStream(self, requests: AsyncIterator[pb.StepRequest]) -> AsyncIterator[pb.StepResponse]:
@@ -47,7 +47,7 @@ def _decode_step(run: Run, request: pb.StepRequest) -> Step:
     if not request.sequence:
         raise invalid("sequence is missing; a simulator numbers its messages from 1")
     reader = Reader(run)
-    kinds = reader.integers(request.kinds, "kind", FIRST, TRUNCATED).astype(np.uint8)
+    kinds = reader.kinds(request.kinds, "kind")
     ids = (
         reader.integers(request.agent_ids, "agent id")
         if request.HasField("agent_ids")
@@ -55,10 +55,10 @@ def _decode_step(run: Run, request: pb.StepRequest) -> Step:
     )
     reader.label = lambda row: f"agent {ids[row]}"
     observations = reader.points(request.observations, "observation", run.blueprint.observation_space)
-    if present(request.rewards) or (kinds != FIRST).any():
+    if request.HasField("rewards") or (kinds != FIRST).any():
         rewards = reader.numbers(request.rewards, "reward")
     else:
         rewards = np.zeros(len(kinds), np.float32)
-    masks = reader.masks(request.masks, live=kinds <= MID)
+    masks = reader.masks(request.masks, live=kinds <= MID) if request.HasField("masks") else None
     flags = request.realtime, request.evaluate
     return Step(simulator, request.sequence, *flags, ids, kinds, observations, rewards, masks)

@@ -33,7 +33,7 @@ class QueryService:
         return reply
 
 
-def _decode(run: Run, request: pb.GetValuesRequest | pb.GetPolicyRequest) -> tuple[Array, Array]:
+def _decode(run: Run, request: pb.GetValuesRequest | pb.GetPolicyRequest) -> tuple[Array, Array | None]:
     reader = Reader(run)
     observations = reader.points(request.observations, "observation", run.blueprint.observation_space)
-    return observations, reader.masks(request.masks)
+    return observations, reader.masks(request.masks) if request.HasField("masks") else None

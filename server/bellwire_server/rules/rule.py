@@ -1,7 +1,9 @@
 """What every update rule has."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 
@@ -16,11 +18,20 @@ class Rule(ABC):
     """A rule's fields are its settings. Its methods are pure tensor code, which CUDA graphs capture."""
 
     gamma: float = 0.99
-    learning_rate: float = 3e-3
+    learning_rate: float = 1.5e-3
     max_grad_norm: float = 0.5
     epochs: int = 1
     minibatch_size: int = 256
     max_minibatches: int = 8
+
+    @classmethod
+    def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Defaults that depend on the `given` settings, or that are for the run and the model."""
+        return {}
+
+    def rate(self, part: str) -> float:
+        """The learning rate of the "policy" or the "critic"."""
+        return self.learning_rate
 
     @abstractmethod
     def targets(self, model: Model, tape: Tape) -> Columns:

@@ -1,7 +1,7 @@
 """The side of a run that answers: it steps agents, collects what they do and serves queries."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +30,7 @@ class Step(NamedTuple):
     kinds: Array
     observations: Array
     rewards: Array
-    masks: Array
+    masks: Array | None
 
 
 class Actions(NamedTuple):
@@ -49,11 +49,10 @@ class Ticket:
     reply: Actions | None = None
 
 
-@dataclass(slots=True)
-class Simulator:
+class Simulator(NamedTuple):
     roster: Roster
     latest: Ticket
-    seen: float = field(default_factory=time.monotonic)
+    seen: float
 
 
 class Actor:
@@ -67,7 +66,7 @@ class Actor:
         self._next_episode = 0
         self.random = np.random.default_rng([run.seed, 1])
         self.model = blueprint.build(device).requires_grad_(False)
-        self.collector = Collector(run.horizon, run.batch_size, run.experience_bytes // 2)
+        self.collector = Collector(run.horizon, run.batch_size, run.experience_bytes // 2, self.model.choices)
         self.simulators: dict[str, Simulator] = {}
         self.version = 0
         self._sample = Graphed(self._sample_actions, device)
@@ -96,7 +95,7 @@ class Actor:
         moves = roster.advance(step.ids, step.kinds, step.rewards, self._next_episode)
         self._next_episode += moves.begun
         ticket = Ticket(step, moves, len(roster.ids))
-        self.simulators[step.simulator] = Simulator(roster, ticket)
+        self.simulators[step.simulator] = Simulator(roster, ticket, time.monotonic())
         if step.evaluate:
             actions = self.policy(step.observations, step.masks)["actions"]
             ticket.reply = Actions(actions, np.zeros(len(actions), np.float32), self.version)
@@ -110,18 +109,19 @@ class Actor:
         if not tickets:
             return
         observations = _stacked([ticket.step.observations for ticket in tickets])
-        masks = _stacked([ticket.step.masks for ticket in tickets])
-        noise = noise_for(self._action_space, len(masks), self.random)
-        chosen = self._sample.fetch(observations, masks, noise, rows=len(masks))
-        versions = np.full(len(masks), self.version)
+        masks = None
+        if any(ticket.step.masks is not None for ticket in tickets):
+            masks = _stacked([self._masks(ticket.step) for ticket in tickets])
+        noise = noise_for(self._action_space, len(observations), self.random)
+        chosen = self._sample.fetch(observations, masks, noise, rows=len(observations))
         start = 0
         for ticket in tickets:
             step, moves = ticket.step, ticket.moves
             span = slice(start, start := start + len(step.ids))
             actions, log_probs = chosen["actions"][span], chosen["log_probs"][span]
             ticket.reply = Actions(actions, log_probs, self.version)
-            sent = moves.episodes, step.kinds, step.observations, step.masks, step.rewards
-            rows = Rows(*sent, actions, log_probs, versions[span])
+            sent = moves.episodes, step.kinds, step.observations, step.rewards
+            rows = Rows(*sent, actions, log_probs, step.masks, self.version)
             self.collector.add(rows, moves.transitions, step.simulator, ticket.agents)
             self.collector.abandon(moves.abandoned)
             self._history.count(moves.transitions, moves.returns, moves.lengths)
@@ -136,22 +136,26 @@ class Actor:
         self.act()
         return self.collector.take()
 
-    def policy(self, observations: Array, masks: Array) -> dict[str, Array]:
-        return self._policy.fetch(observations, masks, rows=len(masks))
+    def policy(self, observations: Array, masks: Array | None) -> dict[str, Array]:
+        return self._policy.fetch(observations, masks, rows=len(observations))
 
-    def values(self, observations: Array, masks: Array) -> dict[str, Array]:
-        return self._values.fetch(observations, masks, rows=len(masks))
+    def values(self, observations: Array, masks: Array | None) -> dict[str, Array]:
+        return self._values.fetch(observations, masks, rows=len(observations))
 
-    def _sample_actions(self, observations: Tensor, masks: Tensor, noise: Tensor) -> dict[str, Tensor]:
+    def _masks(self, step: Step) -> Array:
+        return np.ones((len(step.ids), self.model.choices), bool) if step.masks is None else step.masks
+
+    @torch.inference_mode()
+    def _sample_actions(self, observations: Tensor, masks: Tensor | None, noise: Tensor) -> dict[str, Tensor]:
         policy = self.model.distribution(self.model.encoder.forward(observations), masks)
         actions = policy.sample(noise)
         return {"actions": actions, "log_probs": policy.log_prob(actions)}
 
-    def _describe_policy(self, observations: Tensor, masks: Tensor) -> dict[str, Tensor]:
+    def _describe_policy(self, observations: Tensor, masks: Tensor | None) -> dict[str, Tensor]:
         return self.model.distribution(self.model.encoder.forward(observations), masks).describe()
 
-    def _estimate_values(self, observations: Tensor, masks: Tensor) -> dict[str, Tensor]:
-        return {"v": self.model.critic.forward(self.model.encoder.forward(observations))}
+    def _estimate_values(self, observations: Tensor, masks: Tensor | None) -> dict[str, Tensor]:
+        return {"v": self.model.critic.forward(self.model.encoder.forward(observations))[:, 0]}
 
 
 def _stacked(columns: list[Array]) -> Array:

@@ -44,6 +44,7 @@ class Blueprint:
             del settings["model"]
         if "horizon" in given:
             settings.setdefault("batch_size", given["horizon"])
+        settings = RULES[settings["rule"]].defaults(settings) | settings
         return cls(
             observation_space,
             action_space,

@@ -144,10 +144,11 @@ class Learner:
         model, tape = self._model, Tape(*columns)
         with torch.no_grad():
             batch, weights = rule.targets(model, tape), tape.weights()
-            if rule.learning_rate:
-                model.encoder.observe(tape.observations, weights)
+            if rule.rate("critic"):
                 model.critic.observe(batch["targets"], batch["targets"] - batch["values"], weights)
-                model.advantages.observe(batch["advantages"][:, None], weights)
+            if rule.rate("policy") or rule.rate("critic"):
+                model.encoder.observe(tape.observations, weights)
+                model.advantages.observe(batch["advantages"], weights)
             features = model.encoder(tape.observations)
         return batch | {"features": features, "masks": tape.masks, "actions": tape.actions}
 
@@ -155,7 +156,7 @@ class Learner:
         minibatch = {name: column.index_select(0, rows) for name, column in batch.items()}
         losses = rule.losses(self._model, minibatch)
         parameters = [parameter for listed, _ in self._parts.values() for parameter in listed]
-        gradients = iter(torch.autograd.grad(losses["loss"], parameters, shares))
+        gradients = iter(torch.autograd.grad(losses["loss"], parameters, shares[:, None]))
         with torch.no_grad():
             norms = []
             for part, (listed, _) in self._parts.items():
@@ -163,8 +164,8 @@ class Learner:
                 norms.append(norm := gradient.norm())
                 if rule.max_grad_norm:
                     gradient /= (norm / rule.max_grad_norm).clamp_(min=1)
-                self._optimizers[part].step(gradient, rule.learning_rate)
-            means = torch.stack(list(losses.values())) @ shares
+                self._optimizers[part].step(gradient, rule.rate(part))
+            means = shares @ torch.cat(list(losses.values()), 1)
             return dict(zip(losses, means.split(1), strict=True)) | {
                 "gradient_norm": torch.stack(norms).norm(dim=0, keepdim=True)
             }
