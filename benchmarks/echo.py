@@ -12,7 +12,9 @@ import grpc
 @contextlib.contextmanager
 def echo():
     """Yields a function that makes one round trip to a server in another process."""
-    with subprocess.Popen([sys.executable, __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        [sys.executable, __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as process:
         requests = queue.SimpleQueue()
         with grpc.insecure_channel(f"127.0.0.1:{int(process.stdout.readline())}") as channel:
             replies = channel.stream_stream("/echo/Echo")(iter(requests.get, None))

@@ -33,7 +33,10 @@ class NativeVecEnv(VecEnv):
         over, infos = terminated | truncated, [{}] * self.num_envs
         self.totals += rewards
         for index in np.flatnonzero(over):
-            infos[index] = {"terminal_observation": observations[index], "TimeLimit.truncated": not terminated[index]}
+            infos[index] = {
+                "terminal_observation": observations[index],
+                "TimeLimit.truncated": not terminated[index],
+            }
             self.returns.append(self.totals[index])
             self.totals[index] = 0
         return observations, rewards, over, infos
@@ -51,7 +54,14 @@ def solve_cartpole(seed, envs=64, max_steps=1_000_000):
     """Returns the seconds and the steps until the last 100 episodes average 475."""
     torch.set_num_threads(1)
     env = NativeVecEnv("CartPole-v1", envs, seed)
-    settings = {"n_steps": 16, "batch_size": 256, "n_epochs": 2, "learning_rate": 5e-3, "gamma": 0.98, "gae_lambda": 0.8}
+    settings = {
+        "n_steps": 16,
+        "batch_size": 256,
+        "n_epochs": 2,
+        "learning_rate": 5e-3,
+        "gamma": 0.98,
+        "gae_lambda": 0.8,
+    }
     model = PPO("MlpPolicy", env, seed=seed, device="cpu", **settings)
     start = time.perf_counter()
     model.learn(max_steps, callback=lambda *_: sum(env.returns) < 100 * 475)

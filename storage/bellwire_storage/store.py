@@ -77,7 +77,7 @@ class Store:
         shutil.rmtree(self._folder(run_id), ignore_errors=True)
 
     def resume(self, run_id: str) -> tuple[Tensors, dict[str, Any], int]:
-        """Takes a run back to its last checkpoint. Also returns the highest version that may have been used."""
+        """Takes a run back to its last checkpoint. Also returns the last version that may be in use."""
         with self._transaction() as session:
             run, last = session.get_one(RunRow, run_id), self._checkpoints(session, run_id)[0]
             tensors, facts = files.read(self._path(last), last.sha256)

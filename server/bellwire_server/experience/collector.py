@@ -6,7 +6,7 @@ import numpy as np
 
 from bellwire.agents import MID, TERMINATED, TRUNCATED
 from bellwire.tensors import Array
-from bellwire_server.experience.roster import NONE
+from bellwire_server.experience.roster import NONE, Moves
 from bellwire_server.experience.tape import CUT, PAUSE, STEP, TERMINAL, Tape
 
 ROLE_OF_LAST = np.full(TRUNCATED + 1, PAUSE, np.uint8)
@@ -42,17 +42,20 @@ class Collector:
         self._all_agents = self._rows = self._bytes = 0
         self.transitions = 0
 
-    def add(self, rows: Rows, transitions: int, simulator: str, agents: int) -> None:
+    def add(self, rows: Rows, moves: Moves, simulator: str, agents: int) -> None:
         """Adds a message from a simulator that now has `agents` open episodes."""
         self._log.append(rows)
-        self.transitions += transitions
+        self.transitions += moves.transitions
+        if len(moves.abandoned):
+            self._abandoned.append(moves.abandoned)
         self._rows += len(rows.kinds)
         self._bytes += MESSAGE_BYTES + rows.observations.nbytes + (50 + self._choices) * len(rows.kinds)
         self._all_agents += agents - self._agents.get(simulator, 0)
         self._agents[simulator] = agents
 
-    def abandon(self, episodes: Array) -> None:
-        """Says that these episodes will have no more rows."""
+    def leave(self, simulator: str, episodes: Array) -> None:
+        """Says that a simulator has gone, and so its open episodes will have no more rows."""
+        self._all_agents -= self._agents.pop(simulator, 0)
         if len(episodes):
             self._abandoned.append(episodes)
 

@@ -35,7 +35,7 @@ class Roster:
         self._returns = np.zeros(0)
 
     def advance(self, ids: Array, kinds: Array, rewards: Array, next_episode: int) -> Moves:
-        """Takes in a message, numbering new episodes from `next_episode`. If it raises, nothing has changed."""
+        """Takes in a message, numbering new episodes from `next_episode`. A refusal changes nothing."""
         if kinds.tobytes().count(MID) == len(ids) and ids.tobytes() == self.ids.tobytes():
             # Most messages are like this: the same agents, all in mid-episode.
             self._lengths += 1

@@ -56,6 +56,14 @@ class ClippedNormal(NamedTuple):
         """That of the draw before it is clipped."""
         return (self.std * math.sqrt(math.tau * math.e)).log().sum().expand(len(self.mean), 1)
 
+    def overshoot(self) -> Tensor:
+        """The squared distance of the mean beyond the bounds, in deviations.
+
+        Far out there every draw is clipped, so nothing else could ever bring the mean back.
+        """
+        beyond = self.mean - self.mean.clamp(self.low, self.high)
+        return (beyond / self.std.detach()).square().sum(1, keepdim=True)
+
     def describe(self) -> dict[str, Tensor]:
         greedy = self.mean.clamp(self.low, self.high)
         return {"actions": greedy, "mean": self.mean, "std": self.std.expand_as(self.mean)}

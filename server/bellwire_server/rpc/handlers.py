@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import AsyncIterator, Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import grpc
 from google.protobuf import descriptor_pb2, message_factory
@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 
 from bellwire.errors import Error, invalid
 
-Context = grpc.aio.ServicerContext  # type: ignore[type-arg]
+Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 
 
 def handler_for(servicer: Any) -> grpc.GenericRpcHandler:
@@ -48,7 +48,7 @@ def _unary(method: Any, parse: Callable[[bytes], Any]) -> Any:
 
 def _stream(method: Any, parse: Callable[[bytes], Any]) -> Any:
     async def requests(context: Context) -> AsyncIterator[Any]:
-        while (data := await context.read()) is not grpc.aio.EOF:  # type: ignore[attr-defined]
+        while (data := await context.read()) is not grpc.aio.EOF:
             yield parse(data)
 
     async def handle(_: object, context: Context) -> None:

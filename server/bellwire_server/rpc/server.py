@@ -3,8 +3,10 @@
 import asyncio
 import functools
 import gc
+import os
 import signal
 import sys
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -81,7 +83,7 @@ async def _listen(options: Options, runs: Runs) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, stopping.set)
     if options.attached:
-        loop.add_reader(sys.stdin, lambda: (loop.remove_reader(sys.stdin), stopping.set()))
+        threading.Thread(target=_stop_when_stdin_closes, daemon=True).start()
     await server.start()
     # What has been imported stays for good. A full collection over it would stall the steps.
     gc.freeze()
@@ -89,3 +91,9 @@ async def _listen(options: Options, runs: Runs) -> None:
     await stopping.wait()
     await checks.enter_graceful_shutdown()
     await server.stop(GRACE_SECONDS)
+
+
+def _stop_when_stdin_closes() -> None:
+    while os.read(sys.stdin.fileno(), 4096):
+        pass
+    os.kill(os.getpid(), signal.SIGTERM)

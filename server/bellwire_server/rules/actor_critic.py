@@ -11,10 +11,13 @@ from typing import Any
 import torch
 
 from bellwire_server.experience.tape import Tape, following
+from bellwire_server.models.distributions import ClippedNormal
 from bellwire_server.models.model import Model
 from bellwire_server.operators.losses import clipped_surrogate
 from bellwire_server.operators.returns import td_errors, vtrace
 from bellwire_server.rules.rule import Columns, Rule
+
+OVERSHOOT_WEIGHT = 0.02
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +66,8 @@ class ActorCritic(Rule):
         critic_loss = model.critic.loss(rows["features"], rows["targets"])
         entropy = policy.entropy()
         loss = policy_loss + critic_loss
+        if isinstance(policy, ClippedNormal):
+            loss = loss + OVERSHOOT_WEIGHT * policy.overshoot()
         return {
             "loss": loss - self.entropy_weight * entropy if self.entropy_weight else loss,
             "policy_loss": policy_loss,

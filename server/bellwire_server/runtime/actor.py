@@ -122,15 +122,14 @@ class Actor:
             ticket.reply = Actions(actions, log_probs, self.version)
             sent = moves.episodes, step.kinds, step.observations, step.rewards
             rows = Rows(*sent, actions, log_probs, step.masks, self.version)
-            self.collector.add(rows, moves.transitions, step.simulator, ticket.agents)
-            self.collector.abandon(moves.abandoned)
+            self.collector.add(rows, moves, step.simulator, ticket.agents)
             self._history.count(moves.transitions, moves.returns, moves.lengths)
 
     def forget(self, simulator_id: str) -> None:
         """Cuts the open episodes of a simulator that has gone."""
         self.act()
         if simulator := self.simulators.pop(simulator_id, None):
-            self.collector.abandon(simulator.roster.episodes)
+            self.collector.leave(simulator_id, simulator.roster.episodes)
 
     def take(self) -> Tape | None:
         self.act()

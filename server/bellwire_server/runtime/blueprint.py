@@ -68,7 +68,7 @@ def _pick(group: type[Group], settings: Mapping[str, Any]) -> Group:
 def _check(settings: Mapping[str, Any]) -> None:
     """Holds each setting to the values that the contract allows it."""
     for name, value in settings.items():
-        limits = FIELDS[name].GetOptions().Extensions[allowed]  # type: ignore[index]
+        limits: Any = FIELDS[name].GetOptions().Extensions[allowed]  # type: ignore[index]
         if isinstance(value, str):
             if value not in limits.names:
                 raise invalid(f"setting {name} must be one of {', '.join(limits.names)}, not {value!r:.60}")

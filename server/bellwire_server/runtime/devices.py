@@ -149,4 +149,4 @@ def _pinned(array: Array) -> Tensor:
 def _signature(argument: Any) -> Hashable:
     if type(argument) is np.ndarray:
         return _padded(len(argument)), argument.shape[1:], argument.dtype
-    return id(argument) if isinstance(argument, dict | Tensor) else argument  # type: ignore[no-any-return]
+    return id(argument) if isinstance(argument, dict | Tensor) else argument

@@ -77,7 +77,7 @@ class Host(ABC):
 
 
 class ThreadHost(Host):
-    """For a GPU. Replaying graphs needs little of the GIL, and two processes would take turns on the device."""
+    """For a GPU. Graphs need little of the GIL, and two processes would take turns on the device."""
 
     def __init__(self, work: Callable[["queue.SimpleQueue[Order | None]", Any], None]) -> None:
         super().__init__()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Generator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -124,7 +124,7 @@ class Learner:
         return self._report(weights)
 
     def _report(self, weights: Array | None = None) -> Progress:
-        return Progress(**vars(self._progress) | {"waiting": self._experience.waiting, "weights": weights})
+        return replace(self._progress, waiting=self._experience.waiting, weights=weights)
 
     def _learn(self, rule: Rule, tape: Tape) -> Generator[None, None, dict[str, float]]:
         batch = self._prepare(rule, *tape)
@@ -166,7 +166,7 @@ class Learner:
                     gradient /= (norm / rule.max_grad_norm).clamp_(min=1)
                 self._optimizers[part].step(gradient, rule.rate(part))
             means = shares @ torch.cat(list(losses.values()), 1)
-            return dict(zip(losses, means.split(1), strict=True)) | {
+            return dict(zip(losses, means[:, None].unbind(), strict=True)) | {
                 "gradient_norm": torch.stack(norms).norm(dim=0, keepdim=True)
             }
 

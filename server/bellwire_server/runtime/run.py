@@ -151,7 +151,7 @@ class Run:
     async def _order(self, method: str, *arguments: Any) -> Progress:
         """What the learner does is published even if the caller has stopped waiting."""
         future = self._host.call(self.identity.id, method, *arguments)
-        future.add_done_callback(lambda done: done.exception() or self._publish(done.result()))
+        future.add_done_callback(lambda done: None if done.exception() else self._publish(done.result()))
         progress: Progress = await asyncio.shield(future)
         return progress
 

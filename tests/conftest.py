@@ -1,0 +1,90 @@
+import signal
+import subprocess
+import sys
+import uuid
+
+import grpc
+import pytest
+from hypothesis import settings
+
+import bellwire
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+class Server:
+    """A real server in another process."""
+
+    def __init__(self, folder, *options):
+        self.folder, self.options, self.address = folder, options, "127.0.0.1:0"
+        self.log = folder.with_suffix(".log")
+
+    def command(self):
+        serve = [sys.executable, "-m", "bellwire_server", "serve", "--attached"]
+        return [*serve, "--listen", self.address, "--data-dir", str(self.folder), *self.options]
+
+    def start(self):
+        """After the first time it comes back on the same port."""
+        with self.log.open("a") as log:
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
+            self.process = subprocess.Popen(self.command(), text=True, **pipes)
+        ready = self.process.stdout.readline()
+        assert ready.startswith("listening on "), self.log.read_text()
+        self.address = ready.split()[-1]
+        return self
+
+    def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
+        status = self.process.wait(60)
+        self.process.stdin.close()
+        self.process.stdout.close()
+        return status
+
+    def restart(self, how=signal.SIGTERM):
+        self.stop(how)
+        self.start()
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """Shared by all tests that leave it running. It takes a GPU where there is one."""
+    shared = Server(tmp_path_factory.mktemp("server") / "data").start()
+    yield shared
+    assert shared.stop() == 0
+    assert "Traceback" not in shared.log.read_text()
+
+
+@pytest.fixture
+def own_server(tmp_path):
+    own = Server(tmp_path / "data").start()
+    yield own
+    own.stop(signal.SIGKILL)
+
+
+@pytest.fixture(scope="session")
+def client(server):
+    with bellwire.connect(server.address) as connected:
+        yield connected
+
+
+@pytest.fixture(scope="session")
+def channel(server):
+    """For calls as a client in another language would make them."""
+    with grpc.insecure_channel(server.address) as opened:
+        yield opened
+
+
+@pytest.fixture
+def new_run(client):
+    names = []
+
+    def create(observation_space=None, action_space=None, **settings):
+        names.append(uuid.uuid4().hex)
+        spaces = observation_space or bellwire.Box(shape=(2,)), action_space or bellwire.Discrete(2)
+        return client.create_run(names[-1], *spaces, **{"seed": 0} | settings)
+
+    yield create
+    for run in client.runs():
+        if run.name in names:
+            client.delete_run(run.name)

@@ -1,0 +1,63 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+from bellwire_server.cli import main
+
+
+def bellwire(*arguments):
+    return CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
+
+
+def result_of(*arguments):
+    result = bellwire(*arguments, "--json")
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout.splitlines()[-1])
+
+
+def test_train_and_eval_each_start_a_private_server_on_one_folder(tmp_path):
+    where = "CartPole-v1", "--run", "pole", "--data-dir", tmp_path
+    trained = result_of("train", *where, "--seed", 0, "--target-return", 150, "--set", "lambda_=9e-1")
+    assert set(trained) == {"run", "steps", "seconds", "mean_return", "solved"}
+    assert (trained["run"], trained["solved"], trained["mean_return"] >= 150) == ("pole", True, True)
+    assert result_of("eval", *where, "--episodes", 10)["mean_return"] > 100
+
+
+def test_training_goes_on_with_a_run_that_exists_unless_it_differs(server, client):
+    where = "--server", server.address, "--run", "again", "--max-steps", 300, "--envs", 1
+    for _ in range(2):
+        assert (
+            result_of("train", "gymnasium.envs:FrozenLake-v1", *where, "--set", "gamma=0.5")["steps"] == 300
+        )
+    assert client.run("again").info().steps == 600
+    assert "exists with gamma=0.5" in bellwire("train", "FrozenLake-v1", *where, "--set", "gamma=0.9").stderr
+    assert "but CartPole-v1 has" in bellwire("train", "CartPole-v1", *where).stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["train", "CartPool-v1"], "cannot make CartPool-v1"),
+        (["train", "CartPole-v1", "--set", "gama=1"], 'did you mean "gamma"'),
+        (["train", "CartPole-v1", "--set", "gamma"], "not KEY=VALUE"),
+        (["train", "CartPole-v1", "--target-return", 475, "--max-steps", 64], "did not reach 475"),
+        (["eval", "CartPole-v1", "--run", "none"], 'no run "none"'),
+    ],
+)
+def test_a_failure_is_one_message_and_a_bad_exit_status(server, arguments, cause):
+    result = bellwire(*arguments, "--server", server.address)
+    assert result.exit_code != 0
+    assert cause in result.stderr
+
+
+def test_health_says_that_a_server_is_serving(server):
+    result = bellwire("health", "--server", server.address)
+    assert (result.exit_code, result.stdout) == (0, "serving\n")
+
+
+def test_neither_the_sdk_nor_the_command_line_imports_torch():
+    check = "import sys, bellwire, bellwire_server.cli; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0

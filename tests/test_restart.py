@@ -1,0 +1,83 @@
+import contextlib
+import signal
+import sqlite3
+import subprocess
+
+import numpy as np
+import psutil
+import safetensors.numpy
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+import bellwire
+from bellwire import Box, Discrete
+from bellwire_storage import database, tables
+from conftest import Server
+
+OBSERVATIONS = np.random.default_rng(0).normal(5, 3, (8, 2))
+
+
+def episode(agents):
+    agents.reset(OBSERVATIONS)
+    agents.step(OBSERVATIONS[::-1], OBSERVATIONS[:, 0], terminated=True)
+
+
+def test_the_migrations_build_the_schema_of_the_models(tmp_path):
+    with database.connect(f"sqlite:///{tmp_path}/new.db").connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), tables.Base.metadata) == []
+
+
+def test_a_restarted_server_has_its_runs_back_and_goes_on_as_if_it_had_not_stopped(own_server):
+    with bellwire.connect(own_server.address) as client:
+        settings = {"seed": 2**60 + 1, "learning": "lockstep", "horizon": 1, "gamma": 0.0}
+        stopped, unbroken, _ = (
+            client.create_run(name, Box(shape=(2,)), Discrete(3, start=1), **settings) for name in "abc"
+        )
+        client.delete_run("c")
+        with stopped.agents() as first, unbroken.agents() as second:
+            for agents in [first] * 5 + [second] * 10:
+                episode(agents)
+            before = client.runs(), stopped.episodes(), stopped.values(OBSERVATIONS).v.tolist()
+            assert own_server.stop(signal.SIGINT) == 0
+            own_server.start()
+            assert (client.runs(), stopped.episodes(), stopped.values(OBSERVATIONS).v.tolist()) == before
+            for _ in range(5):
+                episode(first)
+        assert (stopped.weights(), stopped.info().version) == (unbroken.weights(), 10)
+
+    with contextlib.closing(sqlite3.connect(own_server.folder / "bellwire.db")) as sql:
+        query = "SELECT steps, value FROM runs JOIN settings s ON id = run_id WHERE s.name = 'rule'"
+        assert sql.execute(query).fetchall() == [(80, '"actor_critic"')] * 2
+    assert len(list((own_server.folder / "runs").iterdir())) == 2
+    for path in own_server.folder.glob("runs/*/checkpoint-*"):
+        assert "model/encoder.moments.mean" in safetensors.numpy.load_file(path)
+    assert own_server.log.read_text() == ""
+
+
+def test_after_a_kill_a_run_is_at_its_checkpoint_and_reuses_no_version(own_server):
+    with bellwire.connect(own_server.address) as client:
+        run = client.create_run("a", Box(shape=(2,)), Discrete(2), learning="lockstep", horizon=1)
+        with run.agents() as agents:
+            episode(agents)
+            saved, weights = run.checkpoint(), run.weights()
+            episode(agents)
+            assert len(run.episodes()) == 16
+            agents.reset(OBSERVATIONS)
+            children = psutil.Process(own_server.process.pid).children()
+            own_server.restart(signal.SIGKILL)
+            assert not [child for child in children if child.is_running() and child.status() != "zombie"]
+            assert (run.info().version, run.weights(), len(run.episodes())) == (saved.version, weights, 8)
+
+            # The open episodes go on from here. Their returns are partial, and so are not reported.
+            agents.step(OBSERVATIONS, np.ones(8))
+            agents.step(OBSERVATIONS, np.ones(8), terminated=True)
+        assert (run.info().steps, run.info().episodes) == (16, 8)
+        assert run.info().version > 2
+
+
+def test_a_second_server_on_the_same_port_or_folder_refuses_to_start(server, tmp_path):
+    same_port, same_folder = Server(tmp_path / "data"), Server(server.folder)
+    same_port.address = server.address
+    for second, cause in ((same_port, "cannot listen on"), (same_folder, "another server is using")):
+        result = subprocess.run(second.command(), capture_output=True, text=True, input="")
+        assert (result.returncode, cause in result.stderr, "Traceback" in result.stderr) == (1, True, False)
