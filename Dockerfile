@@ -14,6 +14,7 @@ RUN /opt/bellwire/bin/pip install --no-cache-dir --no-deps -c constraints.txt \
 
 # hadolint ignore=DL3006
 FROM build-${DEVICE} AS build
+WORKDIR /src
 COPY pyproject.toml README.md ./
 COPY client/python client/python
 COPY server server

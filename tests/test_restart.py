@@ -44,6 +44,7 @@ def test_a_restarted_server_has_its_runs_back_and_goes_on_as_if_it_had_not_stopp
             for _ in range(5):
                 episode(first)
         assert (stopped.weights(), stopped.info().version) == (unbroken.weights(), 10)
+        stopped.checkpoint()
 
     with contextlib.closing(sqlite3.connect(own_server.folder / "bellwire.db")) as sql:
         query = "SELECT steps, value FROM runs JOIN settings s ON id = run_id WHERE s.name = 'rule'"

@@ -1,0 +1,93 @@
+"""On a GPU: CUDA graphs beside the same functions run eagerly, and CartPole through a server."""
+
+import contextlib
+import statistics
+import time
+from unittest import mock
+
+import numpy as np
+import torch
+
+from bellwire import Box, Discrete
+from bellwire.agents import FIRST, MID
+from bellwire_server.runtime import devices
+from bellwire_server.runtime.actor import Actor, Step
+from bellwire_server.runtime.blueprint import Blueprint
+from bellwire_server.runtime.history import History
+from bellwire_server.runtime.learner import Learner
+from common import client_of_new_server, copies, new_run, spread
+
+GPU = torch.device("cuda")
+SPACES = Box(shape=(64,)), Discrete(18)
+
+
+def eagerly(self, arguments, to_host):
+    results = self._function(
+        *(torch.from_numpy(a).to(GPU) if isinstance(a, np.ndarray) else a for a in arguments)
+    )
+    return {name: result.cpu() if to_host else result for name, result in results.items()}
+
+
+def compare(name, call, repeats):
+    medians = []
+    for manner in (mock.patch.object(devices.Graphed, "_replay", eagerly), contextlib.nullcontext()):
+        with manner:
+            times = []
+            for _ in range(repeats):
+                start = time.perf_counter()
+                call()
+                times.append(1e6 * (time.perf_counter() - start))
+        medians.append(statistics.median(times))
+    print(
+        f"  {name:36} eager {medians[0]:7,.0f} µs, graphed {medians[1]:6,.0f} µs: {medians[0] / medians[1]:.1f}x"
+    )
+
+
+def tape_of(blueprint, agents, steps):
+    actor, random = Actor(blueprint, GPU, History()), np.random.default_rng(0)
+    for sequence in range(1, steps + 2):
+        kinds = np.full(agents, MID if sequence > 1 else FIRST, np.uint8)
+        columns = np.arange(agents), kinds, random.random((agents, 64), np.float32), random.random(agents)
+        actor.admit(Step("simulator", sequence, False, False, *columns, None))
+    return actor.take()
+
+
+def graphs_against_eager():
+    print("An MLP of 64-256-256-18, with the copies to and from the host")
+    devices.enter(GPU)
+    blueprint = Blueprint.resolve(*SPACES, {"hidden_size": 256})
+    actor, random = Actor(blueprint, GPU, History()), np.random.default_rng(0)
+    for rows in (1, 64, 1024):
+        inputs = random.random((rows, 64), np.float32), None, random.random((rows, 18), np.float32)
+        compare(f"Acting, {rows:,} rows", lambda inputs=inputs: actor._sample.fetch(*inputs), 500)
+    learner, tape = Learner(blueprint, GPU), tape_of(blueprint, 64, 80)
+    learner.start(None, 0)
+    compare("actor_critic update, 64 x 80 steps", lambda: list(learner.receive(tape)), 30)
+
+
+def cartpole():
+    print("CartPole-v1 through a server, from one simulator process")
+    with client_of_new_server("cuda") as client:
+        for envs in (64, 256):
+            runs = [
+                new_run(client, "CartPole-v1", seed=seed).play(
+                    copies("CartPole-v1", envs), 2e6, target_return=475
+                )
+                for seed in range(5)
+            ]
+            print(
+                f"  {envs} envs: {sum(p.solved for p in runs)} of 5 solved, {spread([p.seconds for p in runs])} s"
+            )
+        for envs in (4096, 16384):
+            played = new_run(client, "CartPole-v1", seed=0).play(
+                copies("CartPole-v1", envs), 2000 * envs, seed=0
+            )
+            print(
+                f"  {envs:,} envs: {played.steps / played.seconds:,.0f} steps/s, return {played.mean_return:.0f}"
+            )
+
+
+if __name__ == "__main__":
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
+    graphs_against_eager()
+    cartpole()
