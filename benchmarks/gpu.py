@@ -38,9 +38,8 @@ def compare(name, call, repeats):
                 call()
                 times.append(1e6 * (time.perf_counter() - start))
         medians.append(statistics.median(times))
-    print(
-        f"  {name:36} eager {medians[0]:7,.0f} µs, graphed {medians[1]:6,.0f} µs: {medians[0] / medians[1]:.1f}x"
-    )
+    eager, graphed = medians
+    print(f"  {name:36} eager {eager:7,.0f} µs, graphed {graphed:6,.0f} µs: {eager / graphed:.1f}x")
 
 
 def tape_of(blueprint, agents, steps):
@@ -68,23 +67,18 @@ def graphs_against_eager():
 def cartpole():
     print("CartPole-v1 through a server, from one simulator process")
     with client_of_new_server("cuda") as client:
+
+        def play(envs, seed, steps, target=None):
+            run = new_run(client, "CartPole-v1", seed=seed)
+            return run.play(copies("CartPole-v1", envs), steps, target_return=target, seed=seed)
+
         for envs in (64, 256):
-            runs = [
-                new_run(client, "CartPole-v1", seed=seed).play(
-                    copies("CartPole-v1", envs), 2e6, target_return=475
-                )
-                for seed in range(5)
-            ]
-            print(
-                f"  {envs} envs: {sum(p.solved for p in runs)} of 5 solved, {spread([p.seconds for p in runs])} s"
-            )
+            runs = [play(envs, seed, 2_000_000, 475) for seed in range(5)]
+            solved, seconds = sum(run.solved for run in runs), [run.seconds for run in runs]
+            print(f"  {envs} envs: {solved} of 5 solved, in {spread(seconds)} s")
         for envs in (4096, 16384):
-            played = new_run(client, "CartPole-v1", seed=0).play(
-                copies("CartPole-v1", envs), 2000 * envs, seed=0
-            )
-            print(
-                f"  {envs:,} envs: {played.steps / played.seconds:,.0f} steps/s, return {played.mean_return:.0f}"
-            )
+            run = play(envs, 0, 2000 * envs)
+            print(f"  {envs:,} envs: {run.steps / run.seconds:,.0f} steps/s, return {run.mean_return:.0f}")
 
 
 if __name__ == "__main__":
