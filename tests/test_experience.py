@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from bellwire.agents import FIRST, MID, TERMINATED, TRUNCATED
 from bellwire_server.experience.collector import Collector, Rows
 from bellwire_server.experience.roster import Roster
-from bellwire_server.experience.tape import STEP, TERMINAL
+from bellwire_server.experience.tape import PAUSE, STEP, TERMINAL
 from bellwire_server.runtime.history import History
 
 
@@ -20,9 +20,13 @@ def random_message(random, open_agents):
     return rows + [(agent, FIRST) for agent, kind in rows if kind > MID and random.random() < 0.5]
 
 
-@given(st.integers(0, 2**32))
-def test_tapes_hold_each_transition_once_and_episodes_are_summed(seed):
-    random, roster, collector = np.random.default_rng(seed), Roster(resumed=False), Collector(1, 1, 2**30, 2)
+@given(st.integers(0, 2**32), st.booleans())
+def test_tapes_hold_each_transition_once_and_episodes_are_summed(seed, whole):
+    random, roster, collector = (
+        np.random.default_rng(seed),
+        Roster(resumed=False),
+        Collector(1, 1, 2**30, 2, whole),
+    )
     open_agents, transitions, episodes, finished, tapes = {}, [], [], [], []
     serial = next_episode = 0
     for version in range(40):
@@ -41,14 +45,21 @@ def test_tapes_hold_each_transition_once_and_episodes_are_summed(seed):
                 episodes.append((total, length))
 
         kinds, column = kinds.astype(np.uint8), numbers[:, None]
-        moves = roster.advance(ids, kinds, numbers / 2, next_episode)
+        moves = roster.advance(ids, kinds, numbers / 2, next_episode, 0)
         next_episode += moves.begun
-        rows = Rows(moves.episodes, kinds, column, numbers / 2, -column, column, None, version)
+        rows = Rows(moves.episodes, kinds, column, column / 2, -column, column, None, version)
         collector.add(rows, moves, "simulator", len(roster.ids))
         finished += zip(moves.returns, moves.lengths, strict=True)
         if random.random() < 0.2 or version == 39:
             tapes.append(collector.take())
 
+    assert sum(len(rows.kinds) for rows in collector._log) == sum(
+        1 + whole * length for *_, length in open_agents.values()
+    )
+    assert collector.transitions == whole * sum(length for *_, length in open_agents.values())
+    collector.abandon(roster.episodes)
+    tapes.append(collector.take())
+    assert not whole or all(PAUSE not in tape.roles for tape in filter(None, tapes))
     taped = [
         (
             t.observations[i, 0],
@@ -62,7 +73,6 @@ def test_tapes_hold_each_transition_once_and_episodes_are_summed(seed):
     ]
     assert sorted(taped) == sorted(transitions)
     assert finished == episodes
-    assert sum(len(rows.kinds) for rows in collector._log) == len(open_agents)
 
 
 def test_a_flood_of_episodes_becomes_few_records_with_the_same_totals():

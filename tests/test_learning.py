@@ -96,7 +96,7 @@ def test_two_lockstep_runs_with_one_seed_end_with_identical_weights(new_run):
         run = new_run(
             env.single_observation_space, env.single_action_space, learning="lockstep", seed=seed, epochs=3
         )
-        run.play(env, 3000, seed=0)
+        run.play(env, 6000, seed=0)
         assert run.info().updates >= 5
         return run.weights()
 

@@ -32,5 +32,5 @@ def test_vtrace_is_the_sum_in_the_paper(seed, length):
         sum(np.prod((discounts * lambdas * rhos)[s:t]) * rhos[t] * errors[t] for t in range(s, length))
         for s in range(length)
     ]
-    corrections, _ = returns.vtrace(*map(torch.from_numpy, (errors, discounts, lambdas, ratios)))
+    corrections, _ = returns.vtrace(*map(torch.from_numpy, (errors, discounts, lambdas, rhos, rhos)))
     np.testing.assert_allclose(corrections, expected)

@@ -31,11 +31,11 @@ def rows_sent(monkeypatch):
     """Each agent's rows on their way to the server."""
     sent, send = {}, Agents.send
 
-    def spy(self, kinds, observations, rewards, *, ids=None, masks=None):
+    def spy(self, kinds, observations, rewards, *, ids=None, **more):
         for row, kind in enumerate(kinds):
             entry = kind, observations[row].tolist(), 0 if kind == FIRST else rewards[row]
             sent.setdefault(row if ids is None else ids[row], []).append(entry)
-        return send(self, kinds, observations, rewards, ids=ids, masks=masks)
+        return send(self, kinds, observations, rewards, ids=ids, **more)
 
     monkeypatch.setattr(Agents, "send", spy)
     return sent

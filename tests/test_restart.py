@@ -67,13 +67,13 @@ def test_after_a_kill_a_run_is_at_its_checkpoint_and_reuses_no_version(own_serve
             children = psutil.Process(own_server.process.pid).children()
             own_server.restart(signal.SIGKILL)
             assert not [child for child in children if child.is_running() and child.status() != "zombie"]
-            assert (run.info().version, run.weights(), len(run.episodes())) == (saved.version, weights, 8)
+            assert (run.info().steps, run.weights(), len(run.episodes())) == (saved.steps, weights, 8)
+            assert run.info().version > 2
 
             # The open episodes go on from here. Their returns are partial, and so are not reported.
             agents.step(OBSERVATIONS, np.ones(8))
             agents.step(OBSERVATIONS, np.ones(8), terminated=True)
         assert (run.info().steps, run.info().episodes) == (16, 8)
-        assert run.info().version > 2
 
 
 def test_a_second_server_on_the_same_port_or_folder_refuses_to_start(server, tmp_path):

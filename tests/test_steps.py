@@ -134,8 +134,8 @@ def test_a_message_over_four_mebibytes_works_and_one_past_the_limit_names_it(new
     assert run.values(np.zeros((2000, 1000), np.float32)).v.shape == (2000,)
     with refused("RESOURCE_EXHAUSTED", str(tensors.MAX_MESSAGE_BYTES)):
         run.values(np.zeros((70_000, 1000), np.float32))
-    with refused("RESOURCE_EXHAUSTED", "limit is 1,048,576"):
-        new_run(Discrete(2)).values(np.zeros(2**20 + 1, np.uint8))
+    with refused("RESOURCE_EXHAUSTED", "limit is 2,097,152"):
+        new_run(Discrete(2)).values(np.zeros(2**21 + 1, np.uint8))
 
 
 def test_a_query_names_a_wrong_shape(new_run):

@@ -4,11 +4,20 @@ from typing import Any
 
 from alembic import command
 from alembic.config import Config
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
 from sqlalchemy import URL, Engine, create_engine, event
+from sqlalchemy.exc import ArgumentError
+
+from bellwire_storage.records import StorageError, Unreadable
 
 
 def connect(url: str | URL) -> Engine:
-    engine = create_engine(url, pool_pre_ping=True)
+    try:
+        engine = create_engine(url, pool_pre_ping=True, hide_parameters=True)
+    except (ArgumentError, ValueError):
+        # The error would quote the URL, and with it the password.
+        raise StorageError("the database URL is not of the form dialect://user:password@host/name") from None
     if engine.dialect.name == "sqlite":
         event.listen(engine, "connect", _prepare_sqlite)
         # Left to itself the driver begins no transaction before a SELECT or a CREATE TABLE.
@@ -32,5 +41,13 @@ def _migrate(engine: Engine) -> None:
             connection.connection.cursor().execute("PRAGMA foreign_keys = OFF")
         with connection.begin():
             config.attributes["connection"] = connection
+            known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+            if (revision := MigrationContext.configure(connection).get_current_revision()) not in {
+                None,
+                *known,
+            }:
+                raise Unreadable(
+                    f"the database has schema {revision}, which is from a newer Bellwire; upgrade"
+                )
             command.upgrade(config, "head")
     engine.dispose()

@@ -1,49 +1,90 @@
-"""Checkpoint files: safetensors, with the other facts as JSON in the header."""
+"""A run's folder: checkpoints, segments of its experience, and uploads.
 
-import hashlib
+Each is a safetensors file whose header has the format's version, facts as JSON, and a checksum.
+"""
+
 import json
 import os
-from collections.abc import Mapping
+import zlib
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import safetensors.numpy
-from numpy.typing import NDArray
 
-from bellwire_storage.records import StorageError
+from bellwire_storage.records import Contents, Tensors, Unreadable
 
 FORMAT = 1
 
-Tensors = dict[str, NDArray[Any]]
+
+class Folder:
+    """Files are named KIND-NUMBER. A segment's number is that of the row after its last."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def numbers(self, kind: str) -> list[int]:
+        return sorted(
+            int(path.stem.partition("-")[2]) for path in self.path.glob(f"{kind}-[0-9]*.safetensors")
+        )
+
+    def write(self, kind: str, number: int, contents: Contents) -> None:
+        """Afterwards the file is whole and on disk, or else absent."""
+        tensors = {name: np.ascontiguousarray(array) for name, array in contents.tensors.items()}
+        facts = json.dumps(contents.facts)
+        header = {"format": str(FORMAT), "facts": facts, "crc32": _checksum(tensors, facts)}
+        partial, path = self.path / "partial", self._file(kind, number)
+        try:
+            with partial.open("wb") as file:
+                file.write(safetensors.numpy.save(tensors, header))
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+            sync(self.path)
+        except OSError:
+            partial.unlink(missing_ok=True)
+            path.unlink(missing_ok=True)
+            raise
+
+    def read(self, kind: str, number: int) -> Contents:
+        path = self._file(kind, number)
+        try:
+            with safetensors.safe_open(path, "numpy") as file:
+                header = file.metadata()
+                if int(header["format"]) > FORMAT:
+                    raise NewerFormat(
+                        f"{path} has format {header['format']}, which is from a newer Bellwire; upgrade"
+                    )
+                tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
+            if header["crc32"] != _checksum(tensors, header["facts"]):
+                raise ValueError("its checksum has changed")
+        except (safetensors.SafetensorError, FileNotFoundError, KeyError, TypeError, ValueError) as error:
+            raise Unreadable(f"{path} is damaged: {error}") from error
+        return Contents(tensors, json.loads(header["facts"]))
+
+    def remove(self, kind: str, numbers: list[int]) -> None:
+        for number in numbers:
+            self._file(kind, number).unlink(missing_ok=True)
+
+    def _file(self, kind: str, number: int) -> Path:
+        return self.path / f"{kind}-{number}.safetensors"
 
 
-def write(path: Path, tensors: Tensors, facts: Mapping[str, Any]) -> str:
-    """The file is whole and on disk, or absent. Returns its SHA-256."""
-    content = safetensors.numpy.save(tensors, {"format": str(FORMAT), "facts": json.dumps(facts)})
-    partial = path.with_suffix(".partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-    sync_folder(path.parent)
-    return hashlib.sha256(content).hexdigest()
+class NewerFormat(Exception):
+    """Unlike damage, this is no reason to go back to an earlier checkpoint."""
 
 
-def read(path: Path, sha256: str) -> tuple[Tensors, dict[str, Any]]:
-    if hashlib.sha256(path.read_bytes()).hexdigest() != sha256:
-        raise StorageError(f"checkpoint {path} is damaged: its checksum has changed")
-    with safetensors.safe_open(path, "numpy") as file:
-        return {name: file.get_tensor(name) for name in file.keys()}, json.loads(file.metadata()["facts"])  # noqa: SIM118
-
-
-def sync_folder(folder: Path) -> None:
+def sync(folder: Path) -> None:
     """A new name survives a power cut only once its folder has been synced."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _checksum(tensors: Tensors, facts: str) -> str:
+    checksum = zlib.crc32(facts.encode())
+    for name, array in sorted(tensors.items()):
+        checksum = zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), checksum)
+        checksum = zlib.crc32(array.ravel().data, checksum)
+    return str(checksum)

@@ -4,9 +4,43 @@ import uuid
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from numpy.typing import NDArray
+
+Tensors = dict[str, NDArray[Any]]
+
 
 class StorageError(Exception):
-    """The database or the disk failed, or holds what cannot be read."""
+    """The database or the disk failed. It may work again later."""
+
+
+class DiskFull(StorageError):
+    pass
+
+
+class Unreadable(StorageError):
+    """What was stored is damaged, is missing, or is in a newer format."""
+
+
+class Contents(NamedTuple):
+    """What a file holds. The facts are anything that JSON can."""
+
+    tensors: Tensors
+    facts: dict[str, Any]
+
+
+class Saved(NamedTuple):
+    """A run's state. Its experience is kept in segments, so that no checkpoint writes any of it twice."""
+
+    checkpoint: Contents
+    segments: list[Tensors]  # Rows, of which the last is the last of the span.
+    span: tuple[int, int]  # Of all rows that the run has ever had, those that it holds.
+
+
+class Resumed(NamedTuple):
+    saved: Saved
+    version: int  # What to call the saved weights.
+    uploads: list[Contents]  # That came after the checkpoint.
+    damage: list[str]  # What could not be read, and was passed over.
 
 
 class Identity(NamedTuple):

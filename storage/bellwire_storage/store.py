@@ -1,24 +1,36 @@
 """What the server asks of storage. Each method is one transaction."""
 
 import contextlib
+import errno
 import json
 import shutil
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 import filelock
-from sqlalchemy import URL, delete, func, insert, select, update
+from sqlalchemy import URL, delete, select, update
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
-from bellwire_storage import database, files
-from bellwire_storage.files import Tensors
-from bellwire_storage.records import Checkpoint, Counts, Episode, Identity, Metric, StorageError
-from bellwire_storage.tables import CheckpointRow, EpisodeRow, MetricRow, RunRow, SettingRow
+from bellwire_storage import database, files, history
+from bellwire_storage.records import (
+    Checkpoint,
+    Contents,
+    Counts,
+    DiskFull,
+    Episode,
+    Identity,
+    Metric,
+    Resumed,
+    Saved,
+    StorageError,
+    Unreadable,
+)
+from bellwire_storage.tables import CheckpointRow, RunRow, SettingRow
 
-AUTOMATIC_CHECKPOINTS = 2
+# The latest checkpoints are kept with all that they need, in case the last one is damaged.
+RESUMABLE = 2
 # Versions are reserved this far ahead, so that making one never waits for SQL.
 RESERVED_VERSIONS = 10**9
 
@@ -29,7 +41,7 @@ class Store:
     def __init__(self, data_dir: Path, url: str | None = None) -> None:
         self._data_dir = data_dir
         self._url = url or URL.create("sqlite", database=str(data_dir.absolute() / "bellwire.db"))
-        self._lock = filelock.FileLock(data_dir / "lock", blocking=False)
+        self._lock = filelock.FileLock(data_dir / "lock", blocking=False, thread_local=False)
 
     def open(self) -> None:
         with _failing():
@@ -44,7 +56,17 @@ class Store:
         self._engine.dispose()
         self._lock.release()
 
-    def create(self, identity: Identity, tensors: Tensors, facts: Mapping[str, Any]) -> None:
+    def probe(self, disk: bool) -> None:
+        """Fails unless the database answers and, if asked, the disk takes a mebibyte."""
+        with self._transaction() as session:
+            session.execute(select(RunRow.id).limit(1))
+            if disk:
+                try:
+                    (self._data_dir / "probe").write_bytes(bytes(2**20))
+                finally:
+                    (self._data_dir / "probe").unlink(missing_ok=True)
+
+    def create(self, identity: Identity, saved: Saved) -> None:
         """Stores a run with its first checkpoint."""
         with self._transaction() as session:
             settings = [
@@ -53,9 +75,9 @@ class Store:
             columns = identity._asdict() | Counts()._asdict() | {"settings": settings}
             session.add(RunRow(**columns, version_ceiling=RESERVED_VERSIONS))
             session.flush()
-            self._folder(identity.id).mkdir()
-            files.sync_folder(self._data_dir / "runs")
-            self._add_checkpoint(session, identity.id, Counts(), tensors, facts, requested=False)
+            self._folder(identity.id).path.mkdir()
+            files.sync(self._data_dir / "runs")
+            self._add_checkpoint(session, identity.id, 1, Counts(), 0, saved, requested=False)
 
     def identities(self) -> list[Identity]:
         with self._transaction() as session:
@@ -74,107 +96,125 @@ class Store:
     def delete(self, run_id: str) -> None:
         with self._transaction() as session:
             session.execute(delete(RunRow).where(RunRow.id == run_id))
-        shutil.rmtree(self._folder(run_id), ignore_errors=True)
+        shutil.rmtree(self._folder(run_id).path, ignore_errors=True)
 
-    def resume(self, run_id: str) -> tuple[Tensors, dict[str, Any], int]:
-        """Takes a run back to its last checkpoint. Also returns the last version that may be in use."""
+    def resume(self, run_id: str) -> Resumed:
+        """Takes a run back to its last checkpoint that can be read."""
+        folder, damage = self._folder(run_id), []
         with self._transaction() as session:
-            run, last = session.get_one(RunRow, run_id), self._checkpoints(session, run_id)[0]
-            tensors, facts = files.read(self._path(last), last.sha256)
-            session.execute(
-                delete(EpisodeRow).filter_by(run_id=run_id).where(EpisodeRow.number > last.episodes)
-            )
-            session.execute(
-                delete(MetricRow).filter_by(run_id=run_id).where(MetricRow.version > last.version)
-            )
-            for name in Counts._fields:
-                setattr(run, name, getattr(last, name))
-            used = run.version_ceiling
-            run.version_ceiling += RESERVED_VERSIONS
-            return tensors, facts, used
-
-    def release_versions(self, run_id: str) -> None:
-        """At a clean stop, gives back the reserved versions that were not used."""
-        with self._transaction() as session:
+            for last in self._checkpoints(session, run_id)[:RESUMABLE]:
+                try:
+                    saved = _read(folder, last)
+                    break
+                except Unreadable as error:
+                    damage.append(str(error))
+                    session.delete(last)
+            else:
+                raise Unreadable("; ".join(damage))
             run = session.get_one(RunRow, run_id)
-            run.version_ceiling = max(run.version, run.version_ceiling - RESERVED_VERSIONS)
+            # After a clean stop the ceiling is the last checkpoint's version, which older weights must not take.
+            version = run.version_ceiling + len(damage)
+            counts = Counts(last.steps, last.episodes, last.updates, version)
+            history.rewind(session, run_id, counts._replace(version=last.version))
+            session.execute(update(RunRow).filter_by(id=run_id).values(_reserving(counts)))
+            uploads = []
+            for number in folder.numbers("upload"):
+                if number > last.uploads:
+                    try:
+                        uploads.append(folder.read("upload", number))
+                    except Unreadable as error:
+                        damage.append(str(error))
+        with _failing():
+            folder.remove("segment", [end for end in folder.numbers("segment") if end > saved.span[1]])
+        return Resumed(saved, version, uploads, damage)
+
+    def release_versions(self, run_id: str, version: int) -> None:
+        """At a clean stop, with `version` saved, gives back the reserved versions that were not used."""
+        with self._transaction() as session:
+            session.execute(update(RunRow).filter_by(id=run_id).values(version_ceiling=version))
+
+    def log_upload(self, run_id: str, number: int, upload: Contents) -> None:
+        """Keeps an upload until the checkpoints that the run could go back to have taken it in."""
+        with _failing():
+            self._folder(run_id).write("upload", number, upload)
 
     def record(
         self, run_id: str, counts: Counts, episodes: list[Episode], metrics: Mapping[str, float]
     ) -> None:
         with self._transaction() as session:
-            if not session.scalar(
-                update(RunRow).filter_by(id=run_id).values(counts._asdict()).returning(RunRow.id)
+            if session.scalar(
+                update(RunRow).filter_by(id=run_id).values(_reserving(counts)).returning(RunRow.id)
             ):
-                return
-            taken = {"run_id": run_id, "steps": counts.steps, "version": counts.version}
-            for table, rows in (
-                (EpisodeRow, [episode._asdict() | {"run_id": run_id} for episode in episodes]),
-                (MetricRow, [{"name": name, "value": value, **taken} for name, value in metrics.items()]),
-            ):
-                if rows:
-                    session.connection().execute(insert(table), rows)
+                history.add(session, run_id, counts, episodes, metrics)
 
-    def save(
-        self, run_id: str, counts: Counts, tensors: Tensors, facts: Mapping[str, Any], requested: bool
-    ) -> Checkpoint:
-        """Adds a checkpoint, and removes the automatic ones that are no longer needed."""
+    def save(self, run_id: str, counts: Counts, uploads: int, saved: Saved, requested: bool) -> Checkpoint:
+        """Adds a checkpoint that has taken in that many uploads, and removes what is no longer needed."""
         with self._transaction() as session:
-            checkpoint = self._add_checkpoint(session, run_id, counts, tensors, facts, requested)
-            automatic = [row for row in self._checkpoints(session, run_id) if not row.requested]
-            paths = []
-            for row in automatic[AUTOMATIC_CHECKPOINTS:]:
-                paths.append(self._path(row))
-                session.delete(row)
-        for path in paths:
-            path.unlink(missing_ok=True)
+            rows = self._checkpoints(session, run_id)
+            rows.insert(
+                0,
+                self._add_checkpoint(session, run_id, rows[0].number + 1, counts, uploads, saved, requested),
+            )
+            kept = set()
+            for age, row in enumerate(rows):
+                if age < RESUMABLE or row.requested:
+                    kept.add(row.number)
+                else:
+                    session.delete(row)
+            history.compact(session, run_id)
+            oldest = rows[:RESUMABLE][-1]
+            first_row, taken_in = oldest.first_row, oldest.uploads
+            checkpoint = Checkpoint(counts.version, counts.steps, rows[0].created_at)
+        folder = self._folder(run_id)
+        with _failing():
+            folder.remove(
+                "checkpoint", [number for number in folder.numbers("checkpoint") if number not in kept]
+            )
+            folder.remove("segment", [end for end in folder.numbers("segment") if end <= first_row])
+            folder.remove("upload", [number for number in folder.numbers("upload") if number <= taken_in])
         return checkpoint
 
     def episodes(self, run_id: str, limit: int) -> list[Episode]:
-        query = select(*(getattr(EpisodeRow, name) for name in Episode._fields)).filter_by(run_id=run_id)
         with self._transaction() as session:
-            return [
-                Episode(*row)
-                for row in session.execute(query.order_by(EpisodeRow.number.desc()).limit(limit))
-            ][::-1]
+            return history.episodes(session, run_id, limit)
 
     def metrics(self, run_id: str, limit: int) -> list[Metric]:
-        query = select(*(getattr(MetricRow, name) for name in Metric._fields)).filter_by(run_id=run_id)
-        latest_first = query.order_by(MetricRow.version.desc(), MetricRow.name.desc()).limit(limit)
         with self._transaction() as session:
-            return [Metric(*row) for row in session.execute(latest_first)][::-1]
+            return history.metrics(session, run_id, limit)
 
     def _add_checkpoint(
         self,
         session: Session,
         run_id: str,
+        number: int,
         counts: Counts,
-        tensors: Tensors,
-        facts: Mapping[str, Any],
+        uploads: int,
+        saved: Saved,
         requested: bool,
-    ) -> Checkpoint:
-        last = session.scalar(select(func.max(CheckpointRow.number)).where(CheckpointRow.run_id == run_id))
+    ) -> CheckpointRow:
+        folder, (first_row, end_row) = self._folder(run_id), saved.span
+        for segment in saved.segments:
+            folder.write("segment", end_row, Contents(segment, {}))
+        folder.write("checkpoint", number, saved.checkpoint)
+        needs = {"first_row": first_row, "end_row": end_row, "uploads": uploads}
         row = CheckpointRow(
             run_id=run_id,
-            number=(last or 0) + 1,
+            number=number,
             requested=requested,
             created_at=datetime.now(UTC),
             **counts._asdict(),
+            **needs,
         )
-        row.sha256 = files.write(self._path(row), tensors, facts)
         session.add(row)
-        return Checkpoint(row.version, row.steps, row.created_at)
+        return row
 
     def _checkpoints(self, session: Session, run_id: str) -> list[CheckpointRow]:
         """The latest first."""
         query = select(CheckpointRow).filter_by(run_id=run_id).order_by(CheckpointRow.number.desc())
         return list(session.scalars(query))
 
-    def _folder(self, run_id: str) -> Path:
-        return self._data_dir / "runs" / run_id
-
-    def _path(self, checkpoint: CheckpointRow) -> Path:
-        return self._folder(checkpoint.run_id) / f"checkpoint-{checkpoint.number}.safetensors"
+    def _folder(self, run_id: str) -> files.Folder:
+        return files.Folder(self._data_dir / "runs" / run_id)
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[Session]:
@@ -182,11 +222,29 @@ class Store:
             yield session
 
 
+def _read(folder: files.Folder, row: CheckpointRow) -> Saved:
+    """Each segment begins where the one before it ends, so they are found from the last backward."""
+    checkpoint, segments, end = folder.read("checkpoint", row.number), [], row.end_row
+    while end > row.first_row:
+        segments.append(folder.read("segment", end).tensors)
+        end -= len(next(iter(segments[-1].values())))
+    return Saved(checkpoint, segments[::-1], (row.first_row, row.end_row))
+
+
+def _reserving(counts: Counts) -> dict[str, int]:
+    return counts._asdict() | {"version_ceiling": counts.version + RESERVED_VERSIONS}
+
+
 @contextlib.contextmanager
 def _failing() -> Iterator[None]:
     try:
         yield
     except SQLAlchemyError as error:
-        raise StorageError(f"the database failed: {getattr(error, 'orig', error)}") from error
+        cause = getattr(error, "orig", error)
+        full = getattr(cause, "sqlite_errorname", None) == "SQLITE_FULL"
+        raise (DiskFull if full else StorageError)(f"the database failed: {cause}") from error
     except OSError as error:
-        raise StorageError(f"the data folder failed: {error}") from error
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        raise (DiskFull if full else StorageError)(f"the data folder failed: {error}") from error
+    except files.NewerFormat as error:
+        raise Unreadable(str(error)) from None

@@ -40,7 +40,7 @@ class RunRow(Counted, Base):
     observation_space: Mapped[dict[str, Any]]
     action_space: Mapped[dict[str, Any]]
     created_at: Mapped[datetime]
-    # No version above this has been given out, so after a crash numbering goes on from here.
+    # What a restored run calls its version. It is far ahead while the server runs, in case of a crash.
     version_ceiling: Mapped[int]
     settings: Mapped[list["SettingRow"]] = relationship(lazy="selectin")
 
@@ -60,7 +60,10 @@ class CheckpointRow(Counted, Base):
     run_id: Mapped[RunId]
     number: Mapped[int] = mapped_column(primary_key=True)
     requested: Mapped[bool]
-    sha256: Mapped[str] = mapped_column(String(64))
+    # The rows of experience that it needs, and how many uploads it has taken in.
+    first_row: Mapped[int]
+    end_row: Mapped[int]
+    uploads: Mapped[int]
     created_at: Mapped[datetime]
 
 

@@ -3,10 +3,11 @@
 from bellwire.agents import Agent, Agents
 from bellwire.client import Client, connect
 from bellwire.errors import Error
+from bellwire.experience import Trajectory, Transitions
 from bellwire.play import Played
-from bellwire.results import Checkpoint, Episode, Metric, Policy, RunInfo, Update, Values
+from bellwire.results import Checkpoint, Episode, Metric, Policy, RunInfo, Targets, Update, Values
 from bellwire.run import Run
-from bellwire.spaces import Box, Discrete
+from bellwire.spaces import Box, Discrete, MultiDiscrete, Tuple
 
 __all__ = [
     "Agent",
@@ -18,10 +19,15 @@ __all__ = [
     "Episode",
     "Error",
     "Metric",
+    "MultiDiscrete",
     "Played",
     "Policy",
     "Run",
     "RunInfo",
+    "Targets",
+    "Trajectory",
+    "Transitions",
+    "Tuple",
     "Update",
     "Values",
     "connect",

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from bellwire import tensors
 from bellwire.connection import Connection
 from bellwire.errors import invalid
+from bellwire.spaces import Space, as_batch
 from bellwire.stream import StepStream
 from bellwire.tensors import Array, as_array
 from bellwire.v1 import learning_service_pb2 as pb
@@ -27,8 +28,11 @@ class Agents:
     In `masks`, true means that an action is allowed.
     """
 
-    def __init__(self, connection: Connection, run: str, realtime: bool, evaluate: bool) -> None:
-        self._stream = StepStream(connection)
+    def __init__(
+        self, connection: Connection, run: str, space: Space, realtime: bool, evaluate: bool
+    ) -> None:
+        self.observation_space = space
+        self._stream = StepStream(connection, run)
         self._template = pb.StepRequest(run=run, realtime=bool(realtime), evaluate=bool(evaluate))
         self._reply = pb.StepResponse()
 
@@ -58,12 +62,13 @@ class Agents:
         first: ArrayLike = False,
         ids: ArrayLike | None = None,
         masks: ArrayLike | None = None,
+        intrinsic_rewards: ArrayLike | None = None,
     ) -> Array:
         """Reports what followed each agent's last action, and returns the next ones.
 
         Rows where `first` is true begin an episode. Ignore the actions of rows that end one.
         """
-        observations = as_array(observations, "observations")
+        observations = as_batch(self.observation_space, observations, "observations")
         kinds = np.full(observations.shape[:1], MID, np.uint8)
         for kind, flags, name in (
             (TRUNCATED, truncated, "truncated"),
@@ -74,7 +79,9 @@ class Agents:
             if flags.shape not in ((), kinds.shape):
                 raise invalid(f"{name} has shape {flags.shape}, but there are {kinds.size} observations")
             kinds[flags.astype(bool)] = kind
-        return self.send(kinds, observations, rewards, ids=ids, masks=masks)
+        return self.send(
+            kinds, observations, rewards, ids=ids, masks=masks, intrinsic_rewards=intrinsic_rewards
+        )
 
     def send(
         self,
@@ -84,6 +91,7 @@ class Agents:
         *,
         ids: ArrayLike | None = None,
         masks: ArrayLike | None = None,
+        intrinsic_rewards: ArrayLike | None = None,
     ) -> Array:
         """`step`, with the contract's StepKind for each row in place of the flags."""
         request = pb.StepRequest()
@@ -93,6 +101,7 @@ class Agents:
         tensors.write(request.rewards, rewards, "rewards")
         tensors.write(request.agent_ids, ids, "ids")
         tensors.write(request.masks, masks, "masks")
+        tensors.write(request.intrinsic_rewards, intrinsic_rewards, "intrinsic_rewards")
         self._reply = self._stream.send(request)
         return tensors.read(self._reply.actions, "actions").copy()
 
@@ -125,7 +134,7 @@ class Agent:
 
     def reset(self, observation: ArrayLike, *, mask: ArrayLike | None = None) -> Any:
         """Begins an episode, and returns its first action."""
-        return self._send(FIRST, observation, 0.0, mask)
+        return self._send(FIRST, observation, 0.0, mask, None)
 
     def step(
         self,
@@ -135,19 +144,29 @@ class Agent:
         truncated: bool = False,
         *,
         mask: ArrayLike | None = None,
+        intrinsic_reward: float | None = None,
     ) -> Any:
         """Reports what followed the last action, and returns the next: None at the episode's end."""
         try:
             kind = TERMINATED if terminated else TRUNCATED if truncated else MID
         except ValueError as error:
             raise invalid("terminated and truncated must each be one flag; for many, use agents()") from error
-        action = self._send(kind, observation, reward, mask)
+        action = self._send(kind, observation, reward, mask, intrinsic_reward)
         return action if kind == MID else None
 
-    def _send(self, kind: int, observation: ArrayLike, reward: float, mask: ArrayLike | None) -> Any:
+    def _send(
+        self,
+        kind: int,
+        observation: ArrayLike,
+        reward: float,
+        mask: ArrayLike | None,
+        intrinsic: float | None,
+    ) -> Any:
         masks = None if mask is None else as_array(mask, "mask")[None]
         observations = as_array(observation, "observation")[None]
-        actions = self._agents.send(np.array([kind], np.uint8), observations, [reward], masks=masks)
+        actions = self._agents.send(
+            np.array([kind], np.uint8), observations, [reward], masks=masks, intrinsic_rewards=intrinsic
+        )
         return actions.item() if actions.dtype.kind == "i" and actions.ndim == 1 else actions[0]
 
     def close(self) -> None:

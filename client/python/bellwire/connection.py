@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import grpc
 
-from bellwire.errors import Error, not_now
+from bellwire.errors import Error, not_now, unavailable
 from bellwire.tensors import MAX_MESSAGE_BYTES
 from bellwire.v1.learning_service_pb2_grpc import LearningServiceStub
 from bellwire.v1.query_service_pb2_grpc import QueryServiceStub
@@ -50,13 +50,14 @@ class Connection:
                 reply = method(request)
             except grpc.RpcError as failure:
                 code, details = failure.code(), failure.details() or ""
-                if code != grpc.StatusCode.UNAVAILABLE:
+                # A server that is stopping cancels the calls that it will not finish.
+                if code not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
                     self._reached = True
                     raise Error(code, details) from None
                 # A server that has never answered is more likely a wrong address than a restart.
                 deadline = deadline or time.monotonic() + min(self._patience, 1e9 if self._reached else 2)
                 if time.monotonic() >= deadline:
-                    raise Error(code, f"the server at {self._address} is unavailable: {details}") from None
+                    raise unavailable(f"the server at {self._address} is unavailable: {details}") from None
                 time.sleep(0.1)
             else:
                 self._reached = True

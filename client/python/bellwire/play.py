@@ -3,12 +3,14 @@
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from bellwire.agents import Agent, Agents
 from bellwire.errors import invalid
+from bellwire.spaces import as_batch
 
 WINDOW = 100
 
@@ -47,6 +49,8 @@ def play(
 ) -> Played:
     if steps is None and episodes is None and target_return is None:
         raise invalid("say when to stop: give steps, episodes or target_return")
+    if not all(isinstance(limit, Real | None) for limit in (steps, episodes, target_return)):
+        raise invalid("steps, episodes and target_return must be numbers")
     if not (hasattr(env, "reset") and hasattr(env, "step")):
         raise invalid(f"play needs a Gymnasium environment, not {env!r:.60}")
     envs = getattr(env, "num_envs", 1)
@@ -90,6 +94,7 @@ def _vector(agents: Agents, env: Any, seed: int | None) -> Ticks:
     actions = agents.reset(env.reset(seed=seed)[0])
     while True:
         observations, rewards, terminated, truncated, info = env.step(actions)
+        observations = as_batch(agents.observation_space, observations, "observations")
         over = np.logical_or(terminated, truncated)
         ended = over.nonzero()[0]
         made = env.num_envs - int(np.count_nonzero(fresh))
@@ -107,6 +112,7 @@ def _vector(agents: Agents, env: Any, seed: int | None) -> Ticks:
                 last[ended] = np.stack(info["final_obs"][ended])
             else:
                 observations = env.reset(options={"reset_mask": over})[0]
+                observations = as_batch(agents.observation_space, observations, "observations")
             ids = np.concatenate([everyone, ended])
             replies = agents.step(
                 np.concatenate([last, observations[ended]]),

@@ -57,12 +57,36 @@ class RunInfo(Result):
     mean_return: float | None
     metrics: dict[str, float]
     problem: str
+    cut_episodes: int
 
 
 @dataclass(frozen=True)
 class Values(Result):
+    """What the run's critic does not have is None."""
+
     version: int
     v: Array
+    q: Array | None
+    advantages: Array | None
+    extrinsic_v: Array | None
+    intrinsic_v: Array | None
+    extrinsic_q: Array | None
+    intrinsic_q: Array | None
+
+
+@dataclass(frozen=True)
+class Targets(Result):
+    """One number for each transition, with the trajectories end to end."""
+
+    version: int
+    values: Array
+    targets: Array
+    returns: Array
+    td_errors: Array
+    advantages: Array
+    traces: Array
+    extrinsic_targets: Array | None
+    intrinsic_targets: Array | None
 
 
 @dataclass(frozen=True)
@@ -80,6 +104,7 @@ class Policy(Result):
 class Update(Result):
     version: int
     metrics: dict[str, float]
+    td_errors: Array | None
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """What observations and actions look like. Gymnasium's spaces are accepted in place of these."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -57,13 +59,54 @@ class Discrete:
     start: int = 0
 
     def __post_init__(self) -> None:
+        if not (isinstance(self.n, Integral) and isinstance(self.start, Integral)):
+            raise invalid(f"a Discrete needs whole numbers, but this is {self}")
         if self.n > MAX_ELEMENTS:
-            raise too_much(f"a Discrete has {self.n:,} values, and the limit is {MAX_ELEMENTS:,}")
+            raise too_much(f"a discrete space has {self.n:,} values, and the limit is {MAX_ELEMENTS:,}")
         if self.n < 1 or abs(self.start) > 2**52:
             raise invalid(f"a Discrete needs n >= 1 and |start| <= 2^52, but this is {self}")
 
 
-Space: TypeAlias = Box | Discrete
+class MultiDiscrete:
+    """An array of integers, of which each element is a Discrete."""
+
+    def __init__(self, nvec: ArrayLike, start: ArrayLike | None = None) -> None:
+        self.nvec = tensors.as_array(nvec, "nvec")
+        self.start = np.zeros_like(self.nvec) if start is None else tensors.as_array(start, "start")
+        self.shape = self.nvec.shape
+        whole = self.nvec.dtype.kind in "iu" and self.start.dtype.kind in "iu"
+        if not (whole and self.nvec.ndim and self.nvec.size and self.start.shape == self.shape):
+            raise invalid("a MultiDiscrete needs an array of integers as nvec, and as many starts or none")
+        self.nvec, self.start = self.nvec.astype(np.int64), self.start.astype(np.int64)
+        Discrete(int(self.nvec.min()), int(self.start.min()))
+        Discrete(sum(self.nvec.ravel().tolist()), int(self.start.max()))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, MultiDiscrete) and to_message(self) == to_message(other)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(n={self.nvec.tolist()}, start={self.start.tolist()})"
+
+
+class Tuple(MultiDiscrete):
+    """A fixed list of Discrete spaces. A batch is a list of tuples, or a tuple of arrays."""
+
+    def __init__(self, spaces: Iterable[Any]) -> None:
+        self.spaces = [convert(space) for space in spaces]
+        discrete = [space for space in self.spaces if isinstance(space, Discrete)]
+        if not discrete or len(discrete) < len(self.spaces):
+            raise invalid(f"a Tuple must hold only Discrete spaces, not {self.spaces!r:.200}")
+        super().__init__([space.n for space in discrete], [space.start for space in discrete])
+
+
+Space: TypeAlias = Box | Discrete | MultiDiscrete
+
+
+def as_batch(space: Space, rows: object, field: str) -> Array:
+    """Takes a batch of a space's members in any of its usual forms."""
+    array = tensors.as_array(rows, field)
+    by_column = isinstance(space, Tuple) and isinstance(rows, tuple) and array.size
+    return array.T if by_column and isinstance(rows[0], np.ndarray) else array  # type: ignore[index]
 
 
 def convert(space: Any) -> Space:
@@ -73,12 +116,23 @@ def convert(space: Any) -> Space:
         return Box(space.low, space.high, space.shape, space.dtype)
     if "Discrete" in kinds:
         return Discrete(int(space.n), int(space.start))
-    raise invalid(f"a space must be a Box or a Discrete, not {space!r:.80}")
+    if "Tuple" in kinds:
+        return Tuple(space.spaces)
+    if "MultiDiscrete" in kinds:
+        return MultiDiscrete(space.nvec, space.start)
+    raise invalid(f"a space must be a Box, Discrete, MultiDiscrete or Tuple, not {space!r:.80}")
 
 
 def to_message(space: Space) -> space_pb2.Space:
     if isinstance(space, Discrete):
         return space_pb2.Space(discrete=space_pb2.Discrete(n=space.n, start=space.start))
+    if isinstance(space, Tuple):
+        return space_pb2.Space(tuple=space_pb2.Tuple(spaces=map(to_message, space.spaces)))
+    if isinstance(space, MultiDiscrete):
+        many = space_pb2.MultiDiscrete(
+            shape=space.shape, nvec=space.nvec.ravel().tolist(), start=space.start.ravel().tolist()
+        )
+        return space_pb2.Space(multi_discrete=many)
     box = space_pb2.Box(
         shape=space.shape, dtype=tensors.CODES[space.dtype], low=_bound(space.low), high=_bound(space.high)
     )
@@ -88,8 +142,20 @@ def to_message(space: Space) -> space_pb2.Space:
 def from_message(message: space_pb2.Space) -> Space:
     if message.HasField("discrete"):
         return Discrete(message.discrete.n, message.discrete.start)
+    if message.HasField("tuple"):
+        return Tuple(map(from_message, message.tuple.spaces))
+    if message.HasField("multi_discrete"):
+        many = message.multi_discrete
+        shape = tuple(many.shape) or (len(many.nvec),)
+        if Box(shape=shape).size != len(many.nvec) or len(many.start) not in (0, len(many.nvec)):
+            raise invalid(
+                f"a MultiDiscrete of shape {shape} has {len(many.nvec)} nvec and {len(many.start)} starts"
+            )
+        return MultiDiscrete(
+            np.reshape(many.nvec[:], shape), np.reshape(many.start[:], shape) if many.start else None
+        )
     if not message.HasField("box"):
-        raise invalid("a space is missing: give a box or a discrete")
+        raise invalid("a space is missing: give a box, a discrete, a multi_discrete or a tuple")
     box = message.box
     if box.dtype and box.dtype not in tensors.DTYPES:
         raise invalid(f"a Box has the unknown dtype {box.dtype}")

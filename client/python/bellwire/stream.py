@@ -20,7 +20,8 @@ REFUSALS = (
 
 
 class StepStream:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, run: str) -> None:
+        self._run = run
         self._connection = connection
         self._simulator_id = uuid.uuid4().hex
         self._sequence = 1
@@ -61,9 +62,11 @@ class StepStream:
 
     def close(self) -> None:
         """Returns once the server knows that the simulator has left."""
-        self._closed = True
-        self._requests.put(None)
-        if self._replies is not None and self._connection.usable:
+        was_open, self._closed = not self._closed, True
+        if was_open and self._sequence > 1 and self._connection.usable:
             with contextlib.suppress(grpc.RpcError):
+                self._exchange(StepRequest(run=self._run, simulator_id=self._simulator_id, leave=True))
+                self._requests.put(None)
                 next(self._replies, None)
+        self._requests.put(None)
         self._replies = None

@@ -15,6 +15,7 @@ from bellwire.errors import unavailable
 from bellwire_server.runtime.hosts import ProcessHost
 
 DEFAULT_DATA_DIR = Path("bellwire-data")
+SECONDS = click.FloatRange(min=0.1)
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
@@ -24,6 +25,12 @@ FOLDER = click.Path(file_okay=False, path_type=Path)
 @click.option("--database", metavar="URL", help="An SQLAlchemy URL.  [default: SQLite in the data folder]")
 @click.option(
     "--device", default="auto", type=click.Choice(["auto", "cpu", "cuda"]), help="auto takes a GPU."
+)
+@click.option(
+    "--checkpoint-interval", default=30.0, type=SECONDS, help="Seconds between automatic checkpoints."
+)
+@click.option(
+    "--idle-timeout", default=600.0, type=SECONDS, help="Seconds of silence after which an episode is cut."
 )
 @click.option("--attached", is_flag=True, help="Stop when stdin closes, and so never outlive the parent.")
 def serve(**options: Any) -> None:

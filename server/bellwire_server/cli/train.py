@@ -89,6 +89,9 @@ def train(
 @_shared_options
 @click.option("--run", "name", required=True, help="The run to evaluate.")
 @click.option("--episodes", default=100, type=COUNT, help="How many episodes to average.")
+@click.option(
+    "--time-limit", default=10_000, type=COUNT, help="Steps in an episode, if the env sets no limit."
+)
 @click.option("--seed", type=SEED, help="Seeds the environments.")
 def evaluate(
     env_id: str,
@@ -97,12 +100,23 @@ def evaluate(
     as_json: bool,
     name: str,
     episodes: int,
+    time_limit: int,
     seed: int | None,
 ) -> None:
     """Play a run's greedy policy on ENV_ID, and print its mean return. The run learns nothing."""
-    with _environment(env_id, min(episodes, 50)) as (env, both), _client(server, data_dir) as client:
+    with (
+        _environment(env_id, min(episodes, 50), time_limit) as (env, both),
+        _client(server, data_dir) as client,
+    ):
         run = _matching(client.run(name), env_id, both, {})
-        returns = run.play(env, episodes=episodes, seed=seed, evaluate=True).returns
+        with tqdm(total=episodes, unit=" episodes", desc=name, disable=None) as bar:
+            returns = run.play(
+                env,
+                episodes=episodes,
+                seed=seed,
+                evaluate=True,
+                progress=lambda p: bar.update(p.episodes - bar.n),
+            ).returns
     mean = math.fsum(returns) / len(returns)
     summary = f'Run "{name}": mean return {mean:.2f} over {len(returns)} greedy episodes'
     click.echo(
@@ -137,16 +151,21 @@ def _matching(
 
 
 @contextlib.contextmanager
-def _environment(env_id: str, copies: int) -> Iterator[tuple[Any, list[spaces.Space]]]:
+def _environment(
+    env_id: str, copies: int, time_limit: int | None = None
+) -> Iterator[tuple[Any, list[spaces.Space]]]:
     import gymnasium
 
     try:
         env: Any = gymnasium.make(env_id)
+        if time_limit and env.spec.max_episode_steps is None:
+            env.close()
+            env = gymnasium.make(env_id, max_episode_steps=time_limit)
         both = [spaces.convert(env.observation_space), spaces.convert(env.action_space)]
         if copies > 1:
             env.close()
             env = gymnasium.make_vec(env.spec, copies)
-    except (gymnasium.error.Error, ImportError) as error:
+    except (gymnasium.error.Error, ImportError, ValueError) as error:
         raise invalid(f"cannot make {env_id}: {error}") from error
     with contextlib.closing(env):
         yield env, both

@@ -7,10 +7,10 @@ import numpy as np
 from bellwire.agents import MID, TERMINATED, TRUNCATED
 from bellwire.tensors import Array
 from bellwire_server.experience.roster import NONE, Moves
-from bellwire_server.experience.tape import CUT, PAUSE, STEP, TERMINAL, Tape
+from bellwire_server.experience.tape import CUT, PAUSE, STEP, TERMINAL, Lacks, Tape
 
-ROLE_OF_LAST = np.full(TRUNCATED + 1, PAUSE, np.uint8)
-ROLE_OF_LAST[[TERMINATED, TRUNCATED]] = TERMINAL, CUT
+ROLE_OF_LAST = np.full(TRUNCATED + 1, CUT, np.uint8)
+ROLE_OF_LAST[TERMINATED] = TERMINAL
 
 # About what Python spends on holding one message's arrays.
 MESSAGE_BYTES = 2000
@@ -30,42 +30,53 @@ class Rows(NamedTuple):
 
 
 class Collector:
-    """Keeps messages as they come, and sorts their rows by episode only once for each batch."""
+    """Keeps messages as they come, and sorts their rows by episode only once for each batch.
 
-    def __init__(self, horizon: int, batch_size: int, max_bytes: int, choices: int) -> None:
-        """`choices` is the width of a mask."""
-        self._choices = choices
+    `choices` is the width of a mask. With `whole_episodes`, an episode stays until it has ended, or
+    until there is no more room.
+    """
+
+    def __init__(
+        self, horizon: int, batch_size: int, max_bytes: int, choices: int, whole_episodes: bool
+    ) -> None:
         self._horizon, self._batch_size, self._max_bytes = horizon, batch_size, max_bytes
+        self._choices, self._whole_episodes = choices, whole_episodes
         self._log: list[Rows] = []
         self._abandoned = [NONE]
         self._agents: dict[str, int] = {}
         self._all_agents = self._rows = self._bytes = 0
+        self._some_ended = False
         self.transitions = 0
 
     def add(self, rows: Rows, moves: Moves, simulator: str, agents: int) -> None:
         """Adds a message from a simulator that now has `agents` open episodes."""
-        self._log.append(rows)
+        # Agents that have fallen silent must not hold a batch up, so no more count than a message has had.
+        counted = self._agents.get(simulator, 0)
+        agents = min(agents, max(len(rows.kinds), counted))
+        self._keep(rows)
         self.transitions += moves.transitions
-        if len(moves.abandoned):
-            self._abandoned.append(moves.abandoned)
         self._rows += len(rows.kinds)
-        self._bytes += MESSAGE_BYTES + rows.observations.nbytes + (50 + self._choices) * len(rows.kinds)
-        self._all_agents += agents - self._agents.get(simulator, 0)
+        self._all_agents += agents - counted
         self._agents[simulator] = agents
+        self._some_ended |= moves.ended
+        self.abandon(moves.abandoned)
 
-    def leave(self, simulator: str, episodes: Array) -> None:
-        """Says that a simulator has gone, and so its open episodes will have no more rows."""
+    def leave(self, simulator: str) -> None:
         self._all_agents -= self._agents.pop(simulator, 0)
+
+    def abandon(self, episodes: Array) -> None:
+        """Says that these episodes will have no more rows."""
         if len(episodes):
             self._abandoned.append(episodes)
+            self._some_ended = True
 
     @property
     def due(self) -> bool:
-        long_enough = self._rows > (self._horizon - 1) * self._all_agents
-        return (long_enough and self.transitions >= self._batch_size) or self._bytes >= self._max_bytes
+        enough = self.transitions >= self._batch_size and self._rows > (self._horizon - 1) * self._all_agents
+        return (enough and (self._some_ended or not self._whole_episodes)) or self._bytes >= self._max_bytes
 
     def take(self) -> Tape | None:
-        """Returns the transitions so far. The last row of each open episode stays, to begin the next tape."""
+        """Returns the transitions so far. An open episode's last row stays, to begin its next sequence."""
         if not self._log:
             return None
         rows = self._joined()
@@ -74,25 +85,40 @@ class Collector:
         linked = np.append(episodes[1:] == episodes[:-1], False)
         held = ~linked & (kinds <= MID)
         held[held] = ~np.isin(episodes[held], np.concatenate(self._abandoned))
+        roles = np.where(linked, np.uint8(STEP), np.where(held, np.uint8(PAUSE), ROLE_OF_LAST[kinds]))
         sent = linked | np.roll(linked, 1)
+        if self._whole_episodes:
+            still_open = np.isin(episodes, episodes[held])
+            if np.count_nonzero(still_open) * self._row_bytes(rows) < self._max_bytes / 2:
+                held, sent = still_open, sent & ~still_open
 
-        self._log = [Rows(*(column[order[held]] for column in rows))] if held.any() else []
-        self._abandoned = [NONE]
-        self._agents.clear()
-        self._all_agents = self._rows = self._bytes = self.transitions = 0
+        self._log, self._abandoned, self._agents = [], [NONE], {}
+        self._all_agents = self._rows = self._bytes = 0
+        self._some_ended = False
+        self.transitions = int(np.count_nonzero(linked & ~sent))
+        if held.any():
+            self._keep(Rows(*(column[order[held]] for column in rows)))
         if not sent.any():
             return None
 
-        order, linked = order[sent], linked[sent]
+        order, roles = order[sent], roles[sent, None]
         return Tape(
-            roles=np.where(linked, np.uint8(STEP), ROLE_OF_LAST[kinds[sent]])[:, None],
+            roles=roles,
+            lacks=(roles == PAUSE) * np.uint8(Lacks.NOTHING if self._whole_episodes else Lacks.ENDING),
+            versions=rows.versions[order, None],
             observations=rows.observations.take(order, 0),
             masks=rows.masks.take(order, 0),
             actions=rows.actions.take(order, 0),
             log_probs=rows.log_probs.take(order, 0),
-            rewards=(rows.rewards[np.roll(order, -1)] * linked).astype(np.float32)[:, None],
-            versions=rows.versions[order][:, None],
+            rewards=(rows.rewards.take(np.roll(order, -1), 0) * (roles == STEP)).astype(np.float32),
         )
+
+    def _keep(self, rows: Rows) -> None:
+        self._log.append(rows)
+        self._bytes += MESSAGE_BYTES + len(rows.kinds) * self._row_bytes(rows)
+
+    def _row_bytes(self, rows: Rows) -> int:
+        return (rows.observations.nbytes + rows.actions.nbytes) // len(rows.kinds) + self._choices + 40
 
     def _joined(self) -> Rows:
         *columns, masks, versions = zip(*self._log, strict=True)

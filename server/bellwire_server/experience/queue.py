@@ -1,34 +1,81 @@
 """Experience that is learned from once."""
 
-from collections import deque
+from typing import Any
 
-from bellwire_server.experience.tape import Tape, join
+import numpy as np
+
+from bellwire_server.experience.tape import STEP, Lacks, Tape, join
 
 
 class Queue:
-    """Tapes that wait for an update. Beyond `max_bytes` the oldest are dropped."""
+    """Tapes that wait for an update. The run bounds it, by sending no more than there is room for."""
 
-    def __init__(self, max_bytes: int) -> None:
-        self._max_bytes = max_bytes
-        self._tapes: deque[Tape] = deque()
-        self._bytes = 0
-        self.waiting = 0
+    def __init__(self, batch_size: int, max_bytes: int) -> None:
+        self._batch_size, self._max_bytes = batch_size, max_bytes
+        self._tapes: list[Tape] = []
+        self.waiting = self.nbytes = 0
+        self.span = 0, 0  # Of all rows ever added, those that it holds.
+
+    @property
+    def empty(self) -> bool:
+        return not self.waiting
+
+    @property
+    def due(self) -> bool:
+        """With large observations, a batch is as much as there is room for."""
+        return self.waiting >= self._batch_size or self.nbytes >= self._max_bytes // 4
+
+    def lacking(self) -> Lacks:
+        return Lacks(int(np.bitwise_or.reduce([tape.lacking() for tape in self._tapes])))
 
     def add(self, tape: Tape) -> int:
-        """Returns how many transitions were dropped to make room."""
-        dropped = 0
-        while self._tapes and self._bytes + tape.nbytes > self._max_bytes:
-            oldest = self._tapes.popleft()
-            self._bytes -= oldest.nbytes
-            dropped += oldest.transitions
+        """Returns how many transitions were dropped to make room: none."""
         self._tapes.append(tape)
-        self._bytes += tape.nbytes
-        self.waiting += tape.transitions - dropped
-        return dropped
+        self.waiting += tape.transitions
+        self.nbytes += tape.nbytes
+        self.span = self.span[0], self.span[1] + len(tape.roles)
+        return 0
 
-    def draw(self) -> Tape:
-        """Takes all that waits."""
-        tape = join(list(self._tapes))
-        self._tapes.clear()
-        self._bytes = self.waiting = 0
-        return tape
+    def draw(self, everything: bool) -> tuple[Tape, int]:
+        """Takes all that waits, or whole sequences up to a batch. Also returns its transitions.
+
+        It makes a new list, so that a shallow copy of the queue from before can undo it.
+        """
+        tape = join(self._tapes)
+        rows = len(tape.roles) if everything else _rows_for(tape, self._batch_size)
+        self._tapes = [tape.rows(slice(rows, None))] if rows < len(tape.roles) else []
+        batch = tape.rows(slice(rows))
+        self.waiting -= batch.transitions
+        self.nbytes -= batch.nbytes
+        self.span = self.span[0] + rows, self.span[1]
+        return batch, batch.transitions
+
+    def discard(self) -> int:
+        """Gives up on what waits, and returns its transitions."""
+        return self.draw(everything=True)[1]
+
+    def since(self, row: int) -> Tape | None:
+        """What it holds from that row on."""
+        wanted = self.span[1] - max(row, self.span[0])
+        return join(self._tapes).rows(slice(-wanted, None)) if wanted else None
+
+    def facts(self) -> dict[str, Any]:
+        return {"span": self.span}
+
+    def restore(self, facts: dict[str, Any], segments: list[Tape]) -> None:
+        """`segments` end with the rows that it held."""
+        start, stop = facts["span"]
+        self.span = start, start
+        if stop > start:
+            self.add(join(segments).rows(slice(start - stop, None)))
+
+
+def _rows_for(tape: Tape, transitions: int) -> int:
+    """The fewest rows that hold whole sequences with that many transitions, or else all of them."""
+    # Most sequences are short, and then a long tape need not be read to its end.
+    for reach in (2 * transitions + 4096, len(tape.roles)):
+        ends = np.flatnonzero(tape.roles[:reach] != STEP)
+        enough = ends[ends - np.arange(len(ends)) >= transitions]
+        if len(enough):
+            return int(enough[0]) + 1
+    return len(tape.roles)

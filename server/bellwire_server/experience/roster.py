@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bellwire.agents import FIRST, MID
-from bellwire.errors import invalid, not_now
+from bellwire.errors import invalid, not_now, too_much
 from bellwire.tensors import Array
 
 NONE = np.zeros(0, np.int64)
+MAX_AGENTS = 2**20
 
 
 class Moves(NamedTuple):
@@ -17,6 +18,7 @@ class Moves(NamedTuple):
     episodes: Array  # For each row, a number that no other episode of the run has.
     transitions: int
     begun: int = 0
+    ended: bool = False
     returns: Array = NONE  # Of the episodes that finished...
     lengths: Array = NONE  # ...and their transitions.
     abandoned: Array = NONE  # Episodes that will have no more rows, but did not finish.
@@ -32,14 +34,16 @@ class Roster:
     def __init__(self, resumed: bool) -> None:
         self.resumed = resumed
         self.ids = self.episodes = self._lengths = NONE
-        self._returns = np.zeros(0)
+        self._returns = self._heard = np.zeros(0)
+        self._all_heard = -np.inf
 
-    def advance(self, ids: Array, kinds: Array, rewards: Array, next_episode: int) -> Moves:
+    def advance(self, ids: Array, kinds: Array, rewards: Array, next_episode: int, now: float) -> Moves:
         """Takes in a message, numbering new episodes from `next_episode`. A refusal changes nothing."""
         if kinds.tobytes().count(MID) == len(ids) and ids.tobytes() == self.ids.tobytes():
             # Most messages are like this: the same agents, all in mid-episode.
             self._lengths += 1
             self._returns += rewards
+            self._all_heard = now
             return Moves(self.episodes, len(ids))
 
         # List the open episodes and then the rows, and find for each entry the same agent's one before.
@@ -76,10 +80,30 @@ class Roster:
 
         latest = order[np.concatenate([~again, [True]])]
         kept = latest[np.concatenate([np.ones(known, bool), ~ending])[latest]]
+        if len(kept) > MAX_AGENTS:
+            raise too_much(
+                f"a simulator may have {MAX_AGENTS:,} open episodes; end some, or use their ids again"
+            )
         self.ids = everyone[kept]
         self.episodes = np.concatenate([self.episodes, episodes])[kept]
         self._lengths = np.concatenate([self._lengths, lengths])[kept]
         self._returns = np.concatenate([self._returns, returns])[kept]
+        self._heard = np.concatenate([self._heard, np.full(len(ids), now)])[kept]
         return Moves(
-            episodes, len(going), len(ids) - len(going), returns[finished], lengths[finished], abandoned
+            episodes,
+            len(going),
+            len(ids) - len(going),
+            bool(ending.any()),
+            returns[finished],
+            lengths[finished],
+            abandoned,
         )
+
+    def expire(self, cutoff: float) -> Array:
+        """Cuts the episodes whose agents were last heard before `cutoff`, and returns them."""
+        kept = np.maximum(self._heard, self._all_heard) >= cutoff
+        cut: Array = self.episodes[~kept]
+        self.resumed |= bool(len(cut))
+        self.ids, self.episodes, self._heard = self.ids[kept], self.episodes[kept], self._heard[kept]
+        self._lengths, self._returns = self._lengths[kept], self._returns[kept]
+        return cut

@@ -1,16 +1,27 @@
-"""The one form that all experience takes."""
+"""The one form that all experience takes, stepped or uploaded."""
 
+import enum
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 # A row's role. Zero teaches nothing, so rows of zeros can pad a tape.
 CUT = 0  # A last observation, to bootstrap from.
-PAUSE = 1  # The same, and an action was chosen whose outcome is not on this tape.
-TERMINAL = 2  # A last observation with no future.
+TERMINAL = 1  # A last observation with no future.
+PAUSE = 2  # As CUT, and an action was chosen whose outcome is not on this tape.
 STEP = 3  # The action led to the reward and to the next row.
+
+
+class Lacks(enum.IntFlag):
+    """What a sequence does not have, and some rule needs."""
+
+    NOTHING = 0
+    LOG_PROBS = 1
+    ORDER = 2  # It is a loose transition.
+    ENDING = 4  # Its episode goes on elsewhere.
 
 
 class Tape(NamedTuple):
@@ -21,20 +32,27 @@ class Tape(NamedTuple):
     """
 
     roles: Any
+    lacks: Any  # Marked on a sequence's last row at least.
+    versions: Any  # That chose the action.
     observations: Any  # A Box is float32, and discrete values are int64 that count from 0. So are actions.
-    masks: Any  # [rows, n] for Discrete actions, and [rows, 0] for a Box.
+    masks: Any  # As wide as there are Discrete actions.
     actions: Any
     log_probs: Any  # Of the action, under the policy that chose it.
-    rewards: Any
-    versions: Any  # That chose the action.
+    rewards: Any  # One for each head.
 
     @property
     def transitions(self) -> int:
-        return int((self.roles == STEP).sum())
+        return int(np.count_nonzero(self.roles == STEP))
 
     @property
     def nbytes(self) -> int:
         return sum(column.nbytes for column in self)
+
+    def lacking(self) -> Lacks:
+        return Lacks(int(np.bitwise_or.reduce(self.lacks, None)))
+
+    def rows(self, which: Any) -> "Tape":
+        return Tape(*(column[which] for column in self))
 
     def weights(self) -> Tensor:
         """1 for the rows that are transitions, and 0 for the rest."""
@@ -48,6 +66,12 @@ class Tape(NamedTuple):
     def lambdas(self, lambda_: float) -> Tensor:
         """λ, or 0 where the sequence has no further step, so nothing leaks in from the next one."""
         return lambda_ * following(self.weights())
+
+    def starts(self) -> Tensor:
+        """For each row, the row at which its sequence begins."""
+        rows = torch.arange(len(self.roles), device=self.roles.device)[:, None]
+        starts: Tensor = (rows * (self.roles != STEP).roll(1, 0)).cummax(0).values
+        return starts
 
 
 def following(column: Tensor) -> Tensor:

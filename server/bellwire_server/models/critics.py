@@ -1,28 +1,50 @@
-"""Networks that estimate returns."""
+"""Estimates of returns. The last dimension of each is the heads: extrinsic, and perhaps intrinsic."""
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
+from bellwire.spaces import Box, Discrete
+from bellwire_server.models.approximators import Network, Shape
+from bellwire_server.models.distributions import Categorical, ClippedNormal, Distribution
 from bellwire_server.models.moments import Moments
-from bellwire_server.models.network import Network
+from bellwire_server.models.policies import bounds_of
+from bellwire_server.operators import backups
+from bellwire_server.operators.transforms import h, h_inverse
+
+# Pairs of draws over which the mean of Q is taken for Box actions.
+PAIRS = 4
 
 
 class Critic(nn.Module):
-    """V(s). The network learns standardised values, and everything outside it sees reward units."""
+    """V(s). Inside, values may be squashed by h and standardised. Outside, they are in reward units."""
 
-    def __init__(self, sizes: list[int], lookup: bool, normalize: bool) -> None:
+    def __init__(
+        self, shape: Shape, heads: int, normalize: bool, transform: bool, outputs: int = 1, extra: int = 0
+    ) -> None:
         super().__init__()
-        self.network = Network([*sizes, 1], lookup)
-        self.moments = Moments(1, memory=20_000)
-        self.normalize = normalize
+        self.heads, self.transform = heads, transform
+        self.approximator = shape.build(outputs * heads, extra)
+        self.moments = Moments(heads, memory=20_000) if normalize else None
 
-    def forward(self, features: Tensor) -> Tensor:
-        return self.moments.restore(self.network.forward(features))
+    def raw(self, features: Tensor, actions: Tensor | None) -> Tensor:
+        """The approximator's output for what was done: the part that a transition trains."""
+        return self.approximator.forward(features)
 
-    def loss(self, features: Tensor, targets: Tensor) -> Tensor:
-        """δ²/2 for each row, in standardised units."""
-        return 0.5 * (self.network.forward(features) - self.moments.standardize(targets)).square()
+    def forward(self, features: Tensor, actions: Tensor | None = None) -> Tensor:
+        return self._in_reward_units(self.raw(features, actions))
 
-    def observe(self, targets: Tensor, errors: Tensor, weights: Tensor) -> None:
+    def expected(self, features: Tensor, policy: Distribution) -> Tensor:
+        """The value of each state, if `policy` acts next."""
+        return self.forward(features)
+
+    def loss(self, features: Tensor, actions: Tensor, targets: Tensor) -> Tensor:
+        """δ²/2 for each row, in the units used inside."""
+        targets = h(targets) if self.transform else targets
+        targets = targets if self.moments is None else self.moments.standardize(targets)
+        return 0.5 * (self.raw(features, actions) - targets).square().sum(1, keepdim=True)
+
+    def observe(self, targets: Tensor, values: Tensor, weights: Tensor) -> None:
         """Moves the scale toward that of `targets`, and lets the bias take up the errors' mean.
 
         The first is PopArt (van Hasselt et al. 2016), which changes no estimate. The errors count into
@@ -31,9 +53,62 @@ class Critic(nn.Module):
         Left to gradient steps, an error that all states share is learned through the features, as
         differences between states that do not exist. A policy then chases those.
         """
-        if self.normalize:
-            moments = self.moments
-            mean, std = moments.mean.clone(), moments.std.clone()
-            moments.observe(targets, weights, slack=errors)
-            drift = (errors * weights).sum(0) / (weights.sum() + 8)
-            self.network.rescale(std / moments.std, (mean + drift - moments.mean) / moments.std)
+        if self.moments is None or not isinstance(self.approximator, Network):
+            return
+        if self.transform:
+            targets, values = h(targets), h(values)
+        moments, errors = self.moments, targets - values
+        mean, std = moments.mean.clone(), moments.std.clone()
+        moments.observe(targets, weights, slack=errors)
+        drift = (errors * weights).sum(0) / (weights.sum() + 8)
+        self.approximator.rescale(std / moments.std, (mean + drift - moments.mean) / moments.std)
+
+    def _in_reward_units(self, raw: Tensor) -> Tensor:
+        values = raw if self.moments is None else self.moments.restore(raw)
+        return h_inverse(values) if self.transform else values
+
+
+class DiscreteQ(Critic):
+    """Q(s, ·), with an output for each action."""
+
+    def __init__(self, shape: Shape, heads: int, normalize: bool, transform: bool, space: Discrete) -> None:
+        super().__init__(shape, heads, normalize, transform, outputs=space.n)
+
+    def all(self, features: Tensor) -> Tensor:
+        """[rows, actions, heads]."""
+        return self._in_reward_units(self._raw_all(features))
+
+    def raw(self, features: Tensor, actions: Tensor | None) -> Tensor:
+        assert actions is not None
+        return backups.taken(self._raw_all(features), actions)
+
+    def expected(self, features: Tensor, policy: Distribution) -> Tensor:
+        assert isinstance(policy, Categorical)
+        return backups.expectation(self.all(features), policy.log_probs.exp())
+
+    def _raw_all(self, features: Tensor) -> Tensor:
+        return self.approximator.forward(features).view(len(features), -1, self.heads)
+
+
+class BoxQ(Critic):
+    """Q(s, a), with the action as an input."""
+
+    bounds: Tensor
+    noise: Tensor
+
+    def __init__(self, shape: Shape, heads: int, normalize: bool, transform: bool, space: Box) -> None:
+        super().__init__(shape, heads, normalize, transform, extra=space.size)
+        self.register_buffer("bounds", bounds_of(space), persistent=False)
+        # The same draws every time, so that a query is repeatable. They have mean 0 and variance 1 exactly.
+        noise = np.random.default_rng(0).standard_normal((PAIRS, 1, space.size), np.float32)
+        noise = np.concatenate([noise, -noise])
+        self.register_buffer("noise", torch.from_numpy(noise / noise.std(0)), persistent=False)
+
+    def raw(self, features: Tensor, actions: Tensor | None) -> Tensor:
+        assert actions is not None
+        _, _, centre, radius = self.bounds.unbind()
+        return self.approximator.forward(features, (actions - centre) / radius)
+
+    def expected(self, features: Tensor, policy: Distribution) -> Tensor:
+        assert isinstance(policy, ClippedNormal)
+        return torch.stack([self.forward(features, policy.sample(noise)) for noise in self.noise]).mean(0)

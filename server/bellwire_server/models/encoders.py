@@ -1,8 +1,11 @@
 """Observations, as the wire has them, to the inputs of a network."""
 
+import functools
+
+import torch
 from torch import Tensor, nn
 
-from bellwire.spaces import Box, Space
+from bellwire.spaces import Box, Discrete, MultiDiscrete
 from bellwire_server.models.moments import Moments
 
 CLIP = 10.0
@@ -28,20 +31,41 @@ class Vectors(nn.Module):
 
 
 class Indices(nn.Module):
-    """A discrete observation as the position of the 1 in its one-hot form, which is never built."""
+    """A discrete observation as the positions of the ones in its one-hot form, which is never built.
+
+    Each element has its own block of positions. If `joint`, there is one position for each whole observation.
+    """
 
     lookup = True
+    offsets: Tensor
+    strides: Tensor
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, space: Discrete | MultiDiscrete, joint: bool) -> None:
         super().__init__()
-        self.size = size
+        sizes = torch.tensor(_sizes(space))
+        self.joint = joint
+        self.size = states_in(space) if joint else int(sizes.sum())
+        self.register_buffer("offsets", sizes.cumsum(0) - sizes, persistent=False)
+        strides = torch.cat([sizes[1:], sizes.new_ones(1)]).flip(0).cumprod(0).flip(0)
+        self.register_buffer("strides", strides, persistent=False)
 
     def forward(self, observations: Tensor) -> Tensor:
-        return observations
+        if observations.shape[1] == 1:
+            return observations
+        return self.states(observations) if self.joint else observations + self.offsets
+
+    def states(self, observations: Tensor) -> Tensor:
+        """Numbers the observations in row-major order."""
+        return (observations * self.strides).sum(1, keepdim=True)
 
     def observe(self, observations: Tensor, weights: Tensor) -> None:
         """Indices need no scaling."""
 
 
-def encoder_for(space: Space, normalize: bool) -> Vectors | Indices:
-    return Vectors(space, normalize) if isinstance(space, Box) else Indices(space.n)
+def states_in(space: Discrete | MultiDiscrete) -> int:
+    """How many different observations there are, or 2⁶² if there are more."""
+    return functools.reduce(lambda states, size: min(states * size, 2**62), _sizes(space))
+
+
+def _sizes(space: Discrete | MultiDiscrete) -> list[int]:
+    return [space.n] if isinstance(space, Discrete) else list(space.nvec.ravel().tolist())

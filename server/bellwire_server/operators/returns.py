@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from bellwire_server.operators.transforms import h, h_inverse
+
 
 def backward_scan(a: Tensor, b: Tensor) -> Tensor:
     """Solves y_t = a_t + b_t y_{t+1} with y_T = 0, in log₂T doubling steps."""
@@ -15,16 +17,63 @@ def backward_scan(a: Tensor, b: Tensor) -> Tensor:
     return a
 
 
-def td_errors(values: Tensor, rewards: Tensor, discounts: Tensor, next_values: Tensor) -> Tensor:
-    """δ_t = r_t + γ_t V(s_{t+1}) − V(s_t)."""
-    return rewards + discounts * next_values - values
+def traced_returns(
+    rewards: Tensor, discounts: Tensor, next_values: Tensor, next_taken: Tensor, traces: Tensor, n: int = 0
+) -> Tensor:
+    """G_t = r_t + γ_t (E_π Q(s_{t+1}, ·) + c_t (G_{t+1} − Q(s_{t+1}, a_{t+1})))  (Munos et al. 2016).
+
+    The traces c decide what this is: Retrace, tree backup, Watkins's Q(λ) or SARSA(λ). If `n` is not
+    0, it looks no further than n steps ahead.
+    """
+    one_step = rewards + discounts * next_values
+    carry = discounts * torch.cat([traces[:-1], torch.zeros_like(traces[-1:])])
+    if not n:
+        return backward_scan(one_step - carry * next_taken, carry)
+    returns = one_step
+    for _ in range(n - 1):
+        returns = one_step + carry * (returns.roll(-1, 0) - next_taken)
+    return returns
 
 
-def vtrace(errors: Tensor, discounts: Tensor, lambdas: Tensor, ratios: Tensor) -> tuple[Tensor, Tensor]:
+def lambda_returns(
+    rewards: Tensor, discounts: Tensor, next_values: Tensor, lambdas: Tensor, n: int = 0
+) -> Tensor:
+    """G_t = r_t + γ_t ((1 − λ_t) V(s_{t+1}) + λ_t G_{t+1})  (Sutton and Barto, ch. 12).
+
+    At λ = 1 it is the discounted return, or with `n` the n-step return.
+    """
+    return traced_returns(rewards, discounts, next_values, next_values, lambdas, n)
+
+
+def gae(errors: Tensor, discounts: Tensor, lambdas: Tensor) -> Tensor:
+    """A_t = δ_t + γ_t λ_t A_{t+1}  (Schulman et al. 2016)."""
+    return backward_scan(errors, discounts * lambdas)
+
+
+def retrace_traces(lambdas: Tensor, next_ratios: Tensor) -> Tensor:
+    """c_t = λ_t min(1, π/μ) for the action at s_{t+1}."""
+    return lambdas * next_ratios.clamp(max=1)
+
+
+def vtrace(
+    errors: Tensor, discounts: Tensor, lambdas: Tensor, rhos: Tensor, cs: Tensor
+) -> tuple[Tensor, Tensor]:
     """Returns v_t − V(s_t) and the advantage A_t  (Espeholt et al. 2018). With π = μ both are GAE.
 
-    A_t = δ_t + γ_t λ_t (v_{t+1} − V(s_{t+1})),   v_t − V(s_t) = min(1, π/μ) A_t
+    v_t − V(s_t) = ρ_t δ_t + γ_t λ_t c_t (v_{t+1} − V(s_{t+1}))       ρ and c are π/μ, clipped
+    A_t = δ_t + γ_t λ_t (v_{t+1} − V(s_{t+1}))
     """
-    rhos = ratios.clamp(max=1)
-    advantages = backward_scan(errors, discounts * lambdas * rhos.roll(-1, 0))
-    return rhos * advantages, advantages
+    corrections = gae(rhos * errors, discounts, lambdas * cs)
+    ahead = torch.cat([corrections[1:], torch.zeros_like(corrections[:1])])
+    return corrections, errors + discounts * lambdas * ahead
+
+
+def transformed_returns(
+    rewards: Tensor, discounts: Tensor, next_q: Tensor, probs: Tensor, next_actions: Tensor, traces: Tensor
+) -> Tensor:
+    """R_h Q = h(R h⁻¹(Q))  (Pohlen et al. 2018). `next_q` and `probs` are [T, actions], and Q is in h-space.
+
+    Rules get the same from `traced_returns`, as the critic applies h⁻¹ to its output and h to its target.
+    """
+    q = h_inverse(next_q)
+    return h(traced_returns(rewards, discounts, (probs * q).sum(1), q.gather(1, next_actions)[:, 0], traces))

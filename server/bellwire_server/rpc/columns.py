@@ -2,21 +2,23 @@
 
 import math
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any
 
 import numpy as np
+from google.protobuf.unknown_fields import UnknownFieldSet
 
-from bellwire import tensors
+from bellwire import settings, tensors
 from bellwire.agents import FIRST, TRUNCATED
 from bellwire.errors import invalid, too_much
-from bellwire.spaces import Box, Discrete, Space
+from bellwire.spaces import Box, Discrete, MultiDiscrete, Space
 from bellwire.tensors import Array
+from bellwire.v1.settings_pb2 import Settings
 from bellwire.v1.tensor_pb2 import Tensor
 from bellwire_server.runtime.run import Run
 
-MAX_ROWS = 2**20
+MAX_ROWS = 2**21
 # Rows times the widest layer: what a forward pass over the message has to hold.
-MAX_ACTIVATIONS = 2**27
+MAX_ACTIVATIONS = 2**28
 MAX_INTEGER = 2**53
 KINDS = bytes(range(FIRST, TRUNCATED + 1))
 
@@ -52,12 +54,49 @@ class Reader:
         if isinstance(space, Discrete):
             return self.integers(tensor, field, space.start, space.start + space.n - 1)[:, None] - space.start
         array = self._shaped(tensor, field, space.shape)
+        if isinstance(space, MultiDiscrete):
+            whole = self._whole(array, field, space.start, space.start + space.nvec - 1)
+            return np.reshape(whole - space.start, (len(array), -1))
         if space.dtype.kind != "f" and array.dtype != space.dtype:
             limits = (
                 (0, 1) if space.dtype.kind == "b" else (np.iinfo(space.dtype).min, np.iinfo(space.dtype).max)
             )
             self._whole(array, field, max(limits[0], -MAX_INTEGER), min(limits[1], MAX_INTEGER))
         return self._finite(array, field).reshape(len(array), -1)
+
+    def actions(self, tensor: Tensor) -> Array:
+        space = self._run.blueprint.action_space
+        actions = self.points(tensor, "action", space)
+        if isinstance(space, Box):
+            low, high = (bound.ravel().astype(np.float32) for bound in (space.low, space.high))
+            self.require(
+                actions, (actions >= low) & (actions <= high), "action", "a number within its bounds"
+            )
+        return actions
+
+    def rewards(self, message: Any) -> Array:
+        """A column for each head, from the message's `rewards` and `intrinsic_rewards`."""
+        rewards, given = (
+            self.numbers(message.rewards, "reward")[:, None],
+            message.HasField("intrinsic_rewards"),
+        )
+        if self._run.blueprint.model.heads == 2:
+            intrinsic = self.numbers(message.intrinsic_rewards, "intrinsic reward") if given else 0 * rewards
+            return np.column_stack([rewards, intrinsic])
+        if given:
+            raise invalid(
+                f'run "{self._run.identity.name}" has no intrinsic_weight, and so no use for intrinsic rewards'
+            )
+        return rewards
+
+    def require(self, array: Array, fits: Array, field: str, expected: str) -> None:
+        """Refuses the first element of `array` that does not fit."""
+        if np.count_nonzero(fits) != fits.size:
+            index = np.unravel_index(fits.argmin(), fits.shape)
+            where = f" at {[int(i) for i in index[1:]]}" if fits[0].size > 1 else ""
+            raise invalid(
+                f"{field} of {self.label(int(index[0]))} is {array[index]}{where}; expected {expected}"
+            )
 
     def masks(self, tensor: Tensor, live: Array | None = None) -> Array:
         """All rows, or those that are `live`, must allow an action."""
@@ -97,26 +136,38 @@ class Reader:
 
     def _finite(self, array: Array, field: str) -> Array:
         floats = array.astype(np.float32, copy=False)
-        finite = np.isfinite(floats)
-        if np.count_nonzero(finite) != finite.size:
-            self._refuse(array, finite, field, "a finite number that fits float32")
+        self.require(array, np.isfinite(floats), field, "a finite number that fits float32")
         return floats
 
-    def _whole(self, array: Array, field: str, low: int, high: int) -> Array:
+    def _whole(self, array: Array, field: str, low: int | Array, high: int | Array) -> Array:
         fits = (array >= low) & (array <= high)
         if array.dtype.kind == "f":
             fits &= (array == np.floor(array)) & np.isfinite(array)
-        if np.count_nonzero(fits) != fits.size:
-            self._refuse(array, fits, field, f"a whole number from {low} to {high}")
+        if not fits.all():
+            self.require(array, fits, field, f"a whole number from {low} to {high}")
         return array.astype(np.int64, copy=False)
 
-    def _refuse(self, array: Array, fits: Array, field: str, expected: str) -> NoReturn:
-        index = np.unravel_index(fits.argmin(), fits.shape)
-        where = f" at {[int(i) for i in index[1:]]}" if len(index) > 1 else ""
-        raise invalid(f"{field} of {self.label(int(index[0]))} is {array[index]}{where}; expected {expected}")
+
+def read_settings(message: Settings) -> dict[str, Any]:
+    if len(unknown := UnknownFieldSet(message)):
+        raise invalid(
+            f"setting number {unknown[0].field_number} is unknown to this server, which may be older than its client"
+        )
+    return settings.from_message(message)
 
 
-def write_actions(tensor: Tensor, actions: Array, space: Space) -> None:
+def read_id(text: str, field: str) -> str:
+    if not 0 < len(text) <= 128:
+        raise invalid(f"{field} must be 1 to 128 characters that no one else uses, such as a UUID")
+    return text
+
+
+def write_all(message: Any, columns: dict[str, Array]) -> None:
+    for name, column in columns.items():
+        tensors.write(getattr(message, name), column, name)
+
+
+def write_actions(tensor: Tensor, actions: Array, space: Box | Discrete) -> None:
     """The inverse of `Reader.points`."""
     if isinstance(space, Box):
         actions = actions.reshape(-1, *space.shape)

@@ -8,7 +8,8 @@ from bellwire import tensors
 from bellwire.agents import FIRST, MID
 from bellwire.errors import invalid
 from bellwire.v1 import learning_service_pb2 as pb
-from bellwire_server.rpc.columns import Reader, write_actions
+from bellwire_server.rpc.columns import Reader, read_id, read_settings, write_actions
+from bellwire_server.rpc.uploads import read_upload
 from bellwire_server.runtime.actor import Step
 from bellwire_server.runtime.run import Run
 from bellwire_server.runtime.runs import Runs
@@ -22,6 +23,11 @@ class LearningService:
 
     async def Step(self, request: pb.StepRequest) -> pb.StepResponse:
         run = self._runs[request.run]
+        if request.leave:
+            if request.HasField("kinds"):
+                raise invalid("a message that leaves has no rows; send them first")
+            run.actor.forget(request.simulator_id)
+            return pb.StepResponse()
         actions, log_probs, version = await run.step(_decode_step(run, request))
         reply = pb.StepResponse(version=version)
         write_actions(reply.actions, actions, run.blueprint.action_space)
@@ -29,21 +35,33 @@ class LearningService:
         return reply
 
     async def StepStream(self, requests: AsyncIterator[pb.StepRequest]) -> AsyncIterator[pb.StepResponse]:
-        last = None
-        async for last in requests:
-            yield await self.Step(last)
-        if last is not None:
-            self._runs[last.run].actor.forget(last.simulator_id)
+        async for request in requests:
+            yield await self.Step(request)
+
+    async def SendTrajectories(
+        self, requests: AsyncIterator[pb.SendTrajectoriesRequest]
+    ) -> AsyncIterator[pb.SendTrajectoriesResponse]:
+        async for request in requests:
+            version = request.version if request.HasField("version") else None
+            upload = read_upload(self._runs[request.run], request.experience, version)
+            await self._runs.upload(request.run, read_id(request.request_id, "request_id"), upload)
+            yield pb.SendTrajectoriesResponse(
+                request_id=request.request_id, transitions=upload.tape.transitions
+            )
 
     async def Update(self, request: pb.UpdateRequest) -> pb.UpdateResponse:
-        progress = await self._runs[request.run].update()
-        return pb.UpdateResponse(version=progress.version, metrics=progress.metrics)
+        run, request_id = self._runs[request.run], read_id(request.request_id, "request_id")
+        tape = read_upload(run, request.experience).tape if request.HasField("experience") else None
+        version, metrics, errors = await run.update(
+            request_id, read_settings(request.settings), tape, request.steps or 1
+        )
+        reply = pb.UpdateResponse(version=version, metrics=metrics)
+        tensors.write(reply.td_errors, errors, "td_errors")
+        return reply
 
 
 def _decode_step(run: Run, request: pb.StepRequest) -> Step:
-    simulator = request.simulator_id
-    if not 0 < len(simulator) <= 128:
-        raise invalid("simulator_id must be 1 to 128 characters that no other simulator uses, such as a UUID")
+    simulator = read_id(request.simulator_id, "simulator_id")
     if not request.sequence:
         raise invalid("sequence is missing; a simulator numbers its messages from 1")
     reader = Reader(run)
@@ -56,9 +74,9 @@ def _decode_step(run: Run, request: pb.StepRequest) -> Step:
     reader.label = lambda row: f"agent {ids[row]}"
     observations = reader.points(request.observations, "observation", run.blueprint.observation_space)
     if request.HasField("rewards") or (kinds != FIRST).any():
-        rewards = reader.numbers(request.rewards, "reward")
+        rewards = reader.rewards(request)
     else:
-        rewards = np.zeros(len(kinds), np.float32)
+        rewards = np.zeros((len(kinds), run.blueprint.model.heads), np.float32)
     masks = reader.masks(request.masks, live=kinds <= MID) if request.HasField("masks") else None
     flags = request.realtime, request.evaluate
     return Step(simulator, request.sequence, *flags, ids, kinds, observations, rewards, masks)

@@ -1,10 +1,11 @@
 """QueryService."""
 
-from bellwire import tensors
+from bellwire.errors import invalid
 from bellwire.spaces import Box
 from bellwire.tensors import Array
 from bellwire.v1 import query_service_pb2 as pb
-from bellwire_server.rpc.columns import Reader, write_actions
+from bellwire_server.rpc.columns import Reader, read_settings, write_actions, write_all
+from bellwire_server.rpc.uploads import read_upload
 from bellwire_server.runtime.run import Run
 from bellwire_server.runtime.runs import Runs
 
@@ -17,9 +18,14 @@ class QueryService:
 
     async def GetValues(self, request: pb.GetValuesRequest) -> pb.GetValuesResponse:
         run = self._runs[request.run]
+        observations, masks = _decode(run, request)
+        actions = None
+        if request.HasField("actions"):
+            if run.blueprint.model.critic != "q" or not isinstance(run.blueprint.action_space, Box):
+                raise invalid("actions are for a Q critic over a Box; over a Discrete, q has every action")
+            actions = Reader(run, len(observations)).actions(request.actions)
         reply = pb.GetValuesResponse(version=run.actor.version)
-        for name, column in run.actor.values(*_decode(run, request)).items():
-            tensors.write(getattr(reply, name), column, name)
+        write_all(reply, run.actor.values(observations, masks, actions))
         return reply
 
     async def GetPolicy(self, request: pb.GetPolicyRequest) -> pb.GetPolicyResponse:
@@ -27,9 +33,17 @@ class QueryService:
         space, columns = run.blueprint.action_space, run.actor.policy(*_decode(run, request))
         reply = pb.GetPolicyResponse(version=run.actor.version)
         write_actions(reply.actions, columns.pop("actions"), space)
-        for name, column in columns.items():
-            shaped = column.reshape(-1, *space.shape) if isinstance(space, Box) else column
-            tensors.write(getattr(reply, name), shaped, name)
+        shape = space.shape if isinstance(space, Box) else (space.n,)
+        write_all(reply, {name: column.reshape(-1, *shape) for name, column in columns.items()})
+        return reply
+
+    async def ComputeTargets(self, request: pb.ComputeTargetsRequest) -> pb.ComputeTargetsResponse:
+        run = self._runs[request.run]
+        version, columns = await run.targets(
+            read_settings(request.settings), read_upload(run, request.experience).tape
+        )
+        reply = pb.ComputeTargetsResponse(version=version)
+        write_all(reply, columns)
         return reply
 
 

@@ -1,19 +1,18 @@
 """RunService."""
 
-import asyncio
+from google.protobuf import json_format
 
 from bellwire import settings, spaces
-from bellwire.errors import too_much
+from bellwire.errors import Error, too_much
 from bellwire.v1 import run_service_pb2 as pb
+from bellwire_server.rpc.columns import read_settings
 from bellwire_server.runtime.run import Run
-from bellwire_server.runtime.runs import Runs
+from bellwire_server.runtime.runs import Identity, Runs
 
 MAX_LISTED = 100_000
 
 
 class RunService:
-    """Changes are shielded: one that a caller stops waiting for is still finished, never left halfway."""
-
     DESCRIPTOR = pb.DESCRIPTOR.services_by_name["RunService"]
 
     def __init__(self, runs: Runs) -> None:
@@ -21,23 +20,22 @@ class RunService:
 
     async def CreateRun(self, request: pb.CreateRunRequest) -> pb.CreateRunResponse:
         both = spaces.from_message(request.observation_space), spaces.from_message(request.action_space)
-        run = await asyncio.shield(
-            self._runs.create(request.name, *both, settings.from_message(request.settings))
-        )
-        return pb.CreateRunResponse(run=_describe(run))
+        run = await self._runs.create(request.name, *both, read_settings(request.settings))
+        return pb.CreateRunResponse(run=_describe(run.identity, run))
 
     async def GetRun(self, request: pb.GetRunRequest) -> pb.GetRunResponse:
-        return pb.GetRunResponse(run=_describe(self._runs[request.run]))
+        run = self._runs[request.run]
+        return pb.GetRunResponse(run=_describe(run.identity, run))
 
     async def ListRuns(self, request: pb.ListRunsRequest) -> pb.ListRunsResponse:
-        return pb.ListRunsResponse(runs=map(_describe, self._runs.all()))
+        return pb.ListRunsResponse(runs=[_describe(identity, run) for identity, run in self._runs.all()])
 
     async def DeleteRun(self, request: pb.DeleteRunRequest) -> pb.DeleteRunResponse:
-        await asyncio.shield(self._runs.delete(request.run))
+        await self._runs.delete(request.run)
         return pb.DeleteRunResponse()
 
     async def CreateCheckpoint(self, request: pb.CreateCheckpointRequest) -> pb.CreateCheckpointResponse:
-        saved = await asyncio.shield(self._runs.checkpoint(request.run))
+        saved = await self._runs.checkpoint(request.run)
         checkpoint = pb.Checkpoint(version=saved.version, steps=saved.steps)
         checkpoint.create_time.FromDatetime(saved.created_at)
         return pb.CreateCheckpointResponse(checkpoint=checkpoint)
@@ -45,6 +43,9 @@ class RunService:
     async def GetWeights(self, request: pb.GetWeightsRequest) -> pb.GetWeightsResponse:
         run = self._runs[request.run]
         return pb.GetWeightsResponse(safetensors=run.weights(), version=run.actor.version)
+
+    async def SetWeights(self, request: pb.SetWeightsRequest) -> pb.SetWeightsResponse:
+        return pb.SetWeightsResponse(version=await self._runs[request.run].set_weights(request.safetensors))
 
     async def ListEpisodes(self, request: pb.ListEpisodesRequest) -> pb.ListEpisodesResponse:
         episodes = await self._runs.episodes(request.run, _limit(request.limit))
@@ -61,23 +62,25 @@ def _limit(limit: int) -> int:
     return limit or 1000
 
 
-def _describe(run: Run) -> pb.Run:
-    message = pb.Run(
-        name=run.identity.name,
-        observation_space=spaces.to_message(run.blueprint.observation_space),
-        action_space=spaces.to_message(run.blueprint.action_space),
-        settings=settings.to_message(run.identity.settings),
+def _describe(identity: Identity, run: Run | Error) -> pb.Run:
+    """A run that cannot be served is listed with the reason."""
+    message = pb.Run(name=identity.name, settings=settings.to_message(identity.settings))
+    json_format.ParseDict(identity.observation_space, message.observation_space)
+    json_format.ParseDict(identity.action_space, message.action_space)
+    message.create_time.FromDatetime(identity.created_at)
+    if isinstance(run, Error):
+        message.problem = run.message
+        return message
+    progress = pb.Run(
         device=run.device.type,
-        version=run.actor.version,
-        updates=run.progress.updates,
-        episodes=run.history.episodes,
-        steps=run.history.steps,
+        **run.counts._asdict(),
         learned=run.progress.learned,
         waiting=run.waiting,
         dropped=run.dropped,
         mean_return=run.history.mean_return,
         metrics=run.progress.metrics,
         problem=run.problem,
+        cut_episodes=run.progress.cut_episodes,
     )
-    message.create_time.FromDatetime(run.identity.created_at)
+    message.MergeFrom(progress)
     return message

@@ -42,6 +42,8 @@ class Options:
     data_dir: Path
     database: str | None
     device: str
+    checkpoint_interval: float
+    idle_timeout: float
     attached: bool
 
 
@@ -57,7 +59,14 @@ async def serve(options: Options, process: ProcessHost) -> None:
         host = ThreadHost(functools.partial(workshop.work, device=device))
     await host.start()
     try:
-        runs = Runs(options.data_dir, options.database, device, host)
+        runs = Runs(
+            options.data_dir,
+            options.database,
+            device,
+            host,
+            options.checkpoint_interval,
+            options.idle_timeout,
+        )
         async with runs.opened():
             await _listen(options, runs)
     finally:
@@ -71,8 +80,14 @@ async def _listen(options: Options, runs: Runs) -> None:
     names = [servicer.DESCRIPTOR.full_name for servicer in servicers]
     checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    for name in names:
-        await checks.set(name, health_pb2.HealthCheckResponse.SERVING)
+
+    async def report(healthy: bool) -> None:
+        status = health_pb2.HealthCheckResponse
+        for name in ("", *names):
+            await checks.set(name, status.SERVING if healthy else status.NOT_SERVING)
+
+    await report(True)
+    runs.report_health = report
     reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
     try:
         port = server.add_insecure_port(options.listen)

@@ -2,21 +2,25 @@
 
 import time
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from bellwire.errors import invalid, not_now
+from bellwire.errors import invalid, not_now, too_much
 from bellwire.tensors import Array
 from bellwire_server.experience.collector import Collector, Rows
 from bellwire_server.experience.roster import Moves, Roster
 from bellwire_server.experience.tape import Tape
+from bellwire_server.models import answers
 from bellwire_server.models.policies import noise_for
 from bellwire_server.runtime.blueprint import Blueprint
 from bellwire_server.runtime.devices import Graphed
 from bellwire_server.runtime.history import History
+
+MAX_SIMULATORS = 65_536
 
 
 class Step(NamedTuple):
@@ -29,7 +33,7 @@ class Step(NamedTuple):
     ids: Array
     kinds: Array
     observations: Array
-    rewards: Array
+    rewards: Array  # One for each head.
     masks: Array | None
 
 
@@ -66,12 +70,20 @@ class Actor:
         self._next_episode = 0
         self.random = np.random.default_rng([run.seed, 1])
         self.model = blueprint.build(device).requires_grad_(False)
-        self.collector = Collector(run.horizon, run.batch_size, run.experience_bytes // 2, self.model.choices)
+        self.collector = Collector(
+            run.horizon,
+            run.batch_size,
+            run.experience_bytes // 2,
+            self.model.choices,
+            blueprint.whole_episodes,
+        )
         self.simulators: dict[str, Simulator] = {}
         self.version = 0
         self._sample = Graphed(self._sample_actions, device)
-        self._policy = Graphed(self._describe_policy, device)
-        self._values = Graphed(self._estimate_values, device)
+        self._policy = Graphed(partial(answers.policy, self.model), device)
+        self._values = Graphed(
+            partial(answers.values, self.model, blueprint.rule.evaluated(blueprint.model)), device
+        )
 
     def publish(self, weights: Array, version: int) -> None:
         self.model.flat.copy_(torch.from_numpy(weights))
@@ -91,11 +103,14 @@ class Actor:
                 )
             if step.evaluate != last.evaluate:
                 raise invalid(f"simulator {step.simulator!r} changed evaluate; use another simulator id")
+        elif len(self.simulators) >= MAX_SIMULATORS:
+            raise too_much(f"a run may have {MAX_SIMULATORS:,} simulators; let those that are done leave")
+        now = time.monotonic()
         roster = simulator.roster if simulator else Roster(resumed=step.sequence > 1)
-        moves = roster.advance(step.ids, step.kinds, step.rewards, self._next_episode)
+        moves = roster.advance(step.ids, step.kinds, step.rewards[:, 0], self._next_episode, now)
         self._next_episode += moves.begun
         ticket = Ticket(step, moves, len(roster.ids))
-        self.simulators[step.simulator] = Simulator(roster, ticket, time.monotonic())
+        self.simulators[step.simulator] = Simulator(roster, ticket, now)
         if step.evaluate:
             actions = self.policy(step.observations, step.masks)["actions"]
             ticket.reply = Actions(actions, np.zeros(len(actions), np.float32), self.version)
@@ -129,7 +144,18 @@ class Actor:
         """Cuts the open episodes of a simulator that has gone."""
         self.act()
         if simulator := self.simulators.pop(simulator_id, None):
-            self.collector.leave(simulator_id, simulator.roster.episodes)
+            self.collector.leave(simulator_id)
+            self.collector.abandon(simulator.roster.episodes)
+
+    def expire(self, idle_seconds: float) -> None:
+        """Forgets the simulators, and the agents, that have been silent for that long."""
+        self.act()
+        cutoff = time.monotonic() - idle_seconds
+        for name, simulator in list(self.simulators.items()):
+            if simulator.seen < cutoff:
+                self.forget(name)
+            elif len(simulator.roster.ids) > 1:
+                self.collector.abandon(simulator.roster.expire(cutoff))
 
     def take(self) -> Tape | None:
         self.act()
@@ -138,8 +164,10 @@ class Actor:
     def policy(self, observations: Array, masks: Array | None) -> dict[str, Array]:
         return self._policy.fetch(observations, masks, rows=len(observations))
 
-    def values(self, observations: Array, masks: Array | None) -> dict[str, Array]:
-        return self._values.fetch(observations, masks, rows=len(observations))
+    def values(self, observations: Array, masks: Array | None, actions: Array | None) -> dict[str, Array]:
+        if self.model.critic is None:
+            raise not_now("the run has no critic, and so no values; create one with critic=v")
+        return self._values.fetch(observations, masks, actions, rows=len(observations))
 
     def _masks(self, step: Step) -> Array:
         return np.ones((len(step.ids), self.model.choices), bool) if step.masks is None else step.masks
@@ -149,12 +177,6 @@ class Actor:
         policy = self.model.distribution(self.model.encoder.forward(observations), masks)
         actions = policy.sample(noise)
         return {"actions": actions, "log_probs": policy.log_prob(actions)}
-
-    def _describe_policy(self, observations: Tensor, masks: Tensor | None) -> dict[str, Tensor]:
-        return self.model.distribution(self.model.encoder.forward(observations), masks).describe()
-
-    def _estimate_values(self, observations: Tensor, masks: Tensor | None) -> dict[str, Tensor]:
-        return {"v": self.model.critic.forward(self.model.encoder.forward(observations))[:, 0]}
 
 
 def _stacked(columns: list[Array]) -> Array:

@@ -1,71 +1,213 @@
 """A run's spaces and settings, checked, with every default filled in."""
 
 import secrets
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 
-from bellwire.errors import invalid
+from bellwire.errors import invalid, too_much
 from bellwire.settings import FIELDS
-from bellwire.spaces import Space
+from bellwire.spaces import Box, Discrete, MultiDiscrete, Space
 from bellwire.v1.settings_pb2 import allowed
+from bellwire_server.experience.replay import ReplaySettings
+from bellwire_server.experience.tape import Lacks, Tape
+from bellwire_server.models.encoders import states_in
 from bellwire_server.models.model import Model, ModelSettings
 from bellwire_server.rules import RULES
-from bellwire_server.rules.rule import Rule
+from bellwire_server.rules.rule import Given, Rule
 
 Group = TypeVar("Group")
+
+MAX_AUTOMATIC_TABLE = 100_000
+MAX_SAMPLE = 2**20
+NETWORK_SETTINGS = {
+    "hidden_layers",
+    "hidden_size",
+    "normalize_observations",
+    "normalize_returns",
+    "target_period",
+}
+# What another rule takes over from the run's own, in an update that names it.
+INHERITED = "gamma", "learning_rate", "step_size_power", "max_grad_norm"
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunSettings:
     rule: str
     seed: int
-    learning: str = "auto"
+    learning: str
     horizon: int = 16
-    batch_size: int = 512
+    batch_size: int = 1024
     experience_bytes: int = 256 * 2**20
+    replay: bool = False
 
 
 @dataclass(frozen=True)
 class Blueprint:
     observation_space: Space
-    action_space: Space
+    action_space: Box | Discrete
     run: RunSettings
     model: ModelSettings
+    replay: ReplaySettings
     rule: Rule
 
     @classmethod
-    def resolve(cls, observation_space: Space, action_space: Space, given: Mapping[str, Any]) -> "Blueprint":
-        _check(given)
-        settings = {"rule": "actor_critic", "seed": secrets.randbits(31), **given}
-        if settings.get("model") == "auto":
-            del settings["model"]
-        if "horizon" in given:
-            settings.setdefault("batch_size", given["horizon"])
-        settings = RULES[settings["rule"]].defaults(settings) | settings
-        return cls(
+    def resolve(cls, observation_space: Space, action_space: Space, given: Given) -> "Blueprint":
+        if isinstance(action_space, MultiDiscrete):
+            raise invalid(f"actions must be a Box or a Discrete, not {action_space!r:.200}")
+        _check_ranges(given)
+        settings = _with_defaults(observation_space, action_space, given)
+        blueprint = cls(
             observation_space,
             action_space,
             _pick(RunSettings, settings),
             _pick(ModelSettings, settings),
+            _pick(ReplaySettings, settings),
             _pick(RULES[settings["rule"]], settings),
         )
+        blueprint._check()
+        blueprint._check_rule(blueprint.run.rule, blueprint.rule)
+        if unread := sorted(set(given) - set(shown := blueprint.settings())):
+            chosen = ", ".join(
+                f"{name}={shown[name]}" for name in ("rule", "model", "critic", "policy", "replay")
+            )
+            raise invalid(f"setting {unread[0]} would have no effect on this run, which has {chosen}")
+        return blueprint
+
+    def vary(self, given: Given) -> Rule:
+        """The run's rule with some settings changed, or another rule for the same model."""
+        _check_ranges(given)
+        name, base = given.get("rule", self.run.rule), asdict(self.rule)
+        if name != self.run.rule:
+            base = {key: base[key] for key in INHERITED} | dict(given)
+            base = RULES[name].defaults(asdict(self.model) | {"learning": "manual"} | base) | base
+        elif "lambda_" in given:
+            base["n_steps"] = 0
+        if "learning_rate" in given:
+            base["step_size_power"] = 0.0
+        rule = _pick(RULES[name], base | dict(given))
+        self._check_rule(name, rule)
+        if unread := sorted(set(given) - {"rule"} - (set(asdict(rule)) - rule.unused(self.model))):
+            raise invalid(f"setting {unread[0]} is not one that rule {name} reads in an update of this run")
+        return rule
 
     def settings(self) -> dict[str, Any]:
-        return asdict(self.run) | asdict(self.model) | asdict(self.rule)
+        """All that have an effect."""
+        model, unused = self.model, self.rule.unused(self.model)
+        for names, applies in (
+            (NETWORK_SETTINGS, model.model == "table"),
+            ({"hidden_size"}, not model.hidden_layers),
+            ({"normalize_observations"}, not isinstance(self.observation_space, Box)),
+            ({"normalize_returns", "value_transform"}, model.critic == "none"),
+            ({"target_period"}, self.rule.trains_policy),
+            ({"epsilon", "epsilon_start", "epsilon_steps"}, model.policy == "network"),
+            (set(asdict(self.replay)), not self.run.replay),
+        ):
+            unused |= names if applies else set()
+        everything = asdict(self.run) | asdict(model) | asdict(self.replay) | asdict(self.rule)
+        return {name: value for name, value in everything.items() if name not in unused and value is not None}
+
+    @property
+    def whole_episodes(self) -> bool:
+        return Lacks.ENDING in self.rule.needs()
+
+    @property
+    def replay_rows(self) -> int:
+        return min(self.replay.replay_size, self.run.experience_bytes // self.blank_tape(1).nbytes)
+
+    def blank_tape(self, rows: int) -> Tape:
+        def points(space: Space) -> Any:
+            if isinstance(space, Box):
+                return np.zeros((rows, space.size), np.float32)
+            return np.zeros((rows, 1 if isinstance(space, Discrete) else space.nvec.size), np.int64)
+
+        return Tape(
+            roles=np.zeros((rows, 1), np.uint8),
+            lacks=np.zeros((rows, 1), np.uint8),
+            versions=np.zeros((rows, 1), np.int64),
+            observations=points(self.observation_space),
+            masks=np.ones(
+                (rows, self.action_space.n if isinstance(self.action_space, Discrete) else 0), bool
+            ),
+            actions=points(self.action_space),
+            log_probs=np.zeros((rows, 1), np.float32),
+            rewards=np.zeros((rows, self.model.heads), np.float32),
+        )
+
+    def device(self, offered: torch.device) -> torch.device:
+        """A table has no work for a GPU."""
+        return torch.device("cpu") if self.model.model == "table" else offered
 
     def build(self, device: torch.device) -> Model:
         return Model(self.observation_space, self.action_space, self.model, device)
 
+    def _check(self) -> None:
+        model, discrete_actions = self.model, isinstance(self.action_space, Discrete)
+        if model.model == "table" and (isinstance(self.observation_space, Box) or not discrete_actions):
+            raise invalid("a table needs discrete observations and actions; use model=mlp")
+        if model.policy == "epsilon_greedy" and model.critic != "q":
+            raise invalid("policy=epsilon_greedy needs critic=q")
+        if not self.run.replay:
+            return
+        if self.whole_episodes:
+            raise invalid(f"rule {self.run.rule} needs whole episodes, which a replay does not give")
+        if (rows := self.replay.replay_sequences * (self.replay.sequence_length + 1)) > MAX_SAMPLE:
+            raise too_much(
+                f"a sample of the replay would have {rows:,} rows, and the limit is {MAX_SAMPLE:,}"
+            )
+        if self.replay_rows < 2:
+            raise invalid("experience_bytes is too small for a replay to hold one transition")
 
-def _pick(group: type[Group], settings: Mapping[str, Any]) -> Group:
+    def _check_rule(self, name: str, rule: Rule) -> None:
+        if self.model.critic not in rule.critics:
+            raise invalid(f"rule {name} needs critic={' or '.join(rule.critics)}, not {self.model.critic}")
+        if self.model.critic == "q" and not rule.trains_policy and isinstance(self.action_space, Box):
+            raise invalid(f"rule {name} with critic=q needs Discrete actions; for a Box, use actor_critic")
+        rule.check(self.model, not isinstance(self.observation_space, Box))
+
+
+def _with_defaults(observation_space: Space, action_space: Box | Discrete, given: Given) -> dict[str, Any]:
+    chosen = {
+        "rule": "actor_critic",
+        "seed": secrets.randbits(31),
+        "learning": "auto",
+        "model": "auto",
+        **given,
+    }
+    rule = RULES[chosen["rule"]]
+    chosen.setdefault("critic", rule.critics[0])
+    if chosen["model"] == "auto":
+        small = (
+            not isinstance(observation_space, Box)
+            and isinstance(action_space, Discrete)
+            and states_in(observation_space) * action_space.n <= MAX_AUTOMATIC_TABLE
+        )
+        tabular = small and not rule.trains_policy and NETWORK_SETTINGS.isdisjoint(given)
+        chosen["model"] = "table" if tabular else "mlp"
+
+    defaults: dict[str, Any] = {
+        "policy": "epsilon_greedy" if chosen["critic"] == "q" and not rule.trains_policy else "network"
+    }
+    if chosen["model"] == "table":
+        defaults |= {"normalize_returns": False, "max_grad_norm": 0.0, "epsilon": 0.1, "epsilon_start": 0.1}
+        defaults |= {"horizon": 1, "batch_size": 1 if chosen["learning"] == "lockstep" else 64}
+    defaults |= rule.defaults(chosen)
+    implied = {
+        then: given[when]
+        for when, then in (("horizon", "batch_size"), ("epsilon", "epsilon_start"))
+        if when in given
+    }
+    return defaults | implied | chosen
+
+
+def _pick(group: type[Group], settings: Given) -> Group:
     names = {field.name for field in fields(group)}  # type: ignore[arg-type]
     return group(**{name: value for name, value in settings.items() if name in names})
 
 
-def _check(settings: Mapping[str, Any]) -> None:
+def _check_ranges(settings: Given) -> None:
     """Holds each setting to the values that the contract allows it."""
     for name, value in settings.items():
         limits: Any = FIELDS[name].GetOptions().Extensions[allowed]  # type: ignore[index]

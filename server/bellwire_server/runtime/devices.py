@@ -42,6 +42,11 @@ def enter(device: torch.device, urgent: bool = False) -> None:
         torch.cuda.set_stream(torch.cuda.Stream(priority=-1 if urgent else 0))  # type: ignore[no-untyped-call]
 
 
+def has_room(device: torch.device, size: int) -> bool:
+    """Whether that many bytes would leave a GPU most of its free memory."""
+    return device.type == "cpu" or size <= torch.cuda.mem_get_info()[0] // 4
+
+
 class Graphed:
     """A function from columns to named tensors.
 

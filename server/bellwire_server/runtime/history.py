@@ -1,6 +1,7 @@
 """A run's counts of steps and episodes, and the episodes that SQL has yet to be given."""
 
 from collections import deque
+from typing import Any
 
 import numpy as np
 
@@ -13,15 +14,21 @@ WHOLE = 1000
 
 
 class History:
-    def __init__(self, steps: int = 0, episodes: int = 0, recent: list[float] | None = None) -> None:
-        self.steps = steps
-        self.episodes = episodes
-        self.recent = deque(recent or (), maxlen=RECENT)
+    def __init__(self) -> None:
+        self.steps = self.episodes = 0
+        self.recent: deque[float] = deque(maxlen=RECENT)
         self._unwritten: list[tuple[Array, Array, int]] = []
 
     @property
     def mean_return(self) -> float | None:
         return sum(self.recent) / len(self.recent) if self.recent else None
+
+    def save(self) -> dict[str, Any]:
+        return {"steps": self.steps, "episodes": self.episodes, "recent": list(self.recent)}
+
+    def restore(self, facts: dict[str, Any]) -> None:
+        self.steps, self.episodes = facts["steps"], facts["episodes"]
+        self.recent.extend(facts["recent"])
 
     def count(self, transitions: int, returns: Array, lengths: Array) -> None:
         """Counts transitions, and the episodes that they finished."""

@@ -24,7 +24,7 @@ HEADER = struct.Struct("<Q")
 
 
 class Order(NamedTuple):
-    """Asks a run's Learner to carry out a method, or asks to "open" or "close" that Learner."""
+    """Asks a run's Learner to carry out a method, or asks to "open" or "close" it, or to "cancel" an order."""
 
     number: int
     run: str
@@ -40,6 +40,8 @@ def framed(message: object) -> bytes:
 
 class Host(ABC):
     def __init__(self) -> None:
+        self.deaths = 0
+        self.on_death: Callable[[], None] = lambda: None
         self._numbers = itertools.count()
         self._open: dict[int, tuple[str, asyncio.Future[Any]]] = {}
 
@@ -50,6 +52,15 @@ class Host(ABC):
         self._open[order.number] = run, future
         self._send(order)
         return future
+
+    def has_orders(self, run: str) -> bool:
+        return any(owner == run for owner, _ in self._open.values())
+
+    def cancel(self, future: "asyncio.Future[Any]") -> None:
+        """Asks that an order be undone. If it is too late, it is answered as usual."""
+        for number, (run, waiting) in list(self._open.items()):
+            if waiting is future:
+                self._send(Order(number, run, "cancel", ()))
 
     def dismiss(self, run: str, error: Error) -> None:
         """Drops a run's Learner, and fails what it had yet to do with `error`."""
@@ -108,6 +119,10 @@ class ProcessHost(Host):
 
     def __init__(self) -> None:
         super().__init__()
+        self._stopped = False
+        self._spawn()
+
+    def _spawn(self) -> None:
         self._link, theirs = socket.socketpair()
         with theirs:
             # In a session of its own it does not get the terminal's Ctrl-C.
@@ -126,15 +141,23 @@ class ProcessHost(Host):
             while True:
                 (size,) = HEADER.unpack(await reader.readexactly(HEADER.size))
                 self._answer(*pickle.loads(await reader.readexactly(size)))
-        for number in list(self._open):
-            self._answer(number, unavailable("the learner process has died"))
+        if not self._stopped:
+            self._writer.close()
+            self._process.kill()
+            self._process.wait()
+            self._spawn()
+            await self.start()
+            self.deaths += 1
+            self.on_death()
+            for number in list(self._open):
+                self._answer(number, unavailable("the learner died, and is being restarted"))
 
     def _send(self, order: Order) -> None:
-        if self._listener.done():
-            self._answer(order.number, unavailable("the learner process has died"))
-        else:
+        # What is sent to a process that has died is failed once the next one has started.
+        if not self._writer.is_closing():
             self._writer.write(framed(order))
 
     def stop(self) -> None:
+        self._stopped = True
         self._process.kill()
         self._process.wait()

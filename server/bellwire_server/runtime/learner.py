@@ -1,7 +1,11 @@
 """The side of a run that changes the weights."""
 
+import contextlib
+import copy
+import itertools
+import logging
 import math
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,166 +13,236 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bellwire.errors import not_now
+from bellwire.errors import invalid, not_now
 from bellwire.tensors import Array
 from bellwire_server.experience.queue import Queue
-from bellwire_server.experience.tape import STEP, Tape
-from bellwire_server.rules.rule import Columns, Rule
+from bellwire_server.experience.replay import Replay
+from bellwire_server.experience.tape import CUT, PAUSE, STEP, Tape
+from bellwire_server.rules.rule import Rule
+from bellwire_server.runtime import devices
 from bellwire_server.runtime.blueprint import Blueprint
-from bellwire_server.runtime.devices import Graphed
-from bellwire_server.runtime.optimizers import Adam
+from bellwire_server.runtime.recent import Recent
+from bellwire_server.runtime.trainer import Trainer
+from bellwire_storage.records import Contents, Saved
 
 Work = Generator[None, None, "Progress"]
+
+# The most updates before a version is published, however many are due.
+BURST = 64
+DIVERGED = (
+    "the last update was undone, as its loss or gradient was not finite; "
+    "look for huge rewards or observations, or lower learning_rate"
+)
 
 
 @dataclass
 class Progress:
-    """Where a learner stands after a piece of work. The counts are of transitions."""
+    """Where a learner stands after a piece of work."""
 
     version: int = 0
     updates: int = 0
+    # Transitions.
     learned: int = 0
     waiting: int = 0
     dropped: int = 0
+    cut_episodes: int = 0
     metrics: dict[str, float] = field(default_factory=dict)
     problem: str = ""
+    held_bytes: int = 0
+    due: bool = False  # It has enough experience for another update.
     weights: Array | None = None  # Only if they are new.
-
-
-@dataclass
-class Saved:
-    """A learner, as a checkpoint holds it."""
-
-    tensors: dict[str, Array]
-    facts: dict[str, Any]
+    answer: Any = None
 
 
 class Learner:
     """Tapes and commands go in, and versions come out.
 
     Long work is a generator that pauses after each gradient step, so that one host can take many
-    learners in turn.
+    learners in turn. Work that fails, or is closed before its end, leaves nothing changed.
     """
 
     def __init__(self, blueprint: Blueprint, device: torch.device) -> None:
+        device, run = blueprint.device(device), blueprint.run
         self._blueprint = blueprint
-        self._random = np.random.default_rng([blueprint.run.seed, 0])
-        self._model = blueprint.build(device)
-        self._parts = self._model.parts()
-        self._optimizers = {part: Adam(flat) for part, (_, flat) in self._parts.items()}
-        self._optimizer_state = {
-            f"optimizer/{part}.{name}": tensor
-            for part, optimizer in self._optimizers.items()
-            for name, tensor in optimizer.state.items()
-        }
-        self._state = [self._model.flat, *self._optimizer_state.values()]
-        self._prepare = Graphed(self._prepare_batch, device, self._state)
-        self._descend = Graphed(self._gradient_step, device, self._state)
-        self._experience = Queue(blueprint.run.experience_bytes)
+        self._random = np.random.default_rng([run.seed, 0])
+        self._trainer = Trainer(blueprint, device, self._random)
+        self._model = self._trainer.model
+        self._experience = (
+            _replay(blueprint, device, self._random)
+            if run.replay
+            else Queue(run.batch_size, run.experience_bytes)
+        )
         self._progress = Progress()
-        self._last_version = 0
+        self._requests = Recent()
 
-    def start(self, saved: Saved | None, last_version: int) -> Progress:
-        """Begins afresh or from a checkpoint. New versions will be numbered after `last_version`."""
-        self._last_version = last_version
+    def start(self, saved: Saved | None, version: int) -> Progress:
+        """Begins afresh or from a checkpoint, and calls those weights `version`."""
         if saved is None:
             self._model.initialize(self._random)
+            self._trainer.refresh_target()
         else:
-            named = {name.removeprefix("model/"): array for name, array in saved.tensors.items()}
-            self._model.flat.copy_(torch.from_numpy(self._model.joined(named)))
-            for name, tensor in self._optimizer_state.items():
-                tensor.copy_(torch.from_numpy(saved.tensors[name]))
-            self._random.bit_generator.state = saved.facts["random"]
-            self._progress = Progress(**saved.facts["progress"])
-            self._progress.dropped += self._progress.waiting
-        return self._report(_array(self._model.flat))
-
-    def save(self) -> Saved:
-        named = self._model.named(_array(self._model.flat))
-        tensors = {f"model/{name}": array for name, array in named.items()}
-        tensors |= {name: _array(tensor) for name, tensor in self._optimizer_state.items()}
-        return Saved(tensors, {"random": self._random.bit_generator.state, "progress": vars(self._report())})
-
-    def receive(self, tape: Tape) -> Work:
-        """Keeps new experience, and learns if that is due."""
-        lag = self._progress.version - float(tape.versions[tape.roles == STEP].mean())
-        self._progress.metrics = self._progress.metrics | {"policy_lag": lag}
-        self._progress.dropped += self._experience.add(tape)
-        run = self._blueprint.run
-        if run.learning == "manual" or self._experience.waiting < run.batch_size:
-            return self._report()
-        return (yield from self.update())
-
-    def update(self) -> Work:
-        """Learns from the experience that waits. An update that diverges is undone."""
-        if not self._experience.waiting:
-            raise not_now("the run has no experience to learn from; step it first")
-        progress, tape = self._progress, self._experience.draw()
-        before = [tensor.clone() for tensor in self._state]
-        metrics = yield from self._learn(self._blueprint.rule, tape)
-        weights = _array(self._model.flat)
-        if not (np.isfinite(weights).all() and all(map(math.isfinite, metrics.values()))):
-            for tensor, copy in zip(self._state, before, strict=True):
-                tensor.copy_(copy)
-            progress.dropped += tape.transitions
-            progress.problem = (
-                "the last update was undone, as its loss or gradient was not finite; "
-                "look for huge rewards or observations, or lower learning_rate"
+            tensors, facts = saved.checkpoint
+            self._model.assign(
+                {name[6:]: array for name, array in tensors.items() if name.startswith("model/")}
             )
+            for name, tensor in self._trainer.state.items():
+                if name != "model":
+                    tensor.copy_(torch.from_numpy(tensors[name]))
+            self._experience.restore(facts["experience"], [Tape(**segment) for segment in saved.segments])
+            self._random.bit_generator.state = facts["random"]
+            self._progress, self._requests = Progress(**facts["progress"]), Recent(facts["updates"])
+        self._progress.version = version
+        return self._report(weights=_array(self._model.flat))
+
+    def save(self, rows_saved: int) -> Saved:
+        """Of the experience, only the rows after the first `rows_saved` are returned, as a segment."""
+        tensors = {name: _array(tensor) for name, tensor in self._trainer.state.items()}
+        tensors |= {f"model/{name}": array for name, array in self._model.named(tensors.pop("model")).items()}
+        facts = {
+            "random": self._random.bit_generator.state,
+            "progress": vars(self._progress).copy(),
+            "updates": dict(self._requests),
+            "experience": self._experience.facts(),
+        }
+        tape = self._experience.since(rows_saved)
+        return Saved(Contents(tensors, facts), [tape._asdict()] if tape else [], self._experience.span)
+
+    def receive(self, tape: Tape | None, stepped: bool, may_learn: bool) -> Work:
+        """Keeps new experience, and learns as much as is due. A batch of steps is learned from as one."""
+        progress, experience = self._progress, self._experience
+        if tape is not None:
+            lag = progress.version - float(tape.versions[tape.roles == STEP].mean())
+            progress.metrics = progress.metrics | {"policy_lag": lag}
+            progress.dropped += experience.add(tape)
+        if not (may_learn and experience.due):
             return self._report()
-        self._last_version = progress.version = self._last_version + 1
-        progress.updates += 1
-        progress.learned += tape.transitions
-        progress.metrics = progress.metrics | metrics
-        progress.problem = ""
-        return self._report(weights)
+        rounds = itertools.takewhile(lambda _: experience.due, range(BURST))
+        try:
+            return (
+                yield from self._learn(self._blueprint.rule, (experience.draw(stepped) for _ in rounds), -1)
+            )
+        except Exception as error:
+            # Out of memory, say. No caller is there to be told, and the same batch would fail again.
+            if not progress.problem:
+                logging.getLogger(__name__).exception("An update failed")
+            progress.problem = f"the last update failed and was undone: {error}"
+            progress.dropped += self._experience.discard()
+            return self._report()
 
-    def _report(self, weights: Array | None = None) -> Progress:
-        return replace(self._progress, waiting=self._experience.waiting, weights=weights)
+    def update(self, request_id: str, rule: Rule, tape: Tape | None, steps: int) -> Work:
+        """Learns from `tape`, or else from the experience. The answer is (version, metrics, TD errors)."""
+        if request_id in self._requests:
+            return self._report(answer=(*self._requests[request_id], None))
+        draws = self._draws(rule, steps) if tape is None else itertools.repeat((tape, 0), steps)
+        progress = yield from self._learn(rule, draws, explained=steps - 1)
+        if progress.answer is not None:
+            self._requests.add(request_id, progress.answer[:2])
+        return progress
 
-    def _learn(self, rule: Rule, tape: Tape) -> Generator[None, None, dict[str, float]]:
-        batch = self._prepare(rule, *tape)
-        rows = np.flatnonzero(tape.roles == STEP)
-        pieces = min(max(round(len(rows) / rule.minibatch_size), 1), rule.max_minibatches)
+    def targets(self, rule: Rule, tape: Tape) -> Progress:
+        return self._report(answer=self._trainer.explain(rule, tape))
+
+    def set_weights(self, named: dict[str, Array]) -> Progress:
+        known = self._model.named(_array(self._model.flat))
+        for name, array in named.items():
+            if name not in known:
+                raise invalid(f"the run has no tensor {name!r:.80}; its tensors are {', '.join(known)}")
+            if array.shape != known[name].shape:
+                raise invalid(f"tensor {name} has shape {array.shape}, but the run's has {known[name].shape}")
+            least = {"std": 1e-12, "count": 0, "epsilon": 0}.get(name.rpartition(".")[2], -3e38)
+            if not np.all((array >= least) & (array <= (1 if name == "epsilon" else 3e38))):
+                raise invalid(f"tensor {name} holds a number that is not finite, or is out of its range")
+        self._model.assign(named)
+        self._trainer.refresh_target()
+        self._progress.version += 1
+        return self._report(weights=_array(self._model.flat))
+
+    def _draws(self, rule: Rule, steps: int) -> Iterator[tuple[Tape, int]]:
+        experience = self._experience
+        if experience.empty:
+            raise not_now("the run has no experience to learn from; step it or send it some")
+        if rule.needs() != self._blueprint.rule.needs() and (
+            objection := rule.objection(experience.lacking())
+        ):
+            raise not_now(f"this rule cannot learn from the run's experience, which has {objection}")
+        tape = None
+        for _ in range(steps):
+            # A queue is emptied by the first draw, whose tape then serves for all steps.
+            tape, new = (tape, 0) if tape and experience.empty else experience.draw(everything=True)
+            yield tape, new
+
+    def _learn(self, rule: Rule, draws: Iterable[tuple[Tape, int]], explained: int) -> Work:
+        """Makes an update of each draw. The TD errors of the `explained` one go into the answer."""
+        before, trainer = self._progress, self._trainer
+        progress, period = replace(before, problem=""), self._blueprint.model.target_period
         totals: dict[str, float] = {}
-        for _ in range(rule.epochs):
-            for piece in np.array_split(self._random.permutation(rows), pieces):
-                shares = np.full(len(piece), 1 / len(piece), np.float32)
-                for name, value in self._descend.fetch(rule, batch, piece, shares).items():
-                    totals[name] = totals.get(name, 0) + value.item() / (rule.epochs * pieces)
-                yield
-        return totals
+        errors = None
+        with self._undoable() as undo_weights:
+            for number, (tape, new) in enumerate(draws):
+                if number == explained:
+                    errors = trainer.explain(rule, tape)["td_errors"]
+                for name, value in (yield from trainer.learn(rule, tape)).items():
+                    totals[name] = totals.get(name, 0) + value
+                progress.updates += 1
+                progress.learned += new
+                if self._model.critic is None:
+                    progress.cut_episodes += int(np.count_nonzero(np.isin(tape.roles, (CUT, PAUSE))))
+                if period and progress.updates % period == 0:
+                    trainer.refresh_target()
+                if not math.isfinite(sum(totals.values())):
+                    break
+            self._model.anneal(progress.learned)
+            weights = _array(self._model.flat)
+            if not (math.isfinite(sum(totals.values())) and np.isfinite(weights).all()):
+                # What was drawn stays drawn, or the run would stumble over it for ever.
+                undo_weights()
+                before.dropped += progress.learned - before.learned
+                before.problem = DIVERGED
+                return self._report()
+        made = progress.updates - before.updates
+        metrics = {name: total / made for name, total in totals.items()}
+        self._progress = replace(progress, version=before.version + made, metrics=before.metrics | metrics)
+        return self._report(weights=weights, answer=(self._progress.version, metrics, errors))
 
-    def _prepare_batch(self, rule: Rule, *columns: Tensor) -> Columns:
-        """Works out the targets, and then lets the normalisers see the batch."""
-        model, tape = self._model, Tape(*columns)
-        with torch.no_grad():
-            batch, weights = rule.targets(model, tape), tape.weights()
-            if rule.rate("critic"):
-                model.critic.observe(batch["targets"], batch["targets"] - batch["values"], weights)
-            if rule.rate("policy") or rule.rate("critic"):
-                model.encoder.observe(tape.observations, weights)
-                model.advantages.observe(batch["advantages"], weights)
-            features = model.encoder(tape.observations)
-        return batch | {"features": features, "masks": tape.masks, "actions": tape.actions}
+    @contextlib.contextmanager
+    def _undoable(self) -> Iterator[Callable[[], None]]:
+        state = self._trainer.state.values()
+        tensors = [tensor.clone() for tensor in state]
+        experience, random = copy.copy(self._experience), self._random.bit_generator.state
 
-    def _gradient_step(self, rule: Rule, batch: Columns, rows: Tensor, shares: Tensor) -> Columns:
-        minibatch = {name: column.index_select(0, rows) for name, column in batch.items()}
-        losses = rule.losses(self._model, minibatch)
-        parameters = [parameter for listed, _ in self._parts.values() for parameter in listed]
-        gradients = iter(torch.autograd.grad(losses["loss"], parameters, shares[:, None]))
-        with torch.no_grad():
-            norms = []
-            for part, (listed, _) in self._parts.items():
-                gradient = torch.cat([next(gradients).ravel() for _ in listed])
-                norms.append(norm := gradient.norm())
-                if rule.max_grad_norm:
-                    gradient /= (norm / rule.max_grad_norm).clamp_(min=1)
-                self._optimizers[part].step(gradient, rule.rate(part))
-            means = shares @ torch.cat(list(losses.values()), 1)
-            return dict(zip(losses, means[:, None].unbind(), strict=True)) | {
-                "gradient_norm": torch.stack(norms).norm(dim=0, keepdim=True)
-            }
+        def undo_weights() -> None:
+            for tensor, saved in zip(state, tensors, strict=True):
+                tensor.copy_(saved)
+
+        try:
+            yield undo_weights
+        except BaseException:
+            undo_weights()
+            self._experience, self._random.bit_generator.state = experience, random
+            raise
+
+    def _report(self, **news: Any) -> Progress:
+        experience, automatic = self._experience, self._blueprint.run.learning != "manual"
+        held: dict[str, Any] = {
+            "waiting": experience.waiting,
+            "held_bytes": experience.nbytes,
+            "due": automatic and experience.due,
+        }
+        return replace(self._progress, **held | news)
+
+
+def _replay(blueprint: Blueprint, device: torch.device, random: np.random.Generator) -> Replay:
+    """It lives on the learner's device if it fits there."""
+    rows = blueprint.replay_rows
+    home = device if devices.has_room(device, rows * blueprint.blank_tape(1).nbytes) else torch.device("cpu")
+    select = devices.Graphed(
+        lambda columns, places: {str(n): column.index_select(0, places) for n, column in enumerate(columns)},
+        home,
+    )
+    gather = select if home == device else select.fetch
+    return Replay(
+        blueprint.replay, rows, blueprint.blank_tape(0), home, lambda *a: list(gather(*a).values()), random
+    )
 
 
 def _array(tensor: Tensor) -> Array:

@@ -32,3 +32,27 @@ class Adam:
         self._weights.addcdiv_(
             mean, (square / second).sqrt_().add_(EPSILON).mul_(first), value=-learning_rate
         )
+
+
+class TableSteps:
+    """The textbook's step, with α = learning_rate / N^ω at an entry's Nth visit.
+
+    An entry that a batch visits k times goes as far toward the mean of its targets as k steps in a
+    row would: 1 − Π(1 − α) of the way. So it never overshoots, and with α = 1/N it is the sample mean.
+    """
+
+    def __init__(self, entries: Tensor) -> None:
+        self._entries = entries
+        self.state = {"visits": torch.zeros(len(entries), dtype=torch.int64)}
+
+    def step(self, gradient: Tensor, visited: Tensor, learning_rate: float, power: float) -> None:
+        """`gradient` is summed over the visits, and `visited` lists an entry once for each of them."""
+        entries, counts = torch.unique(visited, return_counts=True)
+        owners = torch.repeat_interleave(counts)
+        earlier = self.state["visits"][entries] - (counts.cumsum(0) - counts)
+        numbers = earlier[owners] + torch.arange(1, len(owners) + 1, dtype=torch.float64)
+        left = numbers.new_zeros(len(entries)).index_add_(
+            0, owners, (-learning_rate / numbers**power).log1p()
+        )
+        self._entries[entries] += (left.expm1() / counts * gradient[entries]).float()
+        self.state["visits"][entries] += counts

@@ -1,192 +1,208 @@
-"""All of a server's runs, and their way to and from storage."""
+"""All of a server's runs."""
 
 import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 import grpc
 import torch
-from google.protobuf import json_format
 
-from bellwire import spaces
-from bellwire.errors import Error, invalid, unavailable
-from bellwire.v1 import space_pb2
+from bellwire.errors import Error, invalid, too_much, unavailable
+from bellwire.spaces import Space
+from bellwire_server.experience.uploads import Upload
+from bellwire_server.rules.rule import Given
+from bellwire_server.runtime.archive import Archive
 from bellwire_server.runtime.blueprint import Blueprint
 from bellwire_server.runtime.hosts import Host
-from bellwire_server.runtime.learner import Saved
 from bellwire_server.runtime.run import Run
-from bellwire_storage.records import Checkpoint, Counts, Episode, Identity, Metric, StorageError
+from bellwire_server.runtime.stored_run import StoredRun
+from bellwire_storage.records import Checkpoint, Episode, Identity, Metric
 from bellwire_storage.store import Store
 
-P = ParamSpec("P")
+__all__ = ["Identity", "Runs"]
+
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-RECORD_SECONDS = 1.0
-CHECKPOINT_SECONDS = 30.0
-IDLE_SECONDS = 600.0
-
-
-@dataclass
-class Entry:
-    """A run, and how much of it storage has."""
-
-    run: Run
-    recorded: Counts
-    saved: Counts
-    saved_at: float = field(default_factory=time.monotonic)
-    saving: asyncio.Lock = field(default_factory=asyncio.Lock)
+MAX_RUNS = 1000
 
 
 class Runs:
-    """SQL and files are touched from one thread of their own, never from the event loop."""
+    """A change that its caller stops waiting for is still finished, never left halfway."""
 
-    def __init__(self, data_dir: Path, database: str | None, device: torch.device, host: Host) -> None:
-        self._device, self._host = device, host
-        self._store = Store(data_dir, database)
-        self._thread = ThreadPoolExecutor(1, "storage")
-        self._entries: dict[str, Entry] = {}
+    def __init__(
+        self,
+        data_dir: Path,
+        database: str | None,
+        device: torch.device,
+        host: Host,
+        checkpoint_interval: float,
+        idle_timeout: float,
+    ) -> None:
+        self._device, self._host, self._archive = device, host, Archive(data_dir, database)
+        self._checkpoint_interval, self._idle_timeout = checkpoint_interval, idle_timeout
+        self._identities: dict[str, Identity] = {}
+        # A run that cannot be served has the reason in its place.
+        self._runs: dict[str, StoredRun | Error] = {}
         self._changing = asyncio.Lock()
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self.report_health: Callable[[bool], Awaitable[None]] | None = None
 
     @contextlib.asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
         """Brings the stored runs back, keeps storage up to date, and saves them all at the end."""
-        await self._stored(self._store.open)
-        for identity in await self._stored(self._store.identities):
-            await self._restore(identity)
+        await self._archive.call(Store.open)
+        self._identities = {
+            identity.name: identity for identity in await self._archive.call(Store.identities)
+        }
+        self._runs = dict.fromkeys(self._identities, unavailable("the run is being restored"))
+        self._host.on_death = self._lose_learners
+        await self._restore()
         keeper = asyncio.create_task(self._keep())
         try:
             yield
         finally:
             keeper.cancel()
-            for entry in list(self._entries.values()):
-                if _counts(entry.run) != entry.saved or entry.run.waiting:
-                    await self._save(entry, requested=False)
-                await self._stored(self._store.release_versions, entry.run.identity.id)
-            await self._stored(self._store.close)
+            async with self._changing:
+                failures = await asyncio.gather(
+                    *(stored.stop() for stored in self._live()), return_exceptions=True
+                )
+            await self._archive.call(Store.close)
+            if failure := next(filter(None, failures), None):
+                raise unavailable(f"not every run was saved: {failure}") from failure
 
     def __getitem__(self, name: str) -> Run:
-        return self._entry(name).run
+        return self._stored(name).run
 
-    def all(self) -> list[Run]:
-        return [entry.run for entry in self._entries.values()]
+    def all(self) -> list[tuple[Identity, Run | Error]]:
+        return [
+            (self._identities[name], run if isinstance(run, Error) else run.run)
+            for name, run in self._runs.items()
+        ]
 
-    async def create(
-        self,
-        name: str,
-        observation_space: spaces.Space,
-        action_space: spaces.Space,
-        settings: Mapping[str, Any],
-    ) -> Run:
+    async def create(self, name: str, observation_space: Space, action_space: Space, settings: Given) -> Run:
         if not (0 < len(name) <= 128 and name.isprintable()):
             raise invalid(f"a run's name must be 1 to 128 printable characters, not {name!r:.140}")
-        blueprint = Blueprint.resolve(observation_space, action_space, settings)
-        identity = Identity.new(
-            name, _to_json(observation_space), _to_json(action_space), blueprint.settings()
+        return await asyncio.shield(
+            self._start(self._create(name, Blueprint.resolve(observation_space, action_space, settings)))
         )
-        async with self._changing:
-            if name in self._entries:
-                raise Error(grpc.StatusCode.ALREADY_EXISTS, f'there is already a run "{name}"')
-            run = Run(identity, blueprint, self._device, self._host)
-            try:
-                await run.start(None, 0)
-                saved = await run.save()
-                await self._stored(self._store.create, identity, saved.tensors, saved.facts)
-            except Error:
-                run.close()
-                raise
-            self._entries[name] = Entry(run, _counts(run), _counts(run))
-        return run
 
     async def delete(self, name: str) -> None:
-        async with self._changing:
-            run = self[name]
-            await self._stored(self._store.delete, run.identity.id)
-            del self._entries[name]
-            run.close()
+        await asyncio.shield(self._start(self._delete(name)))
+
+    async def upload(self, name: str, request_id: str, upload: Upload) -> None:
+        await asyncio.shield(self._start(self._stored(name).upload(request_id, upload)))
 
     async def checkpoint(self, name: str) -> Checkpoint:
-        return await self._save(self._entry(name), requested=True)
+        return await asyncio.shield(self._start(self._stored(name).save(requested=True)))
 
     async def episodes(self, name: str, limit: int) -> list[Episode]:
-        entry = self._entry(name)
-        await self._record(entry)
-        return await self._stored(self._store.episodes, entry.run.identity.id, limit)
+        stored = self._stored(name)
+        await stored.record()
+        return await self._archive.call(Store.episodes, stored.run.identity.id, limit)
 
     async def metrics(self, name: str, limit: int) -> list[Metric]:
-        entry = self._entry(name)
-        await self._record(entry)
-        return await self._stored(self._store.metrics, entry.run.identity.id, limit)
+        stored = self._stored(name)
+        await stored.record()
+        return await self._archive.call(Store.metrics, stored.run.identity.id, limit)
 
-    def _entry(self, name: str) -> Entry:
-        if name not in self._entries:
-            raise Error(grpc.StatusCode.NOT_FOUND, f'there is no run "{name:.140}"; create it first')
-        return self._entries[name]
+    def _stored(self, name: str) -> StoredRun:
+        stored = self._runs.get(name)
+        if isinstance(stored, StoredRun):
+            return stored
+        raise _not_found(name) if stored is None else Error(stored.code, stored.message)
 
-    async def _restore(self, identity: Identity) -> None:
-        both = _from_json(identity.observation_space), _from_json(identity.action_space)
-        run = Run(identity, Blueprint.resolve(*both, identity.settings), self._device, self._host)
-        tensors, facts, last_version = await self._stored(self._store.resume, identity.id)
-        await run.start(Saved(tensors, facts), last_version)
-        self._entries[identity.name] = Entry(run, _counts(run), _counts(run))
+    def _live(self) -> list[StoredRun]:
+        return [stored for stored in self._runs.values() if isinstance(stored, StoredRun)]
+
+    async def _create(self, name: str, blueprint: Blueprint) -> Run:
+        async with self._changing:
+            if name in self._runs:
+                raise Error(grpc.StatusCode.ALREADY_EXISTS, f'there is already a run "{name}"')
+            if len(self._runs) >= MAX_RUNS:
+                raise too_much(f"a server may have {MAX_RUNS:,} runs; delete some")
+            deaths = self._host.deaths
+            stored = await StoredRun.create(name, blueprint, self._device, self._host, self._archive)
+            self._identities[name], self._runs[name] = stored.run.identity, stored
+            if self._host.deaths != deaths:
+                self._lose(stored)
+            return stored.run
+
+    async def _delete(self, name: str) -> None:
+        async with self._changing:
+            if name not in self._runs:
+                raise _not_found(name)
+            stored, gone = self._runs[name], _not_found(name)
+            # Nothing more is asked of storage for the run, unless storage fails to delete it.
+            if isinstance(stored, StoredRun):
+                stored.run.closed = gone
+            try:
+                await self._archive.call(Store.delete, self._identities[name].id)
+            except Error:
+                if isinstance(stored, StoredRun) and stored.run.closed is gone:
+                    stored.run.closed = None
+                raise
+            if isinstance(stored, StoredRun):
+                stored.run.close(gone)
+            del self._runs[name], self._identities[name]
+
+    def _lose_learners(self) -> None:
+        log.error("The learner process died. Runs go back to their last checkpoints")
+        for stored in self._live():
+            self._lose(stored)
+        self._start(self._restore())
+
+    def _lose(self, stored: StoredRun) -> None:
+        self._runs[stored.run.identity.name] = error = unavailable(
+            "the learner died, and the run is being restored"
+        )
+        stored.run.close(error)
+
+    async def _restore(self) -> None:
+        async with self._changing:
+            for name, error in list(self._runs.items()):
+                if isinstance(error, Error) and error.code != grpc.StatusCode.DATA_LOSS:
+                    try:
+                        self._runs[name] = await StoredRun.restore(
+                            self._identities[name], self._device, self._host, self._archive
+                        )
+                    except Error as failure:
+                        self._runs[name] = failure
+                        if failure.message != error.message:
+                            log.error("Run %r cannot be restored: %s", name, failure)
 
     async def _keep(self) -> None:
         while True:
-            await asyncio.sleep(RECORD_SECONDS)
-            for entry in list(self._entries.values()):
-                entry.run.expire(IDLE_SECONDS)
-                try:
-                    await self._record(entry)
-                    stale = time.monotonic() - entry.saved_at > CHECKPOINT_SECONDS
-                    if stale and _counts(entry.run) != entry.saved:
-                        await self._save(entry, requested=False)
-                except Error as error:
-                    log.warning("Run %r was not saved: %s", entry.run.identity.name, error)
+            await asyncio.sleep(min(self._checkpoint_interval, 1))
+            for stored in self._live():
+                stored.run.actor.expire(self._idle_timeout)
+            healthy = await self._archive.healthy()
+            if self.report_health:
+                await self.report_health(healthy)
+            await asyncio.shield(self._start(self._restore()))
+            for stored in self._live():
+                with contextlib.suppress(Error):
+                    await stored.record()
+                stale = time.monotonic() - stored.saved_at > self._checkpoint_interval
+                if healthy and stale and stored.changed and not stored.saving.locked():
+                    # It may have to wait for a long update, which the other runs must not.
+                    self._start(stored.save(requested=False))
 
-    async def _record(self, entry: Entry) -> None:
-        run, counts = entry.run, _counts(entry.run)
-        if counts != entry.recorded:
-            metrics = run.progress.metrics if counts.updates != entry.recorded.updates else {}
-            entry.recorded = counts
-            await self._stored(self._store.record, run.identity.id, counts, run.history.drain(), metrics)
+    def _start(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
+        def done(task: "asyncio.Task[T]") -> None:
+            self._tasks.discard(task)
+            if not task.cancelled() and not isinstance(task.exception(), Error | None):
+                log.error("Background work failed", exc_info=task.exception())
 
-    async def _save(self, entry: Entry, requested: bool) -> Checkpoint:
-        async with entry.saving:
-            saved = await entry.run.save()
-            progress = saved.facts["progress"]
-            counts = Counts(
-                saved.facts["steps"], saved.facts["episodes"], progress["updates"], progress["version"]
-            )
-            await self._record(entry)
-            run_id = entry.run.identity.id
-            checkpoint = await self._stored(
-                self._store.save, run_id, counts, saved.tensors, saved.facts, requested
-            )
-            entry.saved, entry.saved_at = counts, time.monotonic()
-            return checkpoint
-
-    async def _stored(self, work: Callable[P, T], *arguments: P.args, **keywords: P.kwargs) -> T:
-        try:
-            return await asyncio.shield(
-                asyncio.wrap_future(self._thread.submit(work, *arguments, **keywords))
-            )
-        except StorageError as error:
-            raise unavailable(str(error)) from error
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(done)
+        return task
 
 
-def _counts(run: Run) -> Counts:
-    return Counts(run.history.steps, run.history.episodes, run.progress.updates, run.progress.version)
-
-
-def _to_json(space: spaces.Space) -> dict[str, Any]:
-    return json_format.MessageToDict(spaces.to_message(space))
-
-
-def _from_json(space: dict[str, Any]) -> spaces.Space:
-    return spaces.from_message(json_format.ParseDict(space, space_pb2.Space()))
+def _not_found(name: str) -> Error:
+    return Error(grpc.StatusCode.NOT_FOUND, f'there is no run "{name:.140}"; create it first')

@@ -30,7 +30,7 @@ def work(inbox: "queue.SimpleQueue[Order | None]", reply: Reply, device: torch.d
     """Carries out orders until it gets None. Each run's orders are done in the order they came."""
     devices.enter(device)
     learners: dict[str, Learner] = {}
-    jobs: dict[str, deque[Generator[None, None, None]]] = {}
+    jobs: dict[str, deque[tuple[int, Generator[None, None, None]]]] = {}
 
     def job(order: Order) -> Generator[None, None, None]:
         try:
@@ -57,11 +57,15 @@ def work(inbox: "queue.SimpleQueue[Order | None]", reply: Reply, device: torch.d
             if order.method == "close":
                 learners.pop(order.run, None)
                 jobs.pop(order.run, None)
-                reply(order.number, None)
+            elif order.method == "cancel":
+                for number, doomed in jobs.get(order.run, ()):
+                    if number == order.number:
+                        doomed.close()
+                        reply(number, Error(grpc.StatusCode.CANCELLED, "the caller has gone"))
             else:
-                jobs.setdefault(order.run, deque()).append(job(order))
+                jobs.setdefault(order.run, deque()).append((order.number, job(order)))
         for run, waiting in list(jobs.items()):
-            if next(waiting[0], "done"):
+            if next(waiting[0][1], "done"):
                 waiting.popleft()
                 if not waiting:
                     del jobs[run]

@@ -1,3 +1,5 @@
+from bellwire.v1 import experience_pb2 as _experience_pb2
+from bellwire.v1 import settings_pb2 as _settings_pb2
 from bellwire.v1 import tensor_pb2 as _tensor_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
@@ -21,7 +23,7 @@ STEP_KIND_TERMINATED: StepKind
 STEP_KIND_TRUNCATED: StepKind
 
 class StepRequest(_message.Message):
-    __slots__ = ("run", "simulator_id", "sequence", "agent_ids", "kinds", "observations", "rewards", "masks", "realtime", "evaluate")
+    __slots__ = ("run", "simulator_id", "sequence", "agent_ids", "kinds", "observations", "rewards", "masks", "realtime", "evaluate", "intrinsic_rewards", "leave")
     RUN_FIELD_NUMBER: _ClassVar[int]
     SIMULATOR_ID_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
@@ -32,6 +34,8 @@ class StepRequest(_message.Message):
     MASKS_FIELD_NUMBER: _ClassVar[int]
     REALTIME_FIELD_NUMBER: _ClassVar[int]
     EVALUATE_FIELD_NUMBER: _ClassVar[int]
+    INTRINSIC_REWARDS_FIELD_NUMBER: _ClassVar[int]
+    LEAVE_FIELD_NUMBER: _ClassVar[int]
     run: str
     simulator_id: str
     sequence: int
@@ -42,7 +46,9 @@ class StepRequest(_message.Message):
     masks: _tensor_pb2.Tensor
     realtime: bool
     evaluate: bool
-    def __init__(self, run: _Optional[str] = ..., simulator_id: _Optional[str] = ..., sequence: _Optional[int] = ..., agent_ids: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., kinds: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., observations: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., rewards: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., masks: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., realtime: bool = ..., evaluate: bool = ...) -> None: ...
+    intrinsic_rewards: _tensor_pb2.Tensor
+    leave: bool
+    def __init__(self, run: _Optional[str] = ..., simulator_id: _Optional[str] = ..., sequence: _Optional[int] = ..., agent_ids: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., kinds: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., observations: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., rewards: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., masks: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., realtime: bool = ..., evaluate: bool = ..., intrinsic_rewards: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., leave: bool = ...) -> None: ...
 
 class StepResponse(_message.Message):
     __slots__ = ("actions", "log_probs", "version")
@@ -54,14 +60,42 @@ class StepResponse(_message.Message):
     version: int
     def __init__(self, actions: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., log_probs: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., version: _Optional[int] = ...) -> None: ...
 
-class UpdateRequest(_message.Message):
-    __slots__ = ("run",)
+class SendTrajectoriesRequest(_message.Message):
+    __slots__ = ("run", "request_id", "experience", "version")
     RUN_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    EXPERIENCE_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
     run: str
-    def __init__(self, run: _Optional[str] = ...) -> None: ...
+    request_id: str
+    experience: _experience_pb2.Experience
+    version: int
+    def __init__(self, run: _Optional[str] = ..., request_id: _Optional[str] = ..., experience: _Optional[_Union[_experience_pb2.Experience, _Mapping]] = ..., version: _Optional[int] = ...) -> None: ...
+
+class SendTrajectoriesResponse(_message.Message):
+    __slots__ = ("request_id", "transitions")
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    TRANSITIONS_FIELD_NUMBER: _ClassVar[int]
+    request_id: str
+    transitions: int
+    def __init__(self, request_id: _Optional[str] = ..., transitions: _Optional[int] = ...) -> None: ...
+
+class UpdateRequest(_message.Message):
+    __slots__ = ("run", "request_id", "experience", "steps", "settings")
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    EXPERIENCE_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    run: str
+    request_id: str
+    experience: _experience_pb2.Experience
+    steps: int
+    settings: _settings_pb2.Settings
+    def __init__(self, run: _Optional[str] = ..., request_id: _Optional[str] = ..., experience: _Optional[_Union[_experience_pb2.Experience, _Mapping]] = ..., steps: _Optional[int] = ..., settings: _Optional[_Union[_settings_pb2.Settings, _Mapping]] = ...) -> None: ...
 
 class UpdateResponse(_message.Message):
-    __slots__ = ("version", "metrics")
+    __slots__ = ("version", "metrics", "td_errors")
     class MetricsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -71,6 +105,8 @@ class UpdateResponse(_message.Message):
         def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
     VERSION_FIELD_NUMBER: _ClassVar[int]
     METRICS_FIELD_NUMBER: _ClassVar[int]
+    TD_ERRORS_FIELD_NUMBER: _ClassVar[int]
     version: int
     metrics: _containers.ScalarMap[str, float]
-    def __init__(self, version: _Optional[int] = ..., metrics: _Optional[_Mapping[str, float]] = ...) -> None: ...
+    td_errors: _tensor_pb2.Tensor
+    def __init__(self, version: _Optional[int] = ..., metrics: _Optional[_Mapping[str, float]] = ..., td_errors: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...

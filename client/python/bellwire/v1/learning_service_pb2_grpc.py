@@ -32,6 +32,11 @@ class LearningServiceStub(object):
                 request_serializer=bellwire_dot_v1_dot_learning__service__pb2.StepRequest.SerializeToString,
                 response_deserializer=bellwire_dot_v1_dot_learning__service__pb2.StepResponse.FromString,
                 )
+        self.SendTrajectories = channel.stream_stream(
+                '/bellwire.v1.LearningService/SendTrajectories',
+                request_serializer=bellwire_dot_v1_dot_learning__service__pb2.SendTrajectoriesRequest.SerializeToString,
+                response_deserializer=bellwire_dot_v1_dot_learning__service__pb2.SendTrajectoriesResponse.FromString,
+                )
         self.Update = channel.unary_unary(
                 '/bellwire.v1.LearningService/Update',
                 request_serializer=bellwire_dot_v1_dot_learning__service__pb2.UpdateRequest.SerializeToString,
@@ -61,16 +66,24 @@ class LearningServiceServicer(object):
     def StepStream(self, request_iterator, context):
         """Step on an open stream, which takes about half the time. Each request gets
         one reply, in order. A refused request ends the stream with its status;
-        open another and go on. Closing the stream in good order says that the
-        simulator has left: its open episodes are cut and bootstrap.
+        open another and go on. A simulator is not tied to a stream.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SendTrajectories(self, request_iterator, context):
+        """Adds to a run's experience. Each request is taken whole or not at all, and
+        gets one reply, in order; a refusal ends the stream. Replies are held back
+        while the learner is behind. RESOURCE_EXHAUSTED if the run has no room.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Update(self, request, context):
-        """Learns from the experience that is waiting, and returns once queries see
-        the new version. FAILED_PRECONDITION if there is none.
+        """Learns now, and returns once queries see the new version. FAILED_PRECONDITION
+        if there is nothing to learn from, or if the update diverged and was undone.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -88,6 +101,11 @@ def add_LearningServiceServicer_to_server(servicer, server):
                     servicer.StepStream,
                     request_deserializer=bellwire_dot_v1_dot_learning__service__pb2.StepRequest.FromString,
                     response_serializer=bellwire_dot_v1_dot_learning__service__pb2.StepResponse.SerializeToString,
+            ),
+            'SendTrajectories': grpc.stream_stream_rpc_method_handler(
+                    servicer.SendTrajectories,
+                    request_deserializer=bellwire_dot_v1_dot_learning__service__pb2.SendTrajectoriesRequest.FromString,
+                    response_serializer=bellwire_dot_v1_dot_learning__service__pb2.SendTrajectoriesResponse.SerializeToString,
             ),
             'Update': grpc.unary_unary_rpc_method_handler(
                     servicer.Update,
@@ -143,6 +161,23 @@ class LearningService(object):
         return grpc.experimental.stream_stream(request_iterator, target, '/bellwire.v1.LearningService/StepStream',
             bellwire_dot_v1_dot_learning__service__pb2.StepRequest.SerializeToString,
             bellwire_dot_v1_dot_learning__service__pb2.StepResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def SendTrajectories(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(request_iterator, target, '/bellwire.v1.LearningService/SendTrajectories',
+            bellwire_dot_v1_dot_learning__service__pb2.SendTrajectoriesRequest.SerializeToString,
+            bellwire_dot_v1_dot_learning__service__pb2.SendTrajectoriesResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -26,6 +26,11 @@ class QueryServiceStub(object):
                 request_serializer=bellwire_dot_v1_dot_query__service__pb2.GetPolicyRequest.SerializeToString,
                 response_deserializer=bellwire_dot_v1_dot_query__service__pb2.GetPolicyResponse.FromString,
                 )
+        self.ComputeTargets = channel.unary_unary(
+                '/bellwire.v1.QueryService/ComputeTargets',
+                request_serializer=bellwire_dot_v1_dot_query__service__pb2.ComputeTargetsRequest.SerializeToString,
+                response_deserializer=bellwire_dot_v1_dot_query__service__pb2.ComputeTargetsResponse.FromString,
+                )
 
 
 class QueryServiceServicer(object):
@@ -35,6 +40,7 @@ class QueryServiceServicer(object):
 
     def GetValues(self, request, context):
         """Returns the critic's estimates, in the units of the rewards that were sent.
+        FAILED_PRECONDITION if the run has no critic.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -42,6 +48,13 @@ class QueryServiceServicer(object):
 
     def GetPolicy(self, request, context):
         """Returns what the policy would do.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ComputeTargets(self, request, context):
+        """Returns what an Update on this experience would learn from it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -59,6 +72,11 @@ def add_QueryServiceServicer_to_server(servicer, server):
                     servicer.GetPolicy,
                     request_deserializer=bellwire_dot_v1_dot_query__service__pb2.GetPolicyRequest.FromString,
                     response_serializer=bellwire_dot_v1_dot_query__service__pb2.GetPolicyResponse.SerializeToString,
+            ),
+            'ComputeTargets': grpc.unary_unary_rpc_method_handler(
+                    servicer.ComputeTargets,
+                    request_deserializer=bellwire_dot_v1_dot_query__service__pb2.ComputeTargetsRequest.FromString,
+                    response_serializer=bellwire_dot_v1_dot_query__service__pb2.ComputeTargetsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -103,5 +121,22 @@ class QueryService(object):
         return grpc.experimental.unary_unary(request, target, '/bellwire.v1.QueryService/GetPolicy',
             bellwire_dot_v1_dot_query__service__pb2.GetPolicyRequest.SerializeToString,
             bellwire_dot_v1_dot_query__service__pb2.GetPolicyResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ComputeTargets(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/bellwire.v1.QueryService/ComputeTargets',
+            bellwire_dot_v1_dot_query__service__pb2.ComputeTargetsRequest.SerializeToString,
+            bellwire_dot_v1_dot_query__service__pb2.ComputeTargetsResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

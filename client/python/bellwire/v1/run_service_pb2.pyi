@@ -9,7 +9,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Run(_message.Message):
-    __slots__ = ("name", "observation_space", "action_space", "settings", "create_time", "device", "version", "updates", "episodes", "steps", "learned", "waiting", "dropped", "mean_return", "metrics", "problem")
+    __slots__ = ("name", "observation_space", "action_space", "settings", "create_time", "device", "version", "updates", "episodes", "steps", "learned", "waiting", "dropped", "mean_return", "metrics", "problem", "cut_episodes")
     class MetricsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -33,6 +33,7 @@ class Run(_message.Message):
     MEAN_RETURN_FIELD_NUMBER: _ClassVar[int]
     METRICS_FIELD_NUMBER: _ClassVar[int]
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    CUT_EPISODES_FIELD_NUMBER: _ClassVar[int]
     name: str
     observation_space: _space_pb2.Space
     action_space: _space_pb2.Space
@@ -49,7 +50,8 @@ class Run(_message.Message):
     mean_return: float
     metrics: _containers.ScalarMap[str, float]
     problem: str
-    def __init__(self, name: _Optional[str] = ..., observation_space: _Optional[_Union[_space_pb2.Space, _Mapping]] = ..., action_space: _Optional[_Union[_space_pb2.Space, _Mapping]] = ..., settings: _Optional[_Union[_settings_pb2.Settings, _Mapping]] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., device: _Optional[str] = ..., version: _Optional[int] = ..., updates: _Optional[int] = ..., episodes: _Optional[int] = ..., steps: _Optional[int] = ..., learned: _Optional[int] = ..., waiting: _Optional[int] = ..., dropped: _Optional[int] = ..., mean_return: _Optional[float] = ..., metrics: _Optional[_Mapping[str, float]] = ..., problem: _Optional[str] = ...) -> None: ...
+    cut_episodes: int
+    def __init__(self, name: _Optional[str] = ..., observation_space: _Optional[_Union[_space_pb2.Space, _Mapping]] = ..., action_space: _Optional[_Union[_space_pb2.Space, _Mapping]] = ..., settings: _Optional[_Union[_settings_pb2.Settings, _Mapping]] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., device: _Optional[str] = ..., version: _Optional[int] = ..., updates: _Optional[int] = ..., episodes: _Optional[int] = ..., steps: _Optional[int] = ..., learned: _Optional[int] = ..., waiting: _Optional[int] = ..., dropped: _Optional[int] = ..., mean_return: _Optional[float] = ..., metrics: _Optional[_Mapping[str, float]] = ..., problem: _Optional[str] = ..., cut_episodes: _Optional[int] = ...) -> None: ...
 
 class Checkpoint(_message.Message):
     __slots__ = ("version", "steps", "create_time")
@@ -162,6 +164,20 @@ class GetWeightsResponse(_message.Message):
     safetensors: bytes
     version: int
     def __init__(self, safetensors: _Optional[bytes] = ..., version: _Optional[int] = ...) -> None: ...
+
+class SetWeightsRequest(_message.Message):
+    __slots__ = ("run", "safetensors")
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    SAFETENSORS_FIELD_NUMBER: _ClassVar[int]
+    run: str
+    safetensors: bytes
+    def __init__(self, run: _Optional[str] = ..., safetensors: _Optional[bytes] = ...) -> None: ...
+
+class SetWeightsResponse(_message.Message):
+    __slots__ = ("version",)
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    def __init__(self, version: _Optional[int] = ...) -> None: ...
 
 class ListEpisodesRequest(_message.Message):
     __slots__ = ("run", "limit")

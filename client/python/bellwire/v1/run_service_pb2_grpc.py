@@ -49,6 +49,11 @@ class RunServiceStub(object):
                 request_serializer=bellwire_dot_v1_dot_run__service__pb2.GetWeightsRequest.SerializeToString,
                 response_deserializer=bellwire_dot_v1_dot_run__service__pb2.GetWeightsResponse.FromString,
                 )
+        self.SetWeights = channel.unary_unary(
+                '/bellwire.v1.RunService/SetWeights',
+                request_serializer=bellwire_dot_v1_dot_run__service__pb2.SetWeightsRequest.SerializeToString,
+                response_deserializer=bellwire_dot_v1_dot_run__service__pb2.SetWeightsResponse.FromString,
+                )
         self.ListEpisodes = channel.unary_unary(
                 '/bellwire.v1.RunService/ListEpisodes',
                 request_serializer=bellwire_dot_v1_dot_run__service__pb2.ListEpisodesRequest.SerializeToString,
@@ -112,6 +117,14 @@ class RunServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SetWeights(self, request, context):
+        """Replaces weights, and returns once queries see them as a new version. The
+        optimiser's state stays as it is.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListEpisodes(self, request, context):
         """Returns the latest finished training episodes, oldest first.
         """
@@ -158,6 +171,11 @@ def add_RunServiceServicer_to_server(servicer, server):
                     servicer.GetWeights,
                     request_deserializer=bellwire_dot_v1_dot_run__service__pb2.GetWeightsRequest.FromString,
                     response_serializer=bellwire_dot_v1_dot_run__service__pb2.GetWeightsResponse.SerializeToString,
+            ),
+            'SetWeights': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetWeights,
+                    request_deserializer=bellwire_dot_v1_dot_run__service__pb2.SetWeightsRequest.FromString,
+                    response_serializer=bellwire_dot_v1_dot_run__service__pb2.SetWeightsResponse.SerializeToString,
             ),
             'ListEpisodes': grpc.unary_unary_rpc_method_handler(
                     servicer.ListEpisodes,
@@ -283,6 +301,23 @@ class RunService(object):
         return grpc.experimental.unary_unary(request, target, '/bellwire.v1.RunService/GetWeights',
             bellwire_dot_v1_dot_run__service__pb2.GetWeightsRequest.SerializeToString,
             bellwire_dot_v1_dot_run__service__pb2.GetWeightsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def SetWeights(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/bellwire.v1.RunService/SetWeights',
+            bellwire_dot_v1_dot_run__service__pb2.SetWeightsRequest.SerializeToString,
+            bellwire_dot_v1_dot_run__service__pb2.SetWeightsResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -15,17 +15,21 @@ _sym_db = _symbol_database.Default()
 from bellwire.v1 import tensor_pb2 as bellwire_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x62\x65llwire/v1/space.proto\x12\x0b\x62\x65llwire.v1\x1a\x18\x62\x65llwire/v1/tensor.proto\"[\n\x05Space\x12\x1f\n\x03\x62ox\x18\x01 \x01(\x0b\x32\x10.bellwire.v1.BoxH\x00\x12)\n\x08\x64iscrete\x18\x02 \x01(\x0b\x32\x15.bellwire.v1.DiscreteH\x00\x42\x06\n\x04kind\"R\n\x03\x42ox\x12\r\n\x05shape\x18\x01 \x03(\x03\x12!\n\x05\x64type\x18\x02 \x01(\x0e\x32\x12.bellwire.v1.Dtype\x12\x0b\n\x03low\x18\x03 \x03(\x01\x12\x0c\n\x04high\x18\x04 \x03(\x01\"$\n\x08\x44iscrete\x12\t\n\x01n\x18\x01 \x01(\x03\x12\r\n\x05start\x18\x02 \x01(\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x62\x65llwire/v1/space.proto\x12\x0b\x62\x65llwire.v1\x1a\x18\x62\x65llwire/v1/tensor.proto\"\xb6\x01\n\x05Space\x12\x1f\n\x03\x62ox\x18\x01 \x01(\x0b\x32\x10.bellwire.v1.BoxH\x00\x12)\n\x08\x64iscrete\x18\x02 \x01(\x0b\x32\x15.bellwire.v1.DiscreteH\x00\x12\x34\n\x0emulti_discrete\x18\x03 \x01(\x0b\x32\x1a.bellwire.v1.MultiDiscreteH\x00\x12#\n\x05tuple\x18\x04 \x01(\x0b\x32\x12.bellwire.v1.TupleH\x00\x42\x06\n\x04kind\"R\n\x03\x42ox\x12\r\n\x05shape\x18\x01 \x03(\x03\x12!\n\x05\x64type\x18\x02 \x01(\x0e\x32\x12.bellwire.v1.Dtype\x12\x0b\n\x03low\x18\x03 \x03(\x01\x12\x0c\n\x04high\x18\x04 \x03(\x01\"$\n\x08\x44iscrete\x12\t\n\x01n\x18\x01 \x01(\x03\x12\r\n\x05start\x18\x02 \x01(\x03\";\n\rMultiDiscrete\x12\r\n\x05shape\x18\x01 \x03(\x03\x12\x0c\n\x04nvec\x18\x02 \x03(\x03\x12\r\n\x05start\x18\x03 \x03(\x03\"+\n\x05Tuple\x12\"\n\x06spaces\x18\x01 \x03(\x0b\x32\x12.bellwire.v1.Spaceb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'bellwire.v1.space_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_SPACE']._serialized_start=66
-  _globals['_SPACE']._serialized_end=157
-  _globals['_BOX']._serialized_start=159
-  _globals['_BOX']._serialized_end=241
-  _globals['_DISCRETE']._serialized_start=243
-  _globals['_DISCRETE']._serialized_end=279
+  _globals['_SPACE']._serialized_start=67
+  _globals['_SPACE']._serialized_end=249
+  _globals['_BOX']._serialized_start=251
+  _globals['_BOX']._serialized_end=333
+  _globals['_DISCRETE']._serialized_start=335
+  _globals['_DISCRETE']._serialized_end=371
+  _globals['_MULTIDISCRETE']._serialized_start=373
+  _globals['_MULTIDISCRETE']._serialized_end=432
+  _globals['_TUPLE']._serialized_start=434
+  _globals['_TUPLE']._serialized_end=477
 # @@protoc_insertion_point(module_scope)

@@ -39,9 +39,8 @@ def upgrade() -> None:
     _child(
         "checkpoints",
         ["number"],
-        *_required(sa.BigInteger, "number", *counts),
+        *_required(sa.BigInteger, "number", *counts, "first_row", "end_row", "uploads"),
         *_required(sa.Boolean, "requested"),
-        *_required(sa.String(64), "sha256"),
         *_required(sa.DateTime(timezone=True), "created_at"),
     )
     _child(

@@ -1,0 +1,99 @@
+"""The function approximators under every policy and critic: a network, or a table."""
+
+import itertools
+from typing import NamedTuple, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bellwire.errors import too_much
+
+MAX_WEIGHTS = 25_000_000
+
+
+class Layer(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(inputs, outputs))
+        self.bias = nn.Parameter(torch.zeros(outputs))
+
+
+class Network(nn.Module):
+    """A multi-layer perceptron, with tanh after the first hidden layer and ReLU after the others.
+
+    With `lookup`, its inputs are the positions of the ones in a row of zeros. It takes `extra` more
+    inputs as floats.
+    """
+
+    def __init__(self, sizes: list[int], lookup: bool, extra: int) -> None:
+        super().__init__()
+        shapes = list(itertools.pairwise(sizes))
+        _limit(sum(inputs * outputs for inputs, outputs in shapes) + extra * sizes[1])
+        self.lookup = lookup
+        self.layers = nn.ModuleList(Layer(*shape) for shape in shapes)
+        self.extra = nn.Parameter(torch.zeros(extra, sizes[1])) if extra else None
+        # On a few rows, finding a parameter through its modules takes longer than using it.
+        self._pairs = [(layer.weight, layer.bias) for layer in cast(list[Layer], self.layers)]
+
+    def forward(self, x: Tensor, extra: Tensor | None = None) -> Tensor:
+        (weight, bias), *rest = self._pairs
+        x = weight[x].sum(1) + bias if self.lookup else torch.addmm(bias, x, weight)
+        if extra is not None and self.extra is not None:
+            x = x.addmm(extra, self.extra)
+        for depth, (weight, bias) in enumerate(rest):
+            x = torch.addmm(bias, x.relu_() if depth else x.tanh_(), weight)
+        return x
+
+    def initialize(self, random: np.random.Generator) -> None:
+        """The last layer stays zero, so a new policy is uniform and a new critic says 0."""
+
+        def draw(tensor: Tensor, deviation: float) -> None:
+            tensor.data.copy_(torch.from_numpy(random.normal(0, deviation, tensor.shape)))
+
+        for depth, (weight, bias) in enumerate(self._pairs[:-1]):
+            draw(weight, 0.6 if self.lookup and not depth else 0.6 * len(weight) ** -0.5)
+            # Without biases tanh makes only odd functions, and a value is often an even one.
+            draw(bias, 0.4)
+            if self.extra is not None and not depth:
+                draw(self.extra, 0.6 * len(self.extra) ** -0.5)
+
+    def rescale(self, gain: Tensor, shift: Tensor) -> None:
+        """Changes the last layer so that an output y becomes gain y + shift. Both repeat across the outputs."""
+        weight, bias = self._pairs[-1]
+        weight.data.view(-1, len(gain)).mul_(gain)
+        bias.data.view(-1, len(gain)).mul_(gain).add_(shift)
+        if self.extra is not None and len(self._pairs) == 1:
+            self.extra.data.mul_(gain)
+
+
+class Table(nn.Module):
+    """One row of numbers for each state."""
+
+    def __init__(self, states: int, outputs: int) -> None:
+        super().__init__()
+        _limit(states * outputs)
+        self.entries = nn.Parameter(torch.zeros(states, outputs))
+
+    def forward(self, states: Tensor, extra: Tensor | None = None) -> Tensor:
+        return self.entries.index_select(0, states[:, 0])
+
+
+class Shape(NamedTuple):
+    """All of an approximator but its outputs. A table has no `hidden`."""
+
+    inputs: int
+    lookup: bool
+    hidden: list[int] | None
+
+    def build(self, outputs: int, extra: int = 0) -> Network | Table:
+        if self.hidden is None:
+            return Table(self.inputs, outputs)
+        return Network([self.inputs, *self.hidden, outputs], self.lookup, extra)
+
+
+def _limit(weights: int) -> None:
+    if weights > MAX_WEIGHTS:
+        raise too_much(
+            f"the policy or critic would have {weights:,} weights, and the limit is {MAX_WEIGHTS:,}"
+        )

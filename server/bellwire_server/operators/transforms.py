@@ -1,0 +1,22 @@
+"""The value transform h (Pohlen et al. 2018), and the mix of extrinsic and intrinsic values."""
+
+from torch import Tensor
+
+EPSILON = 1e-3
+
+
+def h(z: Tensor, epsilon: float = EPSILON) -> Tensor:
+    """sign(z) (√(|z| + 1) − 1) + εz, in a form that does not cancel near zero."""
+    return z * (1 / ((z.abs() + 1).sqrt() + 1) + epsilon)
+
+
+def h_inverse(y: Tensor, epsilon: float = EPSILON) -> Tensor:
+    """Solves the quadratic in u = √(|z| + 1) − 1 by the root that does not cancel."""
+    b = 1 + 2 * epsilon
+    u = 2 * y.abs() / (b + (b * b + 4 * epsilon * y.abs()).sqrt())
+    return y.sign() * u * (u + 2)
+
+
+def mix(values: Tensor, beta: float | None) -> Tensor:
+    """Q^e + β Q^i over the last dimension, which has one head if β is None. Values are in reward units."""
+    return values if beta is None else values[..., :1] + beta * values[..., 1:]

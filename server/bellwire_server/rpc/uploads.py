@@ -1,0 +1,93 @@
+"""Checks uploaded experience, and lays it out as a tape."""
+
+from typing import Any
+
+import numpy as np
+
+from bellwire.agents import MID, TERMINATED, TRUNCATED
+from bellwire.errors import invalid
+from bellwire.spaces import Discrete
+from bellwire.tensors import Array
+from bellwire.v1.experience_pb2 import Experience, Trajectories, Transitions
+from bellwire_server.experience.tape import CUT, STEP, TERMINAL, Lacks, Tape
+from bellwire_server.experience.uploads import Upload
+from bellwire_server.rpc.columns import MAX_ROWS, Reader, read_id
+from bellwire_server.runtime.run import Run
+
+
+def read_upload(run: Run, experience: Experience, version: int | None = None) -> Upload:
+    if version is not None and version > run.actor.version:
+        raise invalid(f"version is {version}, but the run has only reached {run.actor.version}")
+    if experience.HasField("trajectories"):
+        upload = _trajectories(run, experience.trajectories)
+    elif experience.HasField("transitions"):
+        upload = Upload(_transitions(run, experience.transitions), [])
+    else:
+        raise invalid("experience is missing: give trajectories or transitions")
+    upload.tape.versions[:] = run.actor.version if version is None else version
+    return upload
+
+
+def _trajectories(run: Run, message: Trajectories) -> Upload:
+    each = Reader(run, label="trajectory {}".format)
+    lengths = each.integers(message.lengths, "length", 1, MAX_ROWS)
+    endings = each.integers(message.endings, "ending", MID, TRUNCATED)
+    names = [name and read_id(name, "an episode's name") for name in message.episodes]
+    if len(names) not in (0, len(lengths)):
+        raise invalid(f"there are {len(names)} episodes' names for {len(lengths)} trajectories")
+    named = np.array([bool(name) for name in names] or [False] * len(lengths))
+    each.require(endings, named | (endings != MID), "ending", "an episode's name with it, as it is a part")
+
+    def reader(sizes: Array) -> Reader:
+        def label(row: int) -> str:
+            index = int(np.searchsorted(sizes.cumsum(), row, side="right"))
+            return f"step {row - int(sizes[:index].sum())} of trajectory {index}"
+
+        return Reader(run, int(sizes.sum()), label)
+
+    states, lasts = reader(lengths + 1), (lengths + 1).cumsum() - 1
+    observations = states.points(message.observations, "observation", run.blueprint.observation_space)
+    tape = run.blueprint.blank_tape(len(observations))._replace(observations=observations)
+    tape.roles[:] = STEP
+    tape.roles[lasts, 0] = np.where(endings == TERMINATED, TERMINAL, CUT)
+    tape.lacks[lasts[endings == MID]] = Lacks.ENDING
+    if message.HasField("masks"):
+        tape.masks[:] = states.masks(message.masks, live=tape.roles[:, 0] != TERMINAL)
+    _fill_steps(run, tape, np.flatnonzero(tape.roles == STEP), reader(lengths), message)
+    return Upload(tape, names if named.any() else [])
+
+
+def _transitions(run: Run, message: Transitions) -> Tape:
+    reader, space = Reader(run, label="transition {}".format), run.blueprint.observation_space
+    observations = reader.points(message.observations, "observation", space)
+    terminated = reader.integers(message.terminated, "terminated", 0, 1).astype(bool)
+    tape, before, after = (
+        run.blueprint.blank_tape(2 * len(observations)),
+        slice(0, None, 2),
+        slice(1, None, 2),
+    )
+    tape.observations[before] = observations
+    tape.observations[after] = reader.points(message.next_observations, "next observation", space)
+    tape.roles[before], tape.roles[after, 0] = STEP, np.where(terminated, TERMINAL, CUT)
+    tape.lacks[:] = Lacks.ORDER
+    if message.HasField("masks"):
+        tape.masks[before] = reader.masks(message.masks)
+    if message.HasField("next_masks"):
+        tape.masks[after] = reader.masks(message.next_masks, live=~terminated)
+    _fill_steps(run, tape, before, reader, message)
+    return tape
+
+
+def _fill_steps(run: Run, tape: Tape, rows: Any, reader: Reader, message: Trajectories | Transitions) -> None:
+    discrete = isinstance(run.blueprint.action_space, Discrete)
+    tape.actions[rows] = actions = reader.actions(message.actions)
+    tape.rewards[rows] = reader.rewards(message)
+    if message.HasField("masks"):
+        allowed = np.take_along_axis(tape.masks[rows], actions, 1)
+        reader.require(np.full(allowed.shape, "masked"), allowed, "action", "one that its mask allows")
+    if message.HasField("log_probs"):
+        tape.log_probs[rows, 0] = log_probs = reader.numbers(message.log_probs, "log_prob")
+        if discrete:
+            reader.require(log_probs, log_probs <= 1e-5, "log_prob", "the log of a probability, so 0 or less")
+    else:
+        tape.lacks[:] |= np.uint8(Lacks.LOG_PROBS)

@@ -1,0 +1,57 @@
+"""What the rules that learn only values share: reading the critic, and defaults for their models."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from bellwire_server.experience.tape import Tape
+from bellwire_server.models.model import Model
+from bellwire_server.operators import backups
+from bellwire_server.rules.rule import Columns, Given
+
+
+class Estimates(NamedTuple):
+    """A critic's view of each row. For a V critic, what was taken is worth what the state is."""
+
+    values: Tensor  # Of what was done, by the model that learns.
+    taken: Tensor  # The same, by the target network.
+    expected: Tensor  # Of the state under the policy, by the target network.
+    chances: Tensor  # Of the action under the policy.
+    advantages: Tensor | None  # Q(s, a) − V(s).
+
+    def columns(self, model: Model, next_values: Tensor, targets: Tensor, traces: Tensor) -> Columns:
+        advantages = targets - self.values if self.advantages is None else self.advantages
+        return {
+            "values": self.values,
+            "next_values": next_values,
+            "targets": targets,
+            "advantages": model.mix(advantages),
+            "traces": traces,
+        }
+
+
+def estimate(model: Model, target: Model, tape: Tape, policy: str, target_chooses: bool = False) -> Estimates:
+    """The policy is the same for both heads. It follows the model's Q, unless `target_chooses`."""
+    assert model.critic is not None and target.critic is not None  # noqa: PT018
+    features = model.encoder(tape.observations)
+    if model.settings.critic == "v":
+        values = model.critic(features)
+        stale = values if target is model else target.critic(target.encoder(tape.observations))
+        return Estimates(values, stale, stale, torch.ones_like(tape.log_probs), None)
+    q = model.q(features)
+    stale = q if target is model else target.q(target.encoder(tape.observations))
+    probs = model.probs(policy, features, tape.masks, stale if target_chooses else q)
+    values, chances = backups.taken(q, tape.actions), probs.gather(1, tape.actions)
+    advantages = values - backups.expectation(q, probs)
+    return Estimates(
+        values, backups.taken(stale, tape.actions), backups.expectation(stale, probs), chances, advantages
+    )
+
+
+def replay_defaults(given: Given) -> dict[str, Any]:
+    """For a network that learns from a replay, one gradient step on each sample."""
+    if given["model"] == "table":
+        return {}
+    target_period = 32 if given["critic"] == "q" else 0
+    return {"max_minibatches": 1, "hidden_size": 128, "target_period": target_period, "batch_size": 256}

@@ -1,0 +1,50 @@
+"""The event loop's way to storage."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Concatenate, ParamSpec, TypeVar
+
+import grpc
+
+from bellwire.errors import Error, too_much, unavailable
+from bellwire_storage.records import DiskFull, StorageError, Unreadable
+from bellwire_storage.store import Store
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Archive:
+    """SQL and files are touched from one thread of their own, in the order of the calls."""
+
+    def __init__(self, data_dir: Path, database: str | None) -> None:
+        self._store = Store(data_dir, database)
+        self._thread = ThreadPoolExecutor(1, "storage")
+        self.failure = ""
+
+    async def call(
+        self, method: Callable[Concatenate[Store, P], T], *arguments: P.args, **named: P.kwargs
+    ) -> T:
+        try:
+            work = self._thread.submit(method, self._store, *arguments, **named)
+            return await asyncio.shield(asyncio.wrap_future(work))
+        except Unreadable as error:
+            raise Error(grpc.StatusCode.DATA_LOSS, str(error)) from None
+        except StorageError as error:
+            if not self.failure and method is not Store.open:
+                logging.getLogger(__name__).error("Nothing can be saved, as %s", error)
+            self.failure = str(error)
+            raise (too_much if isinstance(error, DiskFull) else unavailable)(str(error)) from None
+
+    async def healthy(self) -> bool:
+        try:
+            await self.call(Store.probe, disk=bool(self.failure))
+        except Error:
+            return False
+        if self.failure:
+            logging.getLogger(__name__).warning("Storage works again")
+        self.failure = ""
+        return True

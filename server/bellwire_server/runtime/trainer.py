@@ -1,0 +1,136 @@
+"""One update: a rule's targets for a tape, and gradient steps toward them."""
+
+from collections.abc import Generator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bellwire.tensors import Array
+from bellwire_server.experience.tape import STEP, Tape
+from bellwire_server.models.answers import by_head
+from bellwire_server.operators.backups import td_errors
+from bellwire_server.operators.returns import lambda_returns
+from bellwire_server.rules.rule import Columns, Rule
+from bellwire_server.runtime.blueprint import Blueprint
+from bellwire_server.runtime.devices import Graphed
+from bellwire_server.runtime.optimizers import Adam, TableSteps
+
+
+class Trainer:
+    """Has the model that learns, its target network and its optimisers. `state` is all of their tensors."""
+
+    def __init__(self, blueprint: Blueprint, device: torch.device, random: np.random.Generator) -> None:
+        self._random = random
+        self.model = self.target = blueprint.build(device)
+        self._parts = self.model.parts()
+        optimizer = TableSteps if blueprint.model.model == "table" else Adam
+        self._optimizers = {part: optimizer(flat) for part, (_, flat) in self._parts.items()}
+        self.state = {
+            f"optimizer/{part}.{name}": tensor
+            for part, optimizer in self._optimizers.items()
+            for name, tensor in optimizer.state.items()
+        }
+        if blueprint.model.target_period:
+            self.target = blueprint.build(device)
+            self.state["target"] = self.target.flat
+        self.state["model"] = self.model.flat
+        self._prepare = Graphed(self._prepare_batch, device, list(self.state.values()))
+        self._descend = Graphed(self._gradient_step, device, list(self.state.values()))
+        self._explain = Graphed(self._explain_batch, device)
+
+    def refresh_target(self) -> None:
+        self.target.flat.copy_(self.model.flat)
+
+    def learn(self, rule: Rule, tape: Tape) -> Generator[None, None, dict[str, float]]:
+        """Pauses after each gradient step. Returns the means of their measurements."""
+        batch = self._prepare(rule, *tape)
+        rows = np.flatnonzero(tape.roles == STEP)
+        pieces = min(max(round(len(rows) / rule.minibatch_size), 1), rule.max_minibatches)
+        totals: dict[str, float] = {}
+        for _ in range(rule.epochs):
+            for piece in np.array_split(self._random.permutation(rows), pieces) if pieces > 1 else [rows]:
+                shares = np.full((len(piece), 1), 1 / len(piece), np.float32)
+                for name, value in self._descend.fetch(rule, batch, piece, shares).items():
+                    totals[name] = totals.get(name, 0) + value.item() / (rule.epochs * pieces)
+                yield
+        return totals
+
+    def explain(self, rule: Rule, tape: Tape) -> dict[str, Array]:
+        """What `learn` would aim at, for each transition."""
+        rows = np.flatnonzero(tape.roles == STEP)
+        return {name: column[rows] for name, column in self._explain.fetch(rule, *tape).items()}
+
+    @torch.no_grad()
+    def _explain_batch(self, rule: Rule, *columns: Tensor) -> Columns:
+        model, tape = self.model, Tape(*columns)
+        batch, discounts = rule.targets(model, self.target, tape), tape.discounts(rule.gamma)
+        heads = {
+            "values": batch["values"],
+            "returns": lambda_returns(tape.rewards, discounts, batch["next_values"], tape.lambdas(1)),
+            "td_errors": td_errors(batch["values"], tape.rewards, discounts, batch["next_values"]),
+        }
+        mixed = {name: model.mix(column)[:, 0] for name, column in heads.items()}
+        mixed |= {name: batch[name][:, 0] for name in ("advantages", "traces")}
+        return mixed | by_head(model, "targets", batch["targets"])
+
+    @torch.no_grad()
+    def _prepare_batch(self, rule: Rule, *columns: Tensor) -> Columns:
+        """Works out the targets, and then lets the normalisers see the batch."""
+        model, tape = self.model, Tape(*columns)
+        batch, weights = rule.targets(model, self.target, tape), tape.weights()
+        if model.critic is not None and rule.rate("critic"):
+            model.critic.observe(batch["targets"], batch["values"], weights)
+        if model.advantages is not None and rule.rate("policy"):
+            model.advantages.observe(batch["advantages"], weights)
+        if any(map(rule.rate, self._parts)):
+            model.encoder.observe(tape.observations, weights)
+        return batch | {
+            "features": model.encoder(tape.observations),
+            "masks": tape.masks,
+            "actions": tape.actions,
+        }
+
+    def _gradient_step(self, rule: Rule, batch: Columns, rows: Tensor, shares: Tensor) -> Columns:
+        minibatch = Minibatch(batch, rows)
+        if "counted" in batch:
+            shares = shares * minibatch["counted"]
+        losses = rule.losses(self.model, minibatch)
+        parts = [part for part in self._parts if part == "critic" or rule.trains_policy]
+        parameters = [parameter for part in parts for parameter in self._parts[part][0]]
+        gradients = iter(torch.autograd.grad(losses["loss"], parameters, shares))
+        with torch.no_grad():
+            norms = []
+            for part in parts:
+                gradient = torch.cat([next(gradients).ravel() for _ in self._parts[part][0]])
+                norms.append(norm := gradient.norm())
+                optimizer = self._optimizers[part]
+                if isinstance(optimizer, TableSteps):
+                    visited = self._visited(part, minibatch)[shares[:, 0] > 0].ravel()
+                    optimizer.step(gradient * len(rows), visited, rule.rate(part), rule.step_size_power)
+                else:
+                    if rule.max_grad_norm:
+                        gradient /= (norm / rule.max_grad_norm).clamp_(min=1)
+                    optimizer.step(gradient, rule.rate(part))
+            means = torch.cat(list(losses.values()), 1).t() @ shares
+            norm = torch.stack(norms).norm(dim=0, keepdim=True)
+            return dict(zip(losses, means.unbind(), strict=True)) | {"gradient_norm": norm}
+
+    def _visited(self, part: str, rows: "Minibatch") -> Tensor:
+        """For each row, the entries of a table that it trains."""
+        model, states = self.model, rows["features"]
+        if part == "policy":
+            return states * model.choices + torch.arange(model.choices)
+        if model.settings.critic == "q":
+            states = states * model.choices + rows["actions"]
+        return states * model.settings.heads + torch.arange(model.settings.heads)
+
+
+class Minibatch(dict[str, Tensor]):
+    """Some rows of a batch. Only the columns that a rule asks for are gathered."""
+
+    def __init__(self, batch: Columns, rows: Tensor) -> None:
+        self._batch, self._rows = batch, rows
+
+    def __missing__(self, name: str) -> Tensor:
+        return self.setdefault(name, self._batch[name].index_select(0, self._rows))
