@@ -1,7 +1,9 @@
 import contextlib
 
 import grpc
+import numpy as np
 import pytest
+import safetensors.numpy
 
 import bellwire
 
@@ -23,3 +25,9 @@ def state(run):
     """All that a refused request must leave alone."""
     info = run.info()
     return info.steps, info.episodes, info.version, info.waiting, run.weights()
+
+
+def set_table(run, values, part="critic"):
+    """V, Q or logits, with a row for each state."""
+    entries = np.float32(values).reshape(len(values), -1)
+    run.set_weights(safetensors.numpy.save({f"{part}.approximator.entries": entries}))

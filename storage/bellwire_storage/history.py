@@ -48,7 +48,9 @@ def compact(session: Session, run_id: str) -> None:
             func.sum(column * EpisodeRow.merged) / count
             for column in (EpisodeRow.total_reward, EpisodeRow.length)
         )
-        query: Any = select(func.max(EpisodeRow.number), count, *means, func.max(EpisodeRow.steps)).where(older)
+        query: Any = select(func.max(EpisodeRow.number), count, *means, func.max(EpisodeRow.steps)).where(
+            older
+        )
         merged = session.execute(query.group_by((EpisodeRow.number - 1) // width)).all()
         session.execute(delete(EpisodeRow).where(older))
         _insert_episodes(session, run_id, [Episode(row[0], int(row[1]), *row[2:]) for row in merged])

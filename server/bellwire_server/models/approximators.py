@@ -76,6 +76,9 @@ class Table(nn.Module):
         self.entries = nn.Parameter(torch.zeros(states, outputs))
 
     def forward(self, states: Tensor, extra: Tensor | None = None) -> Tensor:
+        if torch.is_grad_enabled() and self.entries.requires_grad:
+            # In float32, the sum over an entry's many visits would lose digits.
+            return self.entries.double().index_select(0, states[:, 0]).float()
         return self.entries.index_select(0, states[:, 0])
 
 
