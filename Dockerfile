@@ -28,6 +28,7 @@ ENV PATH=/opt/bellwire/bin:$PATH
 USER 10001
 VOLUME /data
 EXPOSE 50057
-HEALTHCHECK --start-period=30s CMD ["bellwire", "health"]
+HEALTHCHECK --start-period=30s \
+    CMD ["sh", "-c", "bellwire health --tls-ca /data/certificate.pem --tls-server-name bellwire || bellwire health"]
 ENTRYPOINT ["bellwire"]
 CMD ["serve", "--listen", "0.0.0.0:50057", "--data-dir", "/data"]

@@ -4,13 +4,19 @@ INSTALLED := .venv/.installed
 PROTOS := $(wildcard proto/bellwire/v1/*.proto)
 PROTOC := .venv-protoc/bin/python -m grpc_tools.protoc -Iproto
 
-.PHONY: demo test lint generate check-generated benchmark
+.PHONY: demo test lint test-oldest generate check-generated benchmark
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest
+
+# The SDK alone, at the oldest versions that it declares, against this server.
+test-oldest: $(INSTALLED)
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/pip install -q -c client/python/oldest.txt ./client/python
+	BELLWIRE_TEST_OLDEST=.venv-oldest/bin/python $(BIN)/python -m pytest tests/test_sdk_alone.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -15,9 +15,12 @@ from bellwire_server.cli.serve import private_server
 
 
 @contextlib.contextmanager
-def server(device="cpu"):
+def server(device="cpu", *options):
     """Yields the address of a server in another process, with an empty data folder."""
-    with tempfile.TemporaryDirectory() as folder, private_server(Path(folder), "--device", device) as address:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        private_server(Path(folder), "--device", device, *options) as address,
+    ):
         yield address
 
 

@@ -24,7 +24,7 @@ def random_message(random, open_agents):
 def test_tapes_hold_each_transition_once_and_episodes_are_summed(seed, whole):
     random, roster, collector = (
         np.random.default_rng(seed),
-        Roster(resumed=False),
+        Roster(False, 5),
         Collector(1, 1, 2**30, 2, whole),
     )
     open_agents, transitions, episodes, finished, tapes = {}, [], [], [], []

@@ -363,15 +363,15 @@ def test_an_update_may_name_another_rule_if_the_model_and_the_experience_suit_it
 
 def test_a_q_critic_values_given_continuous_actions_and_leads_the_policy_to_the_best(new_run):
     run = new_run(
-        Discrete(1), Box(0, 4, (1,)), critic="q", horizon=1, learning="lockstep", critic_learning_rate=0.002
+        Discrete(1), Box(shape=(1,)), critic="q", horizon=1, learning="lockstep", critic_learning_rate=0.002
     )
     with run.agents() as agents:
         for _ in range(400):
-            agents.step([0] * 128, -((agents.reset([0] * 128)[:, 0] - 3) ** 2), terminated=True)
-    values = run.values([0] * 3, actions=[[2.5], [3], [3.5]])
+            agents.step([0] * 128, -((agents.reset([0] * 128)[:, 0] - 1) ** 2), terminated=True)
+    values = run.values([0] * 3, actions=[[0.5], [1], [1.5]])
     assert values.q == approx([-0.25, 0, -0.25], abs=0.12)
     assert values.advantages == approx(values.q - values.v)
-    assert run.policy([0]).actions[0, 0] == approx(3, abs=0.3)
+    assert run.policy([0]).actions[0, 0] == approx(1, abs=0.2)
 
 
 @pytest.mark.parametrize(

@@ -6,18 +6,32 @@ from alembic import command
 from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import URL, Engine, create_engine, event
+from sqlalchemy import URL, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
 
 from bellwire_storage.records import StorageError, Unreadable
 
+# Without these, a database that has gone silent would hold storage up for many minutes.
+POSTGRES_TIMEOUTS = {"connect_timeout": "5", "tcp_user_timeout": "15000", "keepalives_idle": "10"}
+
 
 def connect(url: str | URL) -> Engine:
     try:
+        url = make_url(url)
+        if url.get_backend_name() == "postgresql":
+            url = url.set(drivername="postgresql+psycopg", query={**POSTGRES_TIMEOUTS, **url.query})
+        # A bare @ in a password leaves the rest of it in the host, which errors name.
+        if url.get_backend_name() not in ("sqlite", "postgresql") or "@" in (url.host or ""):
+            raise ValueError
+        if url.get_backend_name() == "sqlite" and url.database in (None, "", ":memory:"):
+            raise ValueError
         engine = create_engine(url, pool_pre_ping=True, hide_parameters=True)
     except (ArgumentError, ValueError):
         # The error would quote the URL, and with it the password.
-        raise StorageError("the database URL is not of the form dialect://user:password@host/name") from None
+        raise StorageError(
+            "the database must be sqlite:///PATH or postgresql://USER:PASSWORD@HOST/NAME, "
+            "with any @, : or / in the password percent-encoded"
+        ) from None
     if engine.dialect.name == "sqlite":
         event.listen(engine, "connect", _prepare_sqlite)
         # Left to itself the driver begins no transaction before a SELECT or a CREATE TABLE.

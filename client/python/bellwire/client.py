@@ -4,7 +4,7 @@ from typing import Any
 
 from bellwire import settings as wire_settings
 from bellwire import spaces
-from bellwire.connection import Connection
+from bellwire.connection import Connection, Tls
 from bellwire.errors import invalid
 from bellwire.results import RunInfo
 from bellwire.run import Run
@@ -13,12 +13,21 @@ from bellwire.v1 import run_service_pb2 as pb
 DEFAULT_ADDRESS = "127.0.0.1:50057"
 
 
-def connect(address: str = DEFAULT_ADDRESS, *, patience: float = 30.0) -> "Client":
-    """Returns a client of the server at HOST:PORT.
+def connect(
+    address: str = DEFAULT_ADDRESS,
+    *,
+    token: str | None = None,
+    tls: Tls = None,
+    server_name: str | None = None,
+    patience: float = 30.0,
+) -> "Client":
+    """Returns a client of the server at HOST:PORT or unix:PATH.
 
-    If the server goes away, calls wait `patience` seconds for it to come back.
+    `tls` is the path of a certificate to trust, or true for the system's, or false. Left out, it is
+    true if a token is to go to another machine. `server_name` is the name in the server's certificate,
+    if that is not the address. If the server goes away, calls wait `patience` seconds for it.
     """
-    return Client(Connection(_text(address, "an address"), patience))
+    return Client(Connection(_text(address, "an address"), token, tls, server_name, patience))
 
 
 class Client:

@@ -15,6 +15,7 @@ from bellwire.tensors import Array
 from bellwire.v1 import space_pb2
 
 MAX_ELEMENTS = 2**22
+MAX_MEMBERS = 1024
 
 
 class Box:
@@ -143,10 +144,16 @@ def from_message(message: space_pb2.Space) -> Space:
     if message.HasField("discrete"):
         return Discrete(message.discrete.n, message.discrete.start)
     if message.HasField("tuple"):
+        if len(message.tuple.spaces) > MAX_MEMBERS:
+            raise too_much(
+                f"a Tuple has {len(message.tuple.spaces):,} spaces, and the limit is {MAX_MEMBERS:,}"
+            )
+        if not all(member.HasField("discrete") for member in message.tuple.spaces):
+            raise invalid("a Tuple must hold only Discrete spaces")
         return Tuple(map(from_message, message.tuple.spaces))
     if message.HasField("multi_discrete"):
         many = message.multi_discrete
-        shape = tuple(many.shape) or (len(many.nvec),)
+        shape = tuple(many.shape[: tensors.MAX_DIMENSIONS]) or (len(many.nvec),)
         if Box(shape=shape).size != len(many.nvec) or len(many.start) not in (0, len(many.nvec)):
             raise invalid(
                 f"a MultiDiscrete of shape {shape} has {len(many.nvec)} nvec and {len(many.start)} starts"
@@ -159,7 +166,9 @@ def from_message(message: space_pb2.Space) -> Space:
     box = message.box
     if box.dtype and box.dtype not in tensors.DTYPES:
         raise invalid(f"a Box has the unknown dtype {box.dtype}")
-    bare = Box(shape=tuple(box.shape), dtype=tensors.DTYPES.get(box.dtype, np.float32))
+    bare = Box(
+        shape=tuple(box.shape[: tensors.MAX_DIMENSIONS]), dtype=tensors.DTYPES.get(box.dtype, np.float32)
+    )
     bounds = []
     for given, default in ((box.low, bare.low), (box.high, bare.high)):
         if len(given) not in (0, 1, bare.size):

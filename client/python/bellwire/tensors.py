@@ -6,13 +6,14 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from bellwire.errors import invalid
+from bellwire.errors import invalid, too_much
 from bellwire.v1.tensor_pb2 import Dtype, Tensor
 
 Array: TypeAlias = NDArray[Any]
 
 MAX_MESSAGE_BYTES = 256 * 2**20
 MAX_DIMENSIONS = 16
+MAX_VALUES = 2**22
 
 DTYPES: dict[int, np.dtype[Any]] = {
     code: np.dtype(name.removeprefix("DTYPE_").lower()).newbyteorder("<")
@@ -56,13 +57,17 @@ def read(tensor: Tensor, field: str) -> Array:
         if len(data) % dtype.itemsize:
             raise invalid(f"{field} has {len(data)} bytes, which is no whole number of {dtype}")
         array = np.frombuffer(data, np.uint8) != 0 if dtype.kind == "b" else np.frombuffer(data, dtype)
+    elif len(tensor.values) > MAX_VALUES:
+        raise too_much(
+            f"{field} has {len(tensor.values):,} values, and the limit is {MAX_VALUES:,}; use data"
+        )
     else:
         array = np.array(tensor.values[:], np.float64)
-    shape = tensor.shape[:]
+    shape = tensor.shape[: MAX_DIMENSIONS + 1]
     if not shape or shape == [array.size]:
         return array
     if len(shape) > MAX_DIMENSIONS:
-        raise invalid(f"{field} has {len(shape)} dimensions, and the limit is {MAX_DIMENSIONS}")
+        raise invalid(f"{field} has {len(tensor.shape)} dimensions, and the limit is {MAX_DIMENSIONS}")
     if min(shape) < 1 or math.prod(shape) != array.size:
         raise invalid(
             f"{field} has shape {tuple(shape)} and {array.size} elements; "

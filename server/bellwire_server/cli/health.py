@@ -7,14 +7,16 @@ import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from bellwire.client import DEFAULT_ADDRESS
-from bellwire.connection import OPTIONS
+from bellwire.connection import open_channel
+from bellwire_server.cli.remote import tls_options
 
 
 @click.command()
 @click.option("--server", default=DEFAULT_ADDRESS, metavar="HOST:PORT")
-def health(server: str) -> None:
+@tls_options
+def health(server: str, tls: str | None, server_name: str | None) -> None:
     """Ask a server how it is. The exit status is 0 only if it is serving."""
-    with grpc.insecure_channel(server, OPTIONS) as channel:
+    with open_channel(server, tls, server_name) as channel:
         stub: Any = health_pb2_grpc.HealthStub(channel)
         try:
             status = stub.Check(health_pb2.HealthCheckRequest(), timeout=5).status

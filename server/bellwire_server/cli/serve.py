@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -16,13 +17,22 @@ from bellwire_server.runtime.hosts import ProcessHost
 
 DEFAULT_DATA_DIR = Path("bellwire-data")
 SECONDS = click.FloatRange(min=0.1)
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
 @click.command()
-@click.option("--listen", default=DEFAULT_ADDRESS, metavar="HOST:PORT", help="Port 0 picks a free one.")
+@click.option(
+    "--listen", default=DEFAULT_ADDRESS, metavar="HOST:PORT", help="Or unix:PATH. Port 0 picks a free one."
+)
 @click.option("--data-dir", default=DEFAULT_DATA_DIR, type=FOLDER, help="Where checkpoints are kept.")
-@click.option("--database", metavar="URL", help="An SQLAlchemy URL.  [default: SQLite in the data folder]")
+@click.option(
+    "--database",
+    envvar="BELLWIRE_DATABASE",
+    show_envvar=True,
+    metavar="URL",
+    help="An SQLAlchemy URL.  [default: SQLite in the data folder]",
+)
 @click.option(
     "--device", default="auto", type=click.Choice(["auto", "cpu", "cuda"]), help="auto takes a GPU."
 )
@@ -30,8 +40,17 @@ FOLDER = click.Path(file_okay=False, path_type=Path)
     "--checkpoint-interval", default=30.0, type=SECONDS, help="Seconds between automatic checkpoints."
 )
 @click.option(
-    "--idle-timeout", default=600.0, type=SECONDS, help="Seconds of silence after which an episode is cut."
+    "--idle-timeout",
+    default=600.0,
+    type=SECONDS,
+    help="Seconds of silence after which an agent or a stream expires.",
 )
+@click.option("--tls-cert", type=FILE, help="A PEM certificate. Off loopback, one is made if none is given.")
+@click.option("--tls-key", type=FILE, help="Its private key.")
+@click.option(
+    "--tokens", type=FILE, help="A TOML file of tokens. Off loopback, one is made if none is given."
+)
+@click.option("--plaintext", is_flag=True, help="No TLS, as a proxy ends it. Tokens are still required.")
 @click.option("--attached", is_flag=True, help="Stop when stdin closes, and so never outlive the parent.")
 def serve(**options: Any) -> None:
     """Run the server until Ctrl-C or SIGTERM."""
@@ -66,6 +85,7 @@ def private_server(data_dir: Path, *options: str) -> Iterator[str]:
         stdout=subprocess.PIPE,
         text=True,
         start_new_session=True,
+        env={name: value for name, value in os.environ.items() if name != "BELLWIRE_DATABASE"},
     ) as process:
         assert process.stdin and process.stdout  # noqa: PT018
         ready = process.stdout.readline()

@@ -16,6 +16,7 @@ import bellwire
 from bellwire import settings as wire_settings
 from bellwire import spaces
 from bellwire.errors import invalid
+from bellwire_server.cli.remote import tls_options
 from bellwire_server.cli.serve import DEFAULT_DATA_DIR, FOLDER, private_server
 
 COUNT = click.IntRange(min=1)
@@ -24,6 +25,10 @@ SEED = click.IntRange(min=0, max=2**62)
 
 def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
+        tls_options,
+        click.option(
+            "--token", envvar="BELLWIRE_TOKEN", show_envvar=True, help="For a server that needs one."
+        ),
         click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object."),
         click.option(
             "--data-dir", type=FOLDER, help=f"A private server's folder.  [default: {DEFAULT_DATA_DIR}]"
@@ -48,8 +53,6 @@ def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="A setting of the run.")
 def train(
     env_id: str,
-    server: str | None,
-    data_dir: Path | None,
     as_json: bool,
     name: str | None,
     rule: str | None,
@@ -58,12 +61,13 @@ def train(
     target_return: float | None,
     max_steps: int,
     assignments: tuple[str, ...],
+    **place: Any,
 ) -> None:
     """Train on the Gymnasium environment ENV_ID. The exit status is 1 if a target is not reached."""
     given = {"rule": rule} | dict(map(_setting, assignments))
     settings = wire_settings.from_message(wire_settings.to_message(given))
     name = name or f"{env_id}-{secrets.token_hex(3)}"
-    with _environment(env_id, envs) as (env, both), _client(server, data_dir) as client:
+    with _environment(env_id, envs) as (env, both), _client(**place) as client:
         try:
             run = client.create_run(name, *both, **{"seed": seed} | settings)
         except bellwire.Error as error:
@@ -95,18 +99,17 @@ def train(
 @click.option("--seed", type=SEED, help="Seeds the environments.")
 def evaluate(
     env_id: str,
-    server: str | None,
-    data_dir: Path | None,
     as_json: bool,
     name: str,
     episodes: int,
     time_limit: int,
     seed: int | None,
+    **place: Any,
 ) -> None:
     """Play a run's greedy policy on ENV_ID, and print its mean return. The run learns nothing."""
     with (
         _environment(env_id, min(episodes, 50), time_limit) as (env, both),
-        _client(server, data_dir) as client,
+        _client(**place) as client,
     ):
         run = _matching(client.run(name), env_id, both, {})
         with tqdm(total=episodes, unit=" episodes", desc=name, disable=None) as bar:
@@ -172,9 +175,9 @@ def _environment(
 
 
 @contextlib.contextmanager
-def _client(server: str | None, data_dir: Path | None) -> Iterator[bellwire.Client]:
+def _client(server: str | None, data_dir: Path | None, **access: Any) -> Iterator[bellwire.Client]:
     if server and data_dir:
         raise click.UsageError("give --server or --data-dir, not both")
     place = contextlib.nullcontext(server) if server else private_server(data_dir or DEFAULT_DATA_DIR)
-    with place as address, bellwire.connect(address) as client:
+    with place as address, bellwire.connect(address, **access if server else {}) as client:
         yield client

@@ -10,7 +10,8 @@ from bellwire_server.experience.tape import STEP, Lacks, Tape, join
 class Queue:
     """Tapes that wait for an update. The run bounds it, by sending no more than there is room for."""
 
-    def __init__(self, batch_size: int, max_bytes: int) -> None:
+    def __init__(self, batch_size: int, max_bytes: int, max_rows: int) -> None:
+        self._most = max(max_rows // 2, 1)
         self._batch_size, self._max_bytes = batch_size, max_bytes
         self._tapes: list[Tape] = []
         self.waiting = self.nbytes = 0
@@ -37,12 +38,12 @@ class Queue:
         return 0
 
     def draw(self, everything: bool) -> tuple[Tape, int]:
-        """Takes all that waits, or whole sequences up to a batch. Also returns its transitions.
+        """Takes whole sequences: a batch of them, or all that one pass can hold. Also returns its transitions.
 
         It makes a new list, so that a shallow copy of the queue from before can undo it.
         """
         tape = join(self._tapes)
-        rows = len(tape.roles) if everything else _rows_for(tape, self._batch_size)
+        rows = _rows_for(tape, min(self.waiting if everything else self._batch_size, self._most))
         self._tapes = [tape.rows(slice(rows, None))] if rows < len(tape.roles) else []
         batch = tape.rows(slice(rows))
         self.waiting -= batch.transitions

@@ -9,7 +9,6 @@ from bellwire.errors import invalid, not_now, too_much
 from bellwire.tensors import Array
 
 NONE = np.zeros(0, np.int64)
-MAX_AGENTS = 2**20
 
 
 class Moves(NamedTuple):
@@ -31,8 +30,8 @@ class Roster:
     from their next observation, and their returns, being partial, are not reported.
     """
 
-    def __init__(self, resumed: bool) -> None:
-        self.resumed = resumed
+    def __init__(self, resumed: bool, max_agents: int) -> None:
+        self.resumed, self._max_agents = resumed, max_agents
         self.ids = self.episodes = self._lengths = NONE
         self._returns = self._heard = np.zeros(0)
         self._all_heard = -np.inf
@@ -80,9 +79,9 @@ class Roster:
 
         latest = order[np.concatenate([~again, [True]])]
         kept = latest[np.concatenate([np.ones(known, bool), ~ending])[latest]]
-        if len(kept) > MAX_AGENTS:
+        if len(kept) > self._max_agents:
             raise too_much(
-                f"a simulator may have {MAX_AGENTS:,} open episodes; end some, or use their ids again"
+                f"a simulator may have {self._max_agents:,} open episodes; end some, or use their ids again"
             )
         self.ids = everyone[kept]
         self.episodes = np.concatenate([self.episodes, episodes])[kept]

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bellwire.errors import too_much
 from bellwire.spaces import Box, Discrete, Space
 from bellwire.tensors import Array
 from bellwire_server.models.approximators import Network, Shape
@@ -16,6 +17,10 @@ from bellwire_server.models.encoders import Indices, Vectors
 from bellwire_server.models.moments import Moments
 from bellwire_server.models.policies import NormalPolicy, SoftmaxPolicy
 from bellwire_server.operators import backups, transforms
+
+MAX_ROWS = 2**21
+# The numbers that a forward pass holds.
+MAX_ACTIVATIONS = 2**28
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,11 +73,14 @@ class Model(nn.Module):
             self.register_buffer("epsilon", torch.tensor([settings.epsilon_start]))
         self.to(device)
 
-        # The width of a mask, and the most numbers that a forward pass holds for one row.
+        # The width of a mask, and the most rows that one pass may have.
         self.choices = action_space.n if isinstance(action_space, Discrete) else 0
         lookups = len(self.encoder.offsets) if isinstance(self.encoder, Indices) else 1
         outputs = action_space.size if isinstance(action_space, Box) else self.choices * settings.heads
-        self.width = lookups * max([outputs, *(shape.hidden or [])])
+        width = max(outputs, sum(shape.hidden or []), lookups * (shape.hidden or [outputs])[0])
+        self.max_rows = min(MAX_ROWS, MAX_ACTIVATIONS // width)
+        if self.max_rows < 2:
+            raise too_much(f"the model holds {width:,} numbers for each row, which is too many to learn with")
 
         tensors = dict(self.named_parameters()) | self.state_dict(keep_vars=True)
         self.flat = torch.cat([tensor.detach().ravel() for tensor in tensors.values()])

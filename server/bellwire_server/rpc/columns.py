@@ -16,9 +16,6 @@ from bellwire.v1.settings_pb2 import Settings
 from bellwire.v1.tensor_pb2 import Tensor
 from bellwire_server.runtime.run import Run
 
-MAX_ROWS = 2**21
-# Rows times the widest layer: what a forward pass over the message has to hold.
-MAX_ACTIVATIONS = 2**28
 MAX_INTEGER = 2**53
 KINDS = bytes(range(FIRST, TRUNCATED + 1))
 
@@ -127,11 +124,10 @@ class Reader:
             array = array.reshape(-1, *shape)
         if self.rows is None:
             self.rows = len(array)
-            limit = min(MAX_ROWS, MAX_ACTIVATIONS // self._run.actor.model.width)
-            if self.rows > limit:
-                raise too_much(f"the message has {self.rows:,} rows, and this run's limit is {limit:,}")
         elif len(array) != self.rows:
             raise invalid(f"{field} has {len(array)} rows, but {self.rows} were expected")
+        if self.rows > (limit := self._run.actor.model.max_rows):
+            raise too_much(f"the message has {self.rows:,} rows, and this run's limit is {limit:,}")
         return array
 
     def _finite(self, array: Array, field: str) -> Array:

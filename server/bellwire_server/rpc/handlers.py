@@ -1,30 +1,96 @@
-"""Binds servicers to gRPC. This is the one place where failures become status codes."""
+"""Binds servicers to gRPC. Tokens are checked here, and here alone failures become status codes."""
 
+import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any, NoReturn, TypeAlias
 
 import grpc
 from google.protobuf import descriptor_pb2, message_factory
 from google.protobuf.message import DecodeError
 
-from bellwire.errors import Error, invalid
+from bellwire.errors import Error, invalid, too_much, unavailable
+from bellwire_server.rpc.access import Tokens
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
+Parse = Callable[[bytes], Any]
+
+MAX_STREAMS = 10_000
 
 
-def handler_for(servicer: Any) -> grpc.GenericRpcHandler:
-    """Serves each call of `servicer.DESCRIPTOR` with the servicer's method of that name."""
-    service, handlers = servicer.DESCRIPTOR, {}
-    for call in service.methods:
-        description = descriptor_pb2.MethodDescriptorProto()
-        call.CopyToProto(description)
-        bind = _stream if description.client_streaming else _unary
-        handlers[call.name] = bind(getattr(servicer, call.name), _parser(call.input_type))
-    return grpc.method_handlers_generic_handler(service.full_name, handlers)
+class Handlers(grpc.GenericRpcHandler):
+    """Serves each call of a servicer's `DESCRIPTOR` with its method of that name."""
+
+    def __init__(self, servicers: Iterable[Any], tokens: Tokens | None, idle_timeout: float) -> None:
+        self._tokens, self._idle_timeout = tokens, idle_timeout
+        self._streams = 0
+        self._handlers = {}
+        for servicer in servicers:
+            for call in servicer.DESCRIPTOR.methods:
+                description = descriptor_pb2.MethodDescriptorProto()
+                call.CopyToProto(description)
+                bind = self._stream if description.client_streaming else self._unary
+                handler = bind(getattr(servicer, call.name), _parser(call.input_type))
+                self._handlers[f"/{servicer.DESCRIPTOR.full_name}/{call.name}"] = handler
+
+    def service(self, handler_call_details: Any) -> Any:
+        """A call without the right token is refused before its message is read."""
+        handler = self._handlers.get(handler_call_details.method)
+        if handler is None or self._tokens is None:
+            return handler
+        authorization = dict(handler_call_details.invocation_metadata).get("authorization", "")
+        refusal = self._tokens.refusal(handler_call_details.method.rpartition("/")[2], authorization)
+        if refusal is None:
+            return handler
+
+        async def refuse(_: object, context: Context) -> None:
+            await _abort(context, refusal)
+
+        return grpc.stream_stream_rpc_method_handler(refuse)
+
+    def _unary(self, method: Any, parse: Parse) -> Any:
+        async def handle(data: bytes, context: Context) -> Any:
+            try:
+                return (await method(parse(data))).SerializeToString()
+            except Exception as error:
+                await _abort(context, error)
+
+        return grpc.unary_unary_rpc_method_handler(handle)
+
+    def _stream(self, method: Any, parse: Parse) -> Any:
+        async def requests(context: Context, idle: asyncio.Timeout) -> AsyncIterator[Any]:
+            renewed = time.monotonic()
+            while (data := await context.read()) is not grpc.aio.EOF:
+                # Moving a timer is too slow to do for every message.
+                if time.monotonic() - renewed > self._idle_timeout / 8:
+                    renewed = time.monotonic()
+                    idle.reschedule(asyncio.get_running_loop().time() + 1.125 * self._idle_timeout)
+                yield parse(data)
+
+        async def handle(_: object, context: Context) -> None:
+            self._streams += 1
+            try:
+                if self._streams > MAX_STREAMS:
+                    raise too_much(
+                        f"a server may have {MAX_STREAMS:,} open streams; step more agents on each"
+                    )
+                async with asyncio.timeout(1.125 * self._idle_timeout) as idle:
+                    async for reply in method(requests(context, idle)):
+                        await context.write(reply.SerializeToString())
+            except TimeoutError:
+                await _abort(context, unavailable("the stream was idle for too long; open another and go on"))
+            except (grpc.aio.BaseError, asyncio.InvalidStateError):
+                pass  # The client has gone, and there is no one to tell.
+            except Exception as error:
+                await _abort(context, error)
+            finally:
+                self._streams -= 1
+
+        return grpc.stream_stream_rpc_method_handler(handle)
 
 
-def _parser(descriptor: Any) -> Callable[[bytes], Any]:
+def _parser(descriptor: Any) -> Parse:
     message_class = message_factory.GetMessageClass(descriptor)
 
     def parse(data: bytes) -> Any:
@@ -34,31 +100,6 @@ def _parser(descriptor: Any) -> Callable[[bytes], Any]:
             raise invalid(f"the request is not a valid {descriptor.name}") from None
 
     return parse
-
-
-def _unary(method: Any, parse: Callable[[bytes], Any]) -> Any:
-    async def handle(data: bytes, context: Context) -> Any:
-        try:
-            return (await method(parse(data))).SerializeToString()
-        except Exception as error:
-            await _abort(context, error)
-
-    return grpc.unary_unary_rpc_method_handler(handle)
-
-
-def _stream(method: Any, parse: Callable[[bytes], Any]) -> Any:
-    async def requests(context: Context) -> AsyncIterator[Any]:
-        while (data := await context.read()) is not grpc.aio.EOF:
-            yield parse(data)
-
-    async def handle(_: object, context: Context) -> None:
-        try:
-            async for reply in method(requests(context)):
-                await context.write(reply.SerializeToString())
-        except Exception as error:
-            await _abort(context, error)
-
-    return grpc.stream_stream_rpc_method_handler(handle)
 
 
 async def _abort(context: Context, error: Exception) -> NoReturn:

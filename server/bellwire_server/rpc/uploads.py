@@ -5,14 +5,16 @@ from typing import Any
 import numpy as np
 
 from bellwire.agents import MID, TERMINATED, TRUNCATED
-from bellwire.errors import invalid
+from bellwire.errors import invalid, too_much
 from bellwire.spaces import Discrete
 from bellwire.tensors import Array
 from bellwire.v1.experience_pb2 import Experience, Trajectories, Transitions
 from bellwire_server.experience.tape import CUT, STEP, TERMINAL, Lacks, Tape
 from bellwire_server.experience.uploads import Upload
-from bellwire_server.rpc.columns import MAX_ROWS, Reader, read_id
+from bellwire_server.rpc.columns import Reader, read_id
 from bellwire_server.runtime.run import Run
+
+MAX_NAMED = 10_000
 
 
 def read_upload(run: Run, experience: Experience, version: int | None = None) -> Upload:
@@ -30,11 +32,13 @@ def read_upload(run: Run, experience: Experience, version: int | None = None) ->
 
 def _trajectories(run: Run, message: Trajectories) -> Upload:
     each = Reader(run, label="trajectory {}".format)
-    lengths = each.integers(message.lengths, "length", 1, MAX_ROWS)
+    lengths = each.integers(message.lengths, "length", 1, 2**31)
     endings = each.integers(message.endings, "ending", MID, TRUNCATED)
+    if len(message.episodes) not in (0, len(lengths)):
+        raise invalid(f"there are {len(message.episodes)} episodes' names for {len(lengths)} trajectories")
+    if len(message.episodes) > MAX_NAMED:
+        raise too_much(f"a message with episodes' names may have {MAX_NAMED:,} trajectories")
     names = [name and read_id(name, "an episode's name") for name in message.episodes]
-    if len(names) not in (0, len(lengths)):
-        raise invalid(f"there are {len(names)} episodes' names for {len(lengths)} trajectories")
     named = np.array([bool(name) for name in names] or [False] * len(lengths))
     each.require(endings, named | (endings != MID), "ending", "an episode's name with it, as it is a part")
 

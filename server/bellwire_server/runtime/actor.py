@@ -21,6 +21,7 @@ from bellwire_server.runtime.devices import Graphed
 from bellwire_server.runtime.history import History
 
 MAX_SIMULATORS = 65_536
+MAX_AGENTS = 2**20
 
 
 class Step(NamedTuple):
@@ -68,6 +69,8 @@ class Actor:
         self._history = history
         self._waiting: list[Ticket] = []
         self._next_episode = 0
+        # Each open episode keeps its last observation.
+        self._max_agents = min(max(run.experience_bytes // blueprint.blank_tape(1).nbytes, 1024), MAX_AGENTS)
         self.random = np.random.default_rng([run.seed, 1])
         self.model = blueprint.build(device).requires_grad_(False)
         self.collector = Collector(
@@ -106,7 +109,7 @@ class Actor:
         elif len(self.simulators) >= MAX_SIMULATORS:
             raise too_much(f"a run may have {MAX_SIMULATORS:,} simulators; let those that are done leave")
         now = time.monotonic()
-        roster = simulator.roster if simulator else Roster(resumed=step.sequence > 1)
+        roster = simulator.roster if simulator else Roster(step.sequence > 1, self._max_agents)
         moves = roster.advance(step.ids, step.kinds, step.rewards[:, 0], self._next_episode, now)
         self._next_episode += moves.begun
         ticket = Ticket(step, moves, len(roster.ids))

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from bellwire.errors import invalid, too_much
+from bellwire.errors import invalid
 from bellwire.settings import FIELDS
 from bellwire.spaces import Box, Discrete, MultiDiscrete, Space
 from bellwire.v1.settings_pb2 import allowed
@@ -21,7 +21,6 @@ from bellwire_server.rules.rule import Given, Rule
 Group = TypeVar("Group")
 
 MAX_AUTOMATIC_TABLE = 100_000
-MAX_SAMPLE = 2**20
 NETWORK_SETTINGS = {
     "hidden_layers",
     "hidden_size",
@@ -153,10 +152,6 @@ class Blueprint:
             return
         if self.whole_episodes:
             raise invalid(f"rule {self.run.rule} needs whole episodes, which a replay does not give")
-        if (rows := self.replay.replay_sequences * (self.replay.sequence_length + 1)) > MAX_SAMPLE:
-            raise too_much(
-                f"a sample of the replay would have {rows:,} rows, and the limit is {MAX_SAMPLE:,}"
-            )
         if self.replay_rows < 2:
             raise invalid("experience_bytes is too small for a replay to hold one transition")
 

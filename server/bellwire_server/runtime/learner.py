@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bellwire.errors import invalid, not_now
+from bellwire.errors import invalid, not_now, too_much
 from bellwire.tensors import Array
 from bellwire_server.experience.queue import Queue
 from bellwire_server.experience.replay import Replay
@@ -67,10 +67,15 @@ class Learner:
         self._random = np.random.default_rng([run.seed, 0])
         self._trainer = Trainer(blueprint, device, self._random)
         self._model = self._trainer.model
+        sample = blueprint.replay.replay_sequences * (blueprint.replay.sequence_length + 1)
+        if run.replay and sample > (limit := self._model.max_rows):
+            raise too_much(
+                f"a sample of the replay would have {sample:,} rows, and this run's limit is {limit:,}"
+            )
         self._experience = (
             _replay(blueprint, device, self._random)
             if run.replay
-            else Queue(run.batch_size, run.experience_bytes)
+            else Queue(run.batch_size, run.experience_bytes, self._model.max_rows)
         )
         self._progress = Progress()
         self._requests = Recent()

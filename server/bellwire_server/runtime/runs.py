@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from pathlib import Path
@@ -29,6 +30,7 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 MAX_RUNS = 1000
+MAX_EXPERIENCE_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
 
 
 class Runs:
@@ -87,9 +89,12 @@ class Runs:
     async def create(self, name: str, observation_space: Space, action_space: Space, settings: Given) -> Run:
         if not (0 < len(name) <= 128 and name.isprintable()):
             raise invalid(f"a run's name must be 1 to 128 printable characters, not {name!r:.140}")
-        return await asyncio.shield(
-            self._start(self._create(name, Blueprint.resolve(observation_space, action_space, settings)))
-        )
+        blueprint = Blueprint.resolve(observation_space, action_space, settings)
+        if blueprint.run.experience_bytes > MAX_EXPERIENCE_BYTES:
+            raise too_much(
+                f"experience_bytes may be {MAX_EXPERIENCE_BYTES:,}, which is half of the server's memory"
+            )
+        return await asyncio.shield(self._start(self._create(name, blueprint)))
 
     async def delete(self, name: str) -> None:
         await asyncio.shield(self._start(self._delete(name)))
