@@ -1,4 +1,4 @@
-"""How many steps `bellwire train` needs with default settings, seed by seed."""
+"""How many steps `bellwire train` needs with default settings, and what `bellwire eval` then says."""
 
 import argparse
 import json
@@ -7,13 +7,17 @@ import sys
 
 from common import machine, server, spread
 
-# name: env, envs, target return, most steps, seeds
+# name: env, rule, envs, target return, most steps, seeds
 TASKS = {
-    "cartpole": ("CartPole-v1", 64, 475, 2_000_000, 10),
-    "cartpole-1": ("CartPole-v1", 1, 475, 150_000, 5),
-    "cartpole-1000": ("CartPole-v1", 1000, 475, 2_000_000, 5),
-    "acrobot": ("Acrobot-v1", 64, -90, 2_000_000, 5),
-    "pendulum": ("Pendulum-v1", 64, -200, 2_000_000, 5),
+    "cartpole": ("CartPole-v1", "actor_critic", 64, 475, 2_000_000, 10),
+    "cartpole-1": ("CartPole-v1", "actor_critic", 1, 475, 150_000, 5),
+    "cartpole-1000": ("CartPole-v1", "actor_critic", 1000, 475, 2_000_000, 5),
+    "acrobot": ("Acrobot-v1", "actor_critic", 64, -90, 2_000_000, 5),
+    "pendulum": ("Pendulum-v1", "actor_critic", 64, -200, 2_000_000, 5),
+    "policy_gradient": ("CartPole-v1", "policy_gradient", 64, 475, 300_000, 5),
+    "td": ("CartPole-v1", "td", 64, 475, 300_000, 5),
+    "retrace": ("CartPole-v1", "retrace", 64, 475, 300_000, 5),
+    "lander": ("LunarLander-v3", "retrace", 64, 200, 400_000, 3),
 }
 
 
@@ -23,13 +27,17 @@ def bellwire(*arguments):
 
 
 def measure(address, name):
-    env_id, envs, target, steps, seeds = TASKS[name]
-    options = "--server", address, "--envs", envs, "--target-return", target, "--max-steps", steps
-    results = [bellwire("train", env_id, *options, "--seed", seed) for seed in range(seeds)]
-    solved, steps, seconds = ([result[key] for result in results] for key in ("solved", "steps", "seconds"))
-    print(
-        f"{name:16} {sum(solved)} of {seeds} reach {target}: {spread(steps, 0)} steps, {spread(seconds, 1)} s"
-    )
+    env_id, rule, envs, target, steps, seeds = TASKS[name]
+    options = "--rule", rule, "--envs", envs, "--target-return", target, "--max-steps", steps
+    results = [
+        bellwire("train", env_id, "--server", address, *options, "--seed", seed) for seed in range(seeds)
+    ]
+    greedy = [
+        bellwire("eval", env_id, "--server", address, "--run", one["run"])["mean_return"] for one in results
+    ]
+    solved, steps = ([result[key] for result in results] for key in ("solved", "steps"))
+    print(f"{name:16} {sum(solved)} of {seeds} reach {target} in {spread(steps, 0)} steps;", end=" ")
+    print(f"greedy: {', '.join(f'{mean:.0f}' for mean in greedy)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 import bellwire
+import databases
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -88,3 +89,19 @@ def new_run(client):
     for run in client.runs():
         if run.name in names:
             client.delete_run(run.name)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not databases.PROGRAMS:
+        pytest.skip("BELLWIRE_TEST_POSTGRES does not name PostgreSQL's bin folder")
+    started = databases.Postgres()
+    yield started
+    started.remove()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/runs.db"
+    return request.getfixturevalue("postgres").new_database()

@@ -1,4 +1,5 @@
 import contextlib
+import time
 
 import grpc
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 import safetensors.numpy
 
 import bellwire
+from bellwire.v1 import learning_service_pb2, query_service_pb2, run_service_pb2
 
 
 @contextlib.contextmanager
@@ -31,3 +33,28 @@ def set_table(run, values, part="critic"):
     """V, Q or logits, with a row for each state."""
     entries = np.float32(values).reshape(len(values), -1)
     run.set_weights(safetensors.numpy.save({f"{part}.approximator.entries": entries}))
+
+
+CALLS = [
+    call
+    for module in (run_service_pb2, learning_service_pb2, query_service_pb2)
+    for service in module.DESCRIPTOR.services_by_name.values()
+    for call in service.methods
+]
+
+
+def call_with(channel, call, content, metadata=()):
+    """Makes any call with these bytes as its one request, and returns the name of its status code."""
+    method = channel.stream_stream(f"/{call.containing_service.full_name}/{call.name}")
+    try:
+        list(method(iter([content]), metadata=metadata, timeout=60))
+    except grpc.RpcError as error:
+        return error.code().name
+    return "OK"
+
+
+def eventually(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.05)

@@ -6,12 +6,9 @@ import subprocess
 import numpy as np
 import psutil
 import safetensors.numpy
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 
 import bellwire
 from bellwire import Box, Discrete
-from bellwire_storage import database, tables
 from conftest import Server
 
 OBSERVATIONS = np.random.default_rng(0).normal(5, 3, (8, 2))
@@ -20,11 +17,6 @@ OBSERVATIONS = np.random.default_rng(0).normal(5, 3, (8, 2))
 def episode(agents):
     agents.reset(OBSERVATIONS)
     agents.step(OBSERVATIONS[::-1], OBSERVATIONS[:, 0], terminated=True)
-
-
-def test_the_migrations_build_the_schema_of_the_models(tmp_path):
-    with database.connect(f"sqlite:///{tmp_path}/new.db").connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), tables.Base.metadata) == []
 
 
 def test_a_restarted_server_has_its_runs_back_and_goes_on_as_if_it_had_not_stopped(own_server):

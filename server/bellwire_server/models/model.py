@@ -35,6 +35,7 @@ class ModelSettings:
     value_transform: bool = False
     intrinsic_weight: float | None = None
     target_period: int = 0
+    average_period: int = 0
     epsilon: float = 0.01
     epsilon_start: float = 1.0
     epsilon_steps: int = 30_000

@@ -22,6 +22,8 @@ from bellwire_server.rules.rule import Columns
 class PolicyGradient(PolicyRule):
     critics = "v", "none"
 
+    learning_rate: float = 1e-3
+    max_minibatches: int = 2
     lambda_: float = 1.0
     discount_gradient: bool = False
 

@@ -53,5 +53,5 @@ def replay_defaults(given: Given) -> dict[str, Any]:
     """For a network that learns from a replay, one gradient step on each sample."""
     if given["model"] == "table":
         return {}
-    target_period = 32 if given["critic"] == "q" else 0
-    return {"max_minibatches": 1, "hidden_size": 128, "target_period": target_period, "batch_size": 256}
+    steadying = {"target_period": 32, "average_period": 200} if given["critic"] == "q" else {}
+    return {"max_minibatches": 1, "hidden_size": 128, "batch_size": 256} | steadying

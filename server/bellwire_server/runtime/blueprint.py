@@ -27,6 +27,7 @@ NETWORK_SETTINGS = {
     "normalize_observations",
     "normalize_returns",
     "target_period",
+    "average_period",
 }
 # What another rule takes over from the run's own, in an update that names it.
 INHERITED = "gamma", "learning_rate", "step_size_power", "max_grad_norm"
@@ -101,6 +102,7 @@ class Blueprint:
             ({"normalize_observations"}, not isinstance(self.observation_space, Box)),
             ({"normalize_returns", "value_transform"}, model.critic == "none"),
             ({"target_period"}, self.rule.trains_policy),
+            ({"average_period"}, self.run.learning == "manual"),
             ({"epsilon", "epsilon_start", "epsilon_steps"}, model.policy == "network"),
             (set(asdict(self.replay)), not self.run.replay),
         ):

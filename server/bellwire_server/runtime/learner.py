@@ -84,12 +84,14 @@ class Learner:
         """Begins afresh or from a checkpoint, and calls those weights `version`."""
         if saved is None:
             self._model.initialize(self._random)
+            self._trainer.publish()
             self._trainer.refresh_target()
         else:
             tensors, facts = saved.checkpoint
             self._model.assign(
                 {name[6:]: array for name, array in tensors.items() if name.startswith("model/")}
             )
+            self._trainer.publish()
             for name, tensor in self._trainer.state.items():
                 if name != "model":
                     tensor.copy_(torch.from_numpy(tensors[name]))
@@ -97,7 +99,7 @@ class Learner:
             self._random.bit_generator.state = facts["random"]
             self._progress, self._requests = Progress(**facts["progress"]), Recent(facts["updates"])
         self._progress.version = version
-        return self._report(weights=_array(self._model.flat))
+        return self._report(weights=_array(self._trainer.state["model"]))
 
     def save(self, rows_saved: int) -> Saved:
         """Of the experience, only the rows after the first `rows_saved` are returned, as a segment."""
@@ -124,7 +126,7 @@ class Learner:
         rounds = itertools.takewhile(lambda _: experience.due, range(BURST))
         try:
             return (
-                yield from self._learn(self._blueprint.rule, (experience.draw(stepped) for _ in rounds), -1)
+                yield from self._learn(self._blueprint.rule, (experience.draw(stepped) for _ in rounds), None)
             )
         except Exception as error:
             # Out of memory, say. No caller is there to be told, and the same batch would fail again.
@@ -148,7 +150,7 @@ class Learner:
         return self._report(answer=self._trainer.explain(rule, tape))
 
     def set_weights(self, named: dict[str, Array]) -> Progress:
-        known = self._model.named(_array(self._model.flat))
+        known = self._model.named(_array(self._trainer.state["model"]))
         for name, array in named.items():
             if name not in known:
                 raise invalid(f"the run has no tensor {name!r:.80}; its tensors are {', '.join(known)}")
@@ -157,10 +159,10 @@ class Learner:
             least = {"std": 1e-12, "count": 0, "epsilon": 0}.get(name.rpartition(".")[2], -3e38)
             if not np.all((array >= least) & (array <= (1 if name == "epsilon" else 3e38))):
                 raise invalid(f"tensor {name} holds a number that is not finite, or is out of its range")
-        self._model.assign(named)
+        self._model.assign(known | named)
         self._trainer.refresh_target()
         self._progress.version += 1
-        return self._report(weights=_array(self._model.flat))
+        return self._report(weights=_array(self._trainer.publish()))
 
     def _draws(self, rule: Rule, steps: int) -> Iterator[tuple[Tape, int]]:
         experience = self._experience
@@ -176,8 +178,8 @@ class Learner:
             tape, new = (tape, 0) if tape and experience.empty else experience.draw(everything=True)
             yield tape, new
 
-    def _learn(self, rule: Rule, draws: Iterable[tuple[Tape, int]], explained: int) -> Work:
-        """Makes an update of each draw. The TD errors of the `explained` one go into the answer."""
+    def _learn(self, rule: Rule, draws: Iterable[tuple[Tape, int]], explained: int | None) -> Work:
+        """Makes an update of each draw. A caller that asked for them gets the TD errors of the `explained` one."""
         before, trainer = self._progress, self._trainer
         progress, period = replace(before, problem=""), self._blueprint.model.target_period
         totals: dict[str, float] = {}
@@ -197,14 +199,14 @@ class Learner:
                 if not math.isfinite(sum(totals.values())):
                     break
             self._model.anneal(progress.learned)
-            weights = _array(self._model.flat)
+            made = progress.updates - before.updates
+            weights = _array(trainer.publish(made if explained is None else 0))
             if not (math.isfinite(sum(totals.values())) and np.isfinite(weights).all()):
                 # What was drawn stays drawn, or the run would stumble over it for ever.
                 undo_weights()
                 before.dropped += progress.learned - before.learned
                 before.problem = DIVERGED
                 return self._report()
-        made = progress.updates - before.updates
         metrics = {name: total / made for name, total in totals.items()}
         self._progress = replace(progress, version=before.version + made, metrics=before.metrics | metrics)
         return self._report(weights=weights, answer=(self._progress.version, metrics, errors))

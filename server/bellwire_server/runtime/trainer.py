@@ -18,7 +18,10 @@ from bellwire_server.runtime.optimizers import Adam, TableSteps
 
 
 class Trainer:
-    """Has the model that learns, its target network and its optimisers. `state` is all of their tensors."""
+    """Has the model that learns, its target network and its optimisers.
+
+    `state` is all of their tensors, and its "model" is the weights that were last published.
+    """
 
     def __init__(self, blueprint: Blueprint, device: torch.device, random: np.random.Generator) -> None:
         self._random = random
@@ -35,12 +38,20 @@ class Trainer:
             self.target = blueprint.build(device)
             self.state["target"] = self.target.flat
         self.state["model"] = self.model.flat
+        if blueprint.model.average_period:
+            self.state |= {"online": self.model.flat, "model": self.model.flat.clone()}
         self._prepare = Graphed(self._prepare_batch, device, list(self.state.values()))
         self._descend = Graphed(self._gradient_step, device, list(self.state.values()))
         self._explain = Graphed(self._explain_batch, device)
 
     def refresh_target(self) -> None:
         self.target.flat.copy_(self.model.flat)
+
+    def publish(self, averaged_updates: int = 0) -> Tensor:
+        """Moves the published weights toward the learner's: by that many updates' worth, or all the way."""
+        period = self.model.settings.average_period
+        share = 1 - (1 - 1 / period) ** averaged_updates if period and averaged_updates else 1
+        return self.state["model"].lerp_(self.model.flat, share) if period else self.model.flat
 
     def learn(self, rule: Rule, tape: Tape) -> Generator[None, None, dict[str, float]]:
         """Pauses after each gradient step. Returns the means of their measurements."""

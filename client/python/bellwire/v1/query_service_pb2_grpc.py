@@ -54,7 +54,8 @@ class QueryServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ComputeTargets(self, request, context):
-        """Returns what an Update on this experience would learn from it.
+        """Returns what an Update on this experience would learn from it. It uses the
+        learner's weights, which are ahead of the version if the run has an `average_period`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

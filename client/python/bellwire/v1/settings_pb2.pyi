@@ -19,7 +19,7 @@ class Allowed(_message.Message):
     def __init__(self, min: _Optional[float] = ..., max: _Optional[float] = ..., names: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Settings(_message.Message):
-    __slots__ = ("rule", "critic", "model", "learning", "seed", "policy", "gamma", "learning_rate", "max_grad_norm", "critic_learning_rate", "step_size_power", "horizon", "batch_size", "epochs", "minibatch_size", "max_minibatches", "experience_bytes", "hidden_layers", "hidden_size", "normalize_observations", "normalize_returns", "value_transform", "intrinsic_weight", "target_period", "normalize_advantages", "vtrace", "clip", "entropy_weight", "max_ratio", "discount_gradient", "epsilon", "epsilon_start", "epsilon_steps", "replay", "replay_size", "replay_sequences", "sequence_length", "samples_per_insert", "first_visit", "backup", "n_steps", "target_policy")
+    __slots__ = ("rule", "critic", "model", "learning", "seed", "policy", "gamma", "learning_rate", "max_grad_norm", "critic_learning_rate", "step_size_power", "horizon", "batch_size", "epochs", "minibatch_size", "max_minibatches", "experience_bytes", "hidden_layers", "hidden_size", "normalize_observations", "normalize_returns", "value_transform", "intrinsic_weight", "target_period", "average_period", "normalize_advantages", "vtrace", "clip", "entropy_weight", "max_ratio", "discount_gradient", "epsilon", "epsilon_start", "epsilon_steps", "replay", "replay_size", "replay_sequences", "sequence_length", "samples_per_insert", "first_visit", "backup", "n_steps", "target_policy")
     RULE_FIELD_NUMBER: _ClassVar[int]
     CRITIC_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
@@ -45,6 +45,7 @@ class Settings(_message.Message):
     VALUE_TRANSFORM_FIELD_NUMBER: _ClassVar[int]
     INTRINSIC_WEIGHT_FIELD_NUMBER: _ClassVar[int]
     TARGET_PERIOD_FIELD_NUMBER: _ClassVar[int]
+    AVERAGE_PERIOD_FIELD_NUMBER: _ClassVar[int]
     NORMALIZE_ADVANTAGES_FIELD_NUMBER: _ClassVar[int]
     VTRACE_FIELD_NUMBER: _ClassVar[int]
     CLIP_FIELD_NUMBER: _ClassVar[int]
@@ -87,6 +88,7 @@ class Settings(_message.Message):
     value_transform: bool
     intrinsic_weight: float
     target_period: int
+    average_period: int
     normalize_advantages: bool
     vtrace: bool
     clip: float
@@ -105,4 +107,4 @@ class Settings(_message.Message):
     backup: str
     n_steps: int
     target_policy: str
-    def __init__(self, rule: _Optional[str] = ..., critic: _Optional[str] = ..., model: _Optional[str] = ..., learning: _Optional[str] = ..., seed: _Optional[int] = ..., policy: _Optional[str] = ..., gamma: _Optional[float] = ..., learning_rate: _Optional[float] = ..., max_grad_norm: _Optional[float] = ..., critic_learning_rate: _Optional[float] = ..., step_size_power: _Optional[float] = ..., horizon: _Optional[int] = ..., batch_size: _Optional[int] = ..., epochs: _Optional[int] = ..., minibatch_size: _Optional[int] = ..., max_minibatches: _Optional[int] = ..., experience_bytes: _Optional[int] = ..., hidden_layers: _Optional[int] = ..., hidden_size: _Optional[int] = ..., normalize_observations: bool = ..., normalize_returns: bool = ..., value_transform: bool = ..., intrinsic_weight: _Optional[float] = ..., target_period: _Optional[int] = ..., normalize_advantages: bool = ..., vtrace: bool = ..., clip: _Optional[float] = ..., entropy_weight: _Optional[float] = ..., max_ratio: _Optional[float] = ..., discount_gradient: bool = ..., epsilon: _Optional[float] = ..., epsilon_start: _Optional[float] = ..., epsilon_steps: _Optional[int] = ..., replay: bool = ..., replay_size: _Optional[int] = ..., replay_sequences: _Optional[int] = ..., sequence_length: _Optional[int] = ..., samples_per_insert: _Optional[float] = ..., first_visit: bool = ..., backup: _Optional[str] = ..., n_steps: _Optional[int] = ..., target_policy: _Optional[str] = ..., **kwargs) -> None: ...
+    def __init__(self, rule: _Optional[str] = ..., critic: _Optional[str] = ..., model: _Optional[str] = ..., learning: _Optional[str] = ..., seed: _Optional[int] = ..., policy: _Optional[str] = ..., gamma: _Optional[float] = ..., learning_rate: _Optional[float] = ..., max_grad_norm: _Optional[float] = ..., critic_learning_rate: _Optional[float] = ..., step_size_power: _Optional[float] = ..., horizon: _Optional[int] = ..., batch_size: _Optional[int] = ..., epochs: _Optional[int] = ..., minibatch_size: _Optional[int] = ..., max_minibatches: _Optional[int] = ..., experience_bytes: _Optional[int] = ..., hidden_layers: _Optional[int] = ..., hidden_size: _Optional[int] = ..., normalize_observations: bool = ..., normalize_returns: bool = ..., value_transform: bool = ..., intrinsic_weight: _Optional[float] = ..., target_period: _Optional[int] = ..., average_period: _Optional[int] = ..., normalize_advantages: bool = ..., vtrace: bool = ..., clip: _Optional[float] = ..., entropy_weight: _Optional[float] = ..., max_ratio: _Optional[float] = ..., discount_gradient: bool = ..., epsilon: _Optional[float] = ..., epsilon_start: _Optional[float] = ..., epsilon_steps: _Optional[int] = ..., replay: bool = ..., replay_size: _Optional[int] = ..., replay_sequences: _Optional[int] = ..., sequence_length: _Optional[int] = ..., samples_per_insert: _Optional[float] = ..., first_visit: bool = ..., backup: _Optional[str] = ..., n_steps: _Optional[int] = ..., target_policy: _Optional[str] = ..., **kwargs) -> None: ...

@@ -1,0 +1,49 @@
+"""A PostgreSQL of the tests' own, from the programs in the folder that BELLWIRE_TEST_POSTGRES names."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+import uuid
+from pathlib import Path
+
+import sqlalchemy
+
+PROGRAMS = os.environ.get("BELLWIRE_TEST_POSTGRES")
+
+
+class Postgres:
+    def __init__(self):
+        self.folder = tempfile.mkdtemp()
+        # PostgreSQL refuses to run as root.
+        self.user = "postgres" if os.geteuid() == 0 else None
+        if self.user:
+            shutil.chown(self.folder, self.user)
+        self._run("initdb", "--username", "tests", "--no-sync", "--encoding", "UTF8", "--no-locale")
+        self.start()
+
+    def start(self):
+        options = f"-c listen_addresses='' -c unix_socket_directories={self.folder}"
+        self._run("pg_ctl", "start", "--wait", "--options", options, "--log", "log")
+
+    def stop(self):
+        self._run("pg_ctl", "stop", "--wait", "--mode", "immediate")
+
+    def new_database(self):
+        name = f"test_{uuid.uuid4().hex}"
+        engine = sqlalchemy.create_engine(self._url("postgres"), isolation_level="AUTOCOMMIT")
+        with engine.connect() as connection:
+            connection.exec_driver_sql(f"CREATE DATABASE {name}")
+        engine.dispose()
+        return self._url(name)
+
+    def remove(self):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    def _url(self, name):
+        return f"postgresql://tests:hunter2@/{name}?host={self.folder}"
+
+    def _run(self, program, *arguments):
+        command = [Path(PROGRAMS, program), *arguments, "--pgdata", "data"]
+        subprocess.run(command, cwd=self.folder, user=self.user, check=True, stdout=subprocess.DEVNULL)

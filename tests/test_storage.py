@@ -1,0 +1,118 @@
+"""The store by itself, on SQLite and on PostgreSQL."""
+
+import numpy as np
+import pytest
+import sqlalchemy
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from bellwire_storage import database, files, tables
+from bellwire_storage.records import Contents, Counts, Episode, Identity, Saved, Unreadable
+from bellwire_storage.store import Store
+
+SETTINGS = {"seed": 2**62 + 1, "gamma": 0.1, "lambda_": 1.0, "vtrace": False, "rule": "td"}
+
+
+def saved(label, rows=range(0), first=0):
+    segments = [{"rows": np.array(rows)}] if rows else []
+    return Saved(Contents({"w": np.float32([label])}, {"label": label}), segments, (first, rows.stop))
+
+
+@pytest.fixture
+def store(tmp_path, database_url):
+    opened = Store(tmp_path / "data", database_url)
+    opened.open()
+    opened.identity = Identity.new("é'; --", {"low": ["-Infinity"]}, {}, SETTINGS)
+    opened.create(opened.identity, saved(0))
+    opened.id, opened.folder = (
+        opened.identity.id,
+        files.Folder(tmp_path / "data" / "runs" / opened.identity.id),
+    )
+    yield opened
+    opened.close()
+
+
+def test_the_migrations_build_the_schema_of_the_models_and_a_newer_one_is_refused(database_url):
+    with database.connect(database_url).begin() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), tables.Base.metadata) == []
+        connection.execute(sqlalchemy.text("UPDATE alembic_version SET version_num = '9999'"))
+    with pytest.raises(Unreadable, match="newer Bellwire"):
+        database.connect(database_url)
+
+
+def test_a_run_comes_back_exactly_with_counters_past_32_bits_and_goes_whole(store):
+    counts = Counts(2**53 + 1, 2**40, 2**33, 2**34)
+    store.record(store.id, counts, [Episode(2**40, 1, -0.1, 3, 2**53 + 1)], {"loss": 0.25})
+    assert store.save(store.id, counts, 0, saved(1), requested=True).steps == 2**53 + 1
+    assert (store.identities(), store.resume(store.id).version > 2**34) == ([store.identity], True)
+    assert store.episodes(store.id, 9) == [(2**40, 1, -0.1, 3, 2**53 + 1)]
+    assert store.metrics(store.id, 9) == [("loss", 0.25, 2**53 + 1, 2**34)]
+    store.delete(store.id)
+    assert (store.identities(), store.episodes(store.id, 9), store.folder.path.exists()) == ([], [], False)
+
+
+def test_retention_spares_what_was_asked_for_and_what_the_last_two_checkpoints_need(store):
+    for number in range(1, 7):
+        store.log_upload(store.id, number, Contents({}, {"number": number}))
+        rows = range(10 * number - 10, 10 * number)
+        store.save(
+            store.id, Counts(), number, saved(number, rows, max(rows.stop - 25, 0)), requested=number == 2
+        )
+    assert [store.folder.numbers(kind) for kind in ("checkpoint", "segment", "upload")] == [
+        [3, 6, 7],
+        [30, 40, 50, 60],
+        [6],
+    ]
+    assert np.concatenate(
+        [segment["rows"] for segment in store.resume(store.id).saved.segments]
+    ).tolist() == list(range(30, 60))
+
+
+@pytest.mark.parametrize(
+    "harm", [lambda content: content[:-1] + b"!", lambda content: content[:20], lambda content: b""]
+)
+def test_a_damaged_checkpoint_gives_way_to_the_one_before_and_to_the_uploads_since(store, harm):
+    store.log_upload(store.id, 1, Contents({}, {"number": 1}))
+    store.save(store.id, Counts(version=5), 1, saved(1, range(4)), requested=False)
+    store.release_versions(store.id, 5)
+    path = store.folder.path / "checkpoint-2.safetensors"
+    path.write_bytes(harm(path.read_bytes()))
+    resumed = store.resume(store.id)
+    assert (resumed.saved.checkpoint.facts, resumed.version) == ({"label": 0}, 6)
+    assert ([upload.facts for upload in resumed.uploads], store.folder.numbers("segment")) == (
+        [{"number": 1}],
+        [],
+    )
+    assert "checkpoint-2.safetensors is damaged" in resumed.damage[0]
+
+
+def test_a_file_of_a_newer_format_is_refused_and_not_passed_over(store, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "FORMAT", files.FORMAT + 1)
+        store.save(store.id, Counts(), 0, saved(1), requested=False)
+    with pytest.raises(Unreadable, match="newer Bellwire"):
+        store.resume(store.id)
+    assert store.folder.numbers("checkpoint") == [1, 2]
+
+
+def test_history_stays_bounded_with_its_totals_kept_and_recent_episodes_whole(store):
+    returns = np.random.default_rng(0).normal(size=40_000)
+    for numbers in np.split(np.arange(1, 40_001), 8):
+        store.record(
+            store.id, Counts(), [Episode(n, 1, returns[n - 1].item(), 2, n) for n in numbers.tolist()], {}
+        )
+        store.save(store.id, Counts(), 0, saved(1), requested=False)
+    kept = store.episodes(store.id, 100_000)
+    assert len(kept) <= 12_000
+    assert np.cumsum([episode.merged for episode in kept]).tolist() == [episode.number for episode in kept]
+    assert sum(episode.merged * episode.total_reward for episode in kept) == pytest.approx(returns.sum())
+    assert [episode.total_reward for episode in kept[-10_000:]] == returns[-10_000:].tolist()
+
+
+def test_old_metrics_are_thinned(store, monkeypatch):
+    monkeypatch.setattr("bellwire_storage.history.RECENT_METRICS", 5)
+    for version in range(1, 41):
+        store.record(store.id, Counts(version=version), [], {"loss": 1.0})
+        store.save(store.id, Counts(), 0, saved(1), requested=False)
+    versions = [metric.version for metric in store.metrics(store.id, 99)]
+    assert (len(versions) <= 10, versions[0], versions[-5:]) == (True, 1, [36, 37, 38, 39, 40])
