@@ -1,6 +1,7 @@
 """On a GPU: CUDA graphs beside the same functions run eagerly, and CartPole through a server."""
 
 import contextlib
+import itertools
 import statistics
 import time
 from unittest import mock
@@ -46,7 +47,12 @@ def tape_of(blueprint, agents, steps):
     actor, random = Actor(blueprint, GPU, History()), np.random.default_rng(0)
     for sequence in range(1, steps + 2):
         kinds = np.full(agents, MID if sequence > 1 else FIRST, np.uint8)
-        columns = np.arange(agents), kinds, random.random((agents, 64), np.float32), random.random(agents)
+        columns = (
+            np.arange(agents),
+            kinds,
+            random.random((agents, 64), np.float32),
+            random.random((agents, 1)),
+        )
         actor.admit(Step("simulator", sequence, False, False, *columns, None))
     return actor.take()
 
@@ -61,7 +67,17 @@ def graphs_against_eager():
         compare(f"Acting, {rows:,} rows", lambda inputs=inputs: actor._sample.fetch(*inputs), 500)
     learner, tape = Learner(blueprint, GPU), tape_of(blueprint, 64, 80)
     learner.start(None, 0)
-    compare("actor_critic update, 64 x 80 steps", lambda: list(learner.receive(tape)), 30)
+    compare("actor_critic update, 64 x 80 steps", lambda: list(learner.receive(tape, True, True)), 30)
+    sample = {"replay_sequences": 64, "sequence_length": 80, "learning": "manual"}
+    blueprint = Blueprint.resolve(*SPACES, {"rule": "retrace", "hidden_size": 256} | sample)
+    replaying, names = Learner(blueprint, GPU), map(str, itertools.count())
+    replaying.start(None, 0)
+    list(replaying.receive(tape_of(blueprint, 256, 80), True, False))
+    compare(
+        "20 retrace updates, 64 x 80 steps",
+        lambda: list(replaying.update(next(names), blueprint.rule, None, 20)),
+        10,
+    )
 
 
 def cartpole():

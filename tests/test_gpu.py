@@ -17,6 +17,9 @@ from bellwire_server.runtime.learner import Learner
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
+# Few and small updates, as rounding grows once it has changed which action is the greedy one.
+GENTLE = {"samples_per_insert": 3, "target_period": 2, "learning_rate": 1e-4}
+
 
 def finish(work):
     try:
@@ -47,14 +50,29 @@ def train(blueprint, device):
         masks = None
         if actor.model.choices and sequence % 3:
             masks = np.arange(actor.model.choices) != random.integers(actor.model.choices, size=(rows, 1))
-        step = Step("simulator", sequence, False, False, ids, kinds, observations, random.random(rows), masks)
+        step = Step(
+            "simulator",
+            sequence,
+            False,
+            False,
+            ids,
+            kinds,
+            observations,
+            random.random((rows, blueprint.model.heads)),
+            masks,
+        )
         ticket = actor.admit(step)
         actor.act()
         actions.append(ticket.reply.actions)
-        if actor.collector.due and (progress := finish(learner.receive(actor.take()))).weights is not None:
+        if (
+            actor.collector.due
+            and (tape := actor.take())
+            and (progress := finish(learner.receive(tape, True, True))).weights is not None
+        ):
             actor.publish(progress.weights, progress.version)
-    assert actor.version >= 4
-    return np.concatenate(actions), actor.model.flat.cpu().numpy(), actor.values(observations, masks)["v"]
+    assert actor.version >= 3
+    answers = actor.policy(observations, masks) | actor.values(observations, masks, None)
+    return np.concatenate(actions), actor.model.flat.cpu().numpy(), answers["v"], answers["actions"]
 
 
 @contextlib.contextmanager
@@ -76,6 +94,15 @@ def without_graphs(monkeypatch):
         (Box(shape=(5,)), Discrete(3), {"epochs": 2, "minibatch_size": 30}),
         (Box(shape=(5,)), Box(-1, 2, (2,)), {"entropy_weight": 0.01}),
         (Discrete(7), Discrete(3), {}),
+        (Box(shape=(5,)), Box(-1, 2, (2,)), {"critic": "q"}),
+        (Box(shape=(5,)), Discrete(3), {"rule": "policy_gradient", "discount_gradient": True}),
+        (Discrete(7), Discrete(3), {"rule": "monte_carlo", "model": "mlp", "first_visit": True}),
+        (Box(shape=(5,)), Discrete(3), {"rule": "td", "n_steps": 3, "replay_size": 400, **GENTLE}),
+        (
+            Box(shape=(5,)),
+            Discrete(3),
+            {"rule": "retrace", "intrinsic_weight": 0.3, "value_transform": True, **GENTLE},
+        ),
     ],
 )
 def test_graphed_eager_and_cpu_training_agree(monkeypatch, observation_space, action_space, settings):
@@ -95,6 +122,14 @@ def test_threads_capture_and_replay_at_the_same_time():
         first, *others = threads.map(train, [blueprint] * 3, ["cuda"] * 3)
     for other in others:
         np.testing.assert_array_equal(first[1], other[1])
+
+
+def test_a_replay_that_does_not_fit_the_gpu_gives_the_same_from_the_host(monkeypatch):
+    blueprint = Blueprint.resolve(Box(shape=(5,)), Discrete(3), {"seed": 0, "horizon": 3, "rule": "retrace"})
+    with ThreadPoolExecutor(1) as thread:
+        on_device = thread.submit(train, blueprint, "cuda").result()
+        monkeypatch.setattr(devices, "has_room", lambda *_: False)
+        np.testing.assert_array_equal(thread.submit(train, blueprint, "cuda").result()[1], on_device[1])
 
 
 def test_the_server_takes_the_gpu(new_run):

@@ -260,7 +260,7 @@ def test_many_visits_in_one_batch_go_as_far_as_that_many_steps_and_never_oversho
     ],
 )
 def test_actions_of_another_policy_are_corrected_for(table, variant):
-    """The behaviour takes action 0 three times in four. A ratio clipped at 1 leaves V-trace a bias of its own."""
+    """The behaviour takes action 0 three times in four. V-trace values the policy min(μ, π)."""
     run = table(
         **variant, learning_rate=1, **({} if variant["rule"] == "retrace" else {"critic_learning_rate": 1})
     )

@@ -10,7 +10,8 @@ SIMULATOR = """
 import sys, bellwire
 
 with bellwire.connect(sys.argv[1]) as client:
-    run = client.create_run("alone", bellwire.Box(shape=(2,)), bellwire.Discrete(2), rule="retrace", lambda_=0.5)
+    spaces = bellwire.Box(shape=(2,)), bellwire.Discrete(2)
+    run = client.create_run("alone", *spaces, rule="retrace", lambda_=0.5)
     with run.agent() as agent:
         agent.reset([0, 0])
         for _ in range(200):

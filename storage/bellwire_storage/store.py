@@ -112,7 +112,7 @@ class Store:
             else:
                 raise Unreadable("; ".join(damage))
             run = session.get_one(RunRow, run_id)
-            # After a clean stop the ceiling is the last checkpoint's version, which older weights must not take.
+            # After a clean stop the ceiling is the last version, which older weights must not take.
             version = run.version_ceiling + len(damage)
             counts = Counts(last.steps, last.episodes, last.updates, version)
             history.rewind(session, run_id, counts._replace(version=last.version))

@@ -38,7 +38,7 @@ class Queue:
         return 0
 
     def draw(self, everything: bool) -> tuple[Tape, int]:
-        """Takes whole sequences: a batch of them, or all that one pass can hold. Also returns its transitions.
+        """Takes whole sequences, for a batch or all that one pass can hold, and counts their steps.
 
         It makes a new list, so that a shallow copy of the queue from before can undo it.
         """

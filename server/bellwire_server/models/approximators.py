@@ -59,7 +59,7 @@ class Network(nn.Module):
                 draw(self.extra, 0.6 * len(self.extra) ** -0.5)
 
     def rescale(self, gain: Tensor, shift: Tensor) -> None:
-        """Changes the last layer so that an output y becomes gain y + shift. Both repeat across the outputs."""
+        """Makes an output y become gain y + shift. Both repeat across the outputs."""
         weight, bias = self._pairs[-1]
         weight.data.view(-1, len(gain)).mul_(gain)
         bias.data.view(-1, len(gain)).mul_(gain).add_(shift)

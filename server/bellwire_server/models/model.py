@@ -113,7 +113,7 @@ class Model(nn.Module):
         return self.critic.all(features)
 
     def probs(self, policy: str, features: Tensor, masks: Tensor | None, q: Tensor) -> Tensor:
-        """The "greedy", "epsilon_greedy" or "network" policy. The first two follow the mix of the heads of `q`."""
+        """The "greedy", "epsilon_greedy" or "network" policy. The first two follow the mix of `q`."""
         if policy == "network":
             assert isinstance(self.policy, SoftmaxPolicy)
             return self.policy.forward(features, masks).log_probs.exp()

@@ -10,7 +10,7 @@ from bellwire_server.operators.transforms import h, h_inverse
 
 
 class MDP(NamedTuple):
-    """Q and policies are [states, actions]. What a row of `transitions` lacks of 1 is the chance to terminate."""
+    """Q and policies are [states, actions]. What `transitions` lack of 1 is the chance to terminate."""
 
     transitions: Tensor  # [states, actions, next states]
     rewards: Tensor

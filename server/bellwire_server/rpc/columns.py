@@ -81,9 +81,7 @@ class Reader:
             intrinsic = self.numbers(message.intrinsic_rewards, "intrinsic reward") if given else 0 * rewards
             return np.column_stack([rewards, intrinsic])
         if given:
-            raise invalid(
-                f'run "{self._run.identity.name}" has no intrinsic_weight, and so no use for intrinsic rewards'
-            )
+            raise invalid(f'run "{self._run.identity.name}" has no intrinsic_weight for intrinsic rewards')
         return rewards
 
     def require(self, array: Array, fits: Array, field: str, expected: str) -> None:
@@ -147,7 +145,7 @@ class Reader:
 def read_settings(message: Settings) -> dict[str, Any]:
     if len(unknown := UnknownFieldSet(message)):
         raise invalid(
-            f"setting number {unknown[0].field_number} is unknown to this server, which may be older than its client"
+            f"setting number {unknown[0].field_number} is unknown to this server, which may be too old"
         )
     return settings.from_message(message)
 

@@ -39,7 +39,7 @@ class PolicyGradient(PolicyRule):
         features = model.encoder(tape.observations)
         ratios = self.ratios(model.distribution(features, tape.masks).log_prob(tape.actions), tape)
         if model.critic is None:
-            # V-trace clips ratios at 1 and leaves the rest to the critic. Without one they must count in full.
+            # V-trace clips ratios at 1 and leaves the rest to the critic. Without one they count in full.
             columns = self.state_targets(model, tape, torch.zeros_like(tape.rewards), ratios)
         else:
             columns = self.state_targets(model, tape, model.critic(features), ratios.clamp(max=1))

@@ -54,4 +54,10 @@ def replay_defaults(given: Given) -> dict[str, Any]:
     if given["model"] == "table":
         return {}
     steadying = {"target_period": 32, "average_period": 200} if given["critic"] == "q" else {}
-    return {"max_minibatches": 1, "hidden_size": 128, "batch_size": 256} | steadying
+    length = max(2 * given.get("n_steps", 0), 4)
+    sample = {
+        "sequence_length": length,
+        "replay_sequences": max(256 // length, 8),
+        "samples_per_insert": 24.0,
+    }
+    return {"max_minibatches": 1, "hidden_size": 128, "batch_size": 256} | sample | steadying

@@ -24,7 +24,7 @@ HEADER = struct.Struct("<Q")
 
 
 class Order(NamedTuple):
-    """Asks a run's Learner to carry out a method, or asks to "open" or "close" it, or to "cancel" an order."""
+    """A method of a run's Learner, or else "open" or "close" for it, or "cancel" for an order."""
 
     number: int
     run: str

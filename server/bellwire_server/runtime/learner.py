@@ -179,7 +179,7 @@ class Learner:
             yield tape, new
 
     def _learn(self, rule: Rule, draws: Iterable[tuple[Tape, int]], explained: int | None) -> Work:
-        """Makes an update of each draw. A caller that asked for them gets the TD errors of the `explained` one."""
+        """Makes an update of each draw. Those that were asked for have an `explained` one, for its errors."""
         before, trainer = self._progress, self._trainer
         progress, period = replace(before, problem=""), self._blueprint.model.target_period
         totals: dict[str, float] = {}

@@ -139,8 +139,8 @@ class Run:
         await self._catch_up()
         if blueprint.run.replay and len(tape.roles) > blueprint.replay_rows:
             raise too_much(
-                f"the upload has {len(tape.roles):,} observations, and the replay holds {blueprint.replay_rows:,}; "
-                "send less at a time, or raise replay_size and experience_bytes"
+                f"the upload has {len(tape.roles):,} observations, and the replay holds "
+                f"{blueprint.replay_rows:,}; send less at a time, or raise replay_size and experience_bytes"
             )
         if tape.nbytes > blueprint.run.experience_bytes or self._full(tape):
             raise too_much(
