@@ -16,11 +16,11 @@ from click.testing import CliRunner
 import bellwire
 from bellwire import Box, Discrete, Trajectory, experience
 from bellwire.agents import FIRST, MID
-from bellwire.v1.learning_service_pb2 import StepRequest, UpdateRequest
+from bellwire.v1.learning_service_pb2 import SendTrajectoriesRequest, StepRequest, UpdateRequest
 from bellwire.v1.learning_service_pb2_grpc import LearningServiceStub
 from bellwire_server.cli import main
 from conftest import Server
-from helpers import refused
+from helpers import eventually, refused
 
 ORIGIN = [0.0, 0.0]
 EPISODE = [Trajectory([ORIGIN, ORIGIN], [0], [1], True, [-1])]
@@ -172,11 +172,12 @@ def test_a_run_may_be_deleted_while_it_steps_and_saves(client, new_run):
 
 
 def test_a_run_that_keeps_diverging_says_why_while_another_learns(new_run):
+    unscaled = {"normalize_observations": False, "hidden_layers": 0}
     sick, well = (
-        new_run(rule="td", learning="lockstep", samples_per_insert=256, n_steps=3) for _ in range(2)
+        new_run(rule="td", learning="lockstep", samples_per_insert=256, **unscaled) for _ in range(2)
     )
-    for run, reward in ((sick, 3e38), (well, 1)) * 3:
-        run.send([Trajectory([ORIGIN] * 4, [0] * 3, [reward] * 3, True)])
+    for run, size in ((sick, 3e38), (well, 1)) * 3:
+        run.send([Trajectory([[size, size]] * 4, [0] * 3, [1] * 3, True)])
     with refused("FAILED_PRECONDITION", "not finite"):
         sick.update()
     assert ("not finite" in sick.info().problem, well.info().problem) == (True, "")
@@ -212,3 +213,18 @@ def test_after_a_fork_a_client_works_or_raises_and_never_hangs(server, new_run):
         [sys.executable, "-c", FORK, server.address, run.name], capture_output=True, text=True, timeout=60
     )
     assert (result.stdout.split(), run.info().steps) == (["3", "3", "3", "0", "0"], 1), result.stderr
+
+
+def test_uploads_that_give_up_waiting_are_not_taken_and_hold_up_no_stop(own_server):
+    with bellwire.connect(own_server.address) as client, grpc.insecure_channel(own_server.address) as channel:
+        run = client.create_run("slow", Box(shape=(2,)), Discrete(2), rule="td", samples_per_insert=10_000)
+        run.send(EPISODE * 1000)
+        eventually(lambda: run.info().updates)
+        for number in range(3):
+            request = SendTrajectoriesRequest(run="slow", request_id=str(number))
+            experience.write(request.experience, EPISODE, run.observation_space)
+            with refused("DEADLINE_EXCEEDED", "Deadline"):
+                list(LearningServiceStub(channel).SendTrajectories(iter([request]), timeout=0.2))
+        own_server.restart()
+        assert run.info().steps == 1000
+        assert run.info().updates < 1000 * 10_000 / 256

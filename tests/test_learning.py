@@ -15,11 +15,11 @@ def bandit(run, observations, reward, rounds):
             agents.step(observations, reward(agents.reset(observations)), terminated=True)
 
 
-def constant_loop(run, messages, agents=16, reward=1.0, **options):
+def constant_loop(run, messages, observation=0.0, **options):
     with run.agents(**options) as stream:
-        stream.reset(np.zeros((agents, 2)))
+        stream.reset(np.full((16, 2), observation))
         for _ in range(messages):
-            stream.step(np.zeros((agents, 2)), np.full(agents, reward))
+            stream.step(np.full((16, 2), observation), np.ones(16))
 
 
 @pytest.mark.parametrize(
@@ -135,10 +135,12 @@ def test_a_slow_learner_slows_a_simulator_but_not_a_realtime_one(new_run):
 
 
 def test_an_update_that_diverges_is_undone_and_the_run_says_so(new_run):
-    run = new_run(horizon=1, batch_size=64, learning="lockstep")
+    run = new_run(
+        horizon=1, batch_size=64, learning="lockstep", normalize_observations=False, hidden_layers=0
+    )
     constant_loop(run, 4)
     before = run.weights()
-    constant_loop(run, 4, reward=3e38)
+    constant_loop(run, 4, observation=3e38)
     assert (run.weights(), run.info().dropped) == (before, 64)
     assert "not finite" in run.info().problem
     constant_loop(run, 4)

@@ -80,7 +80,8 @@ def test_parts_whose_ending_never_comes_are_cut_when_room_runs_out(new_run):
 def test_a_large_upload_is_learned_from_batch_by_batch(new_run):
     run = new_run(Discrete(2), rule="td", learning="lockstep", batch_size=10)
     run.send(loose(1005))
-    assert (run.info().updates, run.info().waiting) == (100, 5)
+    assert (run.info().updates, run.info().waiting) == (101, 0)
+    assert run.update().version == 101
 
 
 def test_an_upload_that_cannot_be_held_is_refused_and_what_was_acknowledged_stays(new_run):
@@ -133,6 +134,7 @@ def test_a_replay_holds_the_latest_rows_and_its_samples_join_only_true_neighbour
         ({"observations": [0, 1, 9]}, "observation of step 2 of trajectory 1 is 9"),
         ({"actions": [0, 2]}, "action of step 1 of trajectory 1 is 2"),
         ({"rewards": [math.nan, 0]}, "reward of step 0 of trajectory 1 is nan"),
+        ({"rewards": [0, 1e20]}, "reward of step 1 of trajectory 1 is 1e.20"),
         ({"log_probs": [0.5, 0.5]}, "the log of a probability"),
         ({"log_probs": None}, "trajectory 1 has no log_probs"),
         ({"masks": [[0, 1]] * 3}, "action of step 0 of trajectory 1 is masked"),

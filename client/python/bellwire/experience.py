@@ -22,8 +22,9 @@ class Trajectory:
     Unless it `terminated`, learning bootstraps from its last observation. `log_probs` are the logs of
     the probabilities with which the actions were chosen.
 
-    To send an episode in parts, give each the same `episode` name, and mark all but the last as
-    `partial`. A part begins with the last observation of the one before.
+    To send an episode in parts, give each the same `episode` name, which no other client may be using,
+    and mark all but the last as `partial`.
+    A part begins with the last observation of the one before.
     """
 
     observations: ArrayLike

@@ -85,7 +85,7 @@ class Run:
         return Update.from_message(self._call(self._connection.learning.Update, request))
 
     def targets(self, data: Data, **settings: Any) -> Targets:
-        """What `update` would learn from `data`. Nothing changes."""
+        """What `update` would learn from `data`, by the learner's own weights. Nothing changes."""
         request = query_service_pb2.ComputeTargetsRequest(
             run=self.name, settings=wire_settings.to_message(settings)
         )

@@ -8,9 +8,13 @@ from bellwire_server.experience.tape import STEP, Lacks, Tape, join
 
 
 class Queue:
-    """Tapes that wait for an update. The run bounds it, by sending no more than there is room for."""
+    """Tapes that wait for an update. The run bounds it, by sending no more than there is room for.
 
-    def __init__(self, batch_size: int, max_bytes: int, max_rows: int) -> None:
+    If `eager`, as for a table, less than a batch does not wait for more.
+    """
+
+    def __init__(self, batch_size: int, max_bytes: int, max_rows: int, eager: bool) -> None:
+        self._least = 1 if eager else batch_size
         self._most = max(max_rows // 2, 1)
         self._batch_size, self._max_bytes = batch_size, max_bytes
         self._tapes: list[Tape] = []
@@ -24,7 +28,7 @@ class Queue:
     @property
     def due(self) -> bool:
         """With large observations, a batch is as much as there is room for."""
-        return self.waiting >= self._batch_size or self.nbytes >= self._max_bytes // 4
+        return self.waiting >= self._least or self.nbytes >= self._max_bytes // 4
 
     def lacking(self) -> Lacks:
         return Lacks(int(np.bitwise_or.reduce([tape.lacking() for tape in self._tapes])))

@@ -17,6 +17,8 @@ from bellwire.v1.tensor_pb2 import Tensor
 from bellwire_server.runtime.run import Run
 
 MAX_INTEGER = 2**53
+# The square of a sum of such rewards still fits float32.
+MAX_REWARD = 1e15
 KINDS = bytes(range(FIRST, TRUNCATED + 1))
 
 
@@ -30,11 +32,8 @@ class Reader:
         self.rows = rows
         self.label = label
 
-    def numbers(self, tensor: Tensor, field: str, shape: tuple[int, ...] = ()) -> Array:
-        """Rows of that shape, in the precision that they came in."""
-        array = self._shaped(tensor, field, shape)
-        self._finite(array, field)
-        return array
+    def numbers(self, tensor: Tensor, field: str) -> Array:
+        return self._finite(self._shaped(tensor, field, ()), field)
 
     def integers(self, tensor: Tensor, field: str, low: int = -MAX_INTEGER, high: int = MAX_INTEGER) -> Array:
         return self._whole(self._shaped(tensor, field, ()), field, low, high)
@@ -74,11 +73,11 @@ class Reader:
     def rewards(self, message: Any) -> Array:
         """A column for each head, from the message's `rewards` and `intrinsic_rewards`."""
         rewards, given = (
-            self.numbers(message.rewards, "reward")[:, None],
+            self._reward(message.rewards, "reward")[:, None],
             message.HasField("intrinsic_rewards"),
         )
         if self._run.blueprint.model.heads == 2:
-            intrinsic = self.numbers(message.intrinsic_rewards, "intrinsic reward") if given else 0 * rewards
+            intrinsic = self._reward(message.intrinsic_rewards, "intrinsic reward") if given else 0 * rewards
             return np.column_stack([rewards, intrinsic])
         if given:
             raise invalid(f'run "{self._run.identity.name}" has no intrinsic_weight for intrinsic rewards')
@@ -126,6 +125,11 @@ class Reader:
             raise invalid(f"{field} has {len(array)} rows, but {self.rows} were expected")
         if self.rows > (limit := self._run.actor.model.max_rows):
             raise too_much(f"the message has {self.rows:,} rows, and this run's limit is {limit:,}")
+        return array
+
+    def _reward(self, tensor: Tensor, field: str) -> Array:
+        array = self._shaped(tensor, field, ()).astype(np.float64, copy=False)
+        self.require(array, np.abs(array) <= MAX_REWARD, field, "a number from -1e15 to 1e15")
         return array
 
     def _finite(self, array: Array, field: str) -> Array:

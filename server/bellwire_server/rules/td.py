@@ -34,8 +34,14 @@ class TD(Rule):
             defaults |= replay_defaults(given)
         if "lambda_" in given:
             defaults["n_steps"] = 0
-        if given["model"] == "table" and given.get("n_steps", defaults.get("n_steps", 1)) != 1:
-            defaults["horizon"] = max(4 * given.get("n_steps", 0), 32)
+        if (steps := given.get("n_steps", defaults.get("n_steps", 1))) != 1:
+            # A target ends where its sequence does, so sequences must be well longer than it.
+            length = 4 * steps or 32
+            defaults |= {
+                "horizon": length,
+                "sequence_length": length,
+                "replay_sequences": max(256 // length, 8),
+            }
         return defaults
 
     def unused(self, model: ModelSettings) -> set[str]:

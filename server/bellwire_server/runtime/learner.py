@@ -17,7 +17,7 @@ from bellwire.errors import invalid, not_now, too_much
 from bellwire.tensors import Array
 from bellwire_server.experience.queue import Queue
 from bellwire_server.experience.replay import Replay
-from bellwire_server.experience.tape import CUT, PAUSE, STEP, Tape
+from bellwire_server.experience.tape import CUT, PAUSE, STEP, Lacks, Tape
 from bellwire_server.rules.rule import Rule
 from bellwire_server.runtime import devices
 from bellwire_server.runtime.blueprint import Blueprint
@@ -31,7 +31,7 @@ Work = Generator[None, None, "Progress"]
 BURST = 64
 DIVERGED = (
     "the last update was undone, as its loss or gradient was not finite; "
-    "look for huge rewards or observations, or lower learning_rate"
+    "what it drew on is counted as dropped. Look for huge observations, or lower learning_rate"
 )
 
 
@@ -75,7 +75,12 @@ class Learner:
         self._experience = (
             _replay(blueprint, device, self._random)
             if run.replay
-            else Queue(run.batch_size, run.experience_bytes, self._model.max_rows)
+            else Queue(
+                run.batch_size,
+                run.experience_bytes,
+                self._model.max_rows,
+                eager=blueprint.model.model == "table",
+            )
         )
         self._progress = Progress()
         self._requests = Recent()
@@ -140,6 +145,15 @@ class Learner:
         """Learns from `tape`, or else from the experience. The answer is (version, metrics, TD errors)."""
         if request_id in self._requests:
             return self._report(answer=(*self._requests[request_id], None))
+        progress = self._progress
+        if (
+            tape is None
+            and self._experience.empty
+            and progress.learned
+            and self._blueprint.run.learning != "manual"
+        ):
+            # The run has got there first, by itself.
+            return self._report(answer=(progress.version, {}, None))
         draws = self._draws(rule, steps) if tape is None else itertools.repeat((tape, 0), steps)
         progress = yield from self._learn(rule, draws, explained=steps - 1)
         if progress.answer is not None:
@@ -171,6 +185,10 @@ class Learner:
         if rule.needs() != self._blueprint.rule.needs() and (
             objection := rule.objection(experience.lacking())
         ):
+            if isinstance(experience, Replay) and Lacks.ENDING in rule.needs():
+                objection = (
+                    "no whole episodes, as it is a replay; pass them to the update, or use replay=False"
+                )
             raise not_now(f"this rule cannot learn from the run's experience, which has {objection}")
         tape = None
         for _ in range(steps):
@@ -200,7 +218,7 @@ class Learner:
                     break
             self._model.anneal(progress.learned)
             made = progress.updates - before.updates
-            weights = _array(trainer.publish(made if explained is None else 0))
+            weights = _array(trainer.publish(made if explained is None else 0, progress.updates))
             if not (math.isfinite(sum(totals.values())) and np.isfinite(weights).all()):
                 # What was drawn stays drawn, or the run would stumble over it for ever.
                 undo_weights()

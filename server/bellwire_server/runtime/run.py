@@ -98,6 +98,7 @@ class Run:
     def wind_down(self) -> None:
         """Hands the learner all steps so far to keep, and starts no more learning."""
         self._lag = None
+        self._caught_up.set()
         self.actor.expire(idle_seconds=-1)
         if tape := self.actor.take():
             self._send(tape, stepped=True, may_learn=False)
@@ -256,6 +257,10 @@ class Run:
             if progress.weights is not None:
                 self.actor.publish(progress.weights, progress.version)
                 progress.weights = None
+        self.go_on()
+
+    def go_on(self) -> None:
+        """Has the learner start on what is due, if it is idle, and lets those who wait for it look again."""
         if self._lag is not None and self.progress.due and not (self._sent_tapes or self.closed):
             self._send(None, stepped=False)
         self._caught_up.set()

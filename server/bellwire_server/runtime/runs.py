@@ -100,7 +100,7 @@ class Runs:
         await asyncio.shield(self._start(self._delete(name)))
 
     async def upload(self, name: str, request_id: str, upload: Upload) -> None:
-        await asyncio.shield(self._start(self._stored(name).upload(request_id, upload)))
+        await self._stored(name).upload(request_id, upload)
 
     async def checkpoint(self, name: str) -> Checkpoint:
         return await asyncio.shield(self._start(self._stored(name).save(requested=True)))
@@ -141,18 +141,19 @@ class Runs:
         async with self._changing:
             if name not in self._runs:
                 raise _not_found(name)
-            stored, gone = self._runs[name], _not_found(name)
+            stored, pending = self._runs[name], unavailable("the run is being deleted")
             # Nothing more is asked of storage for the run, unless storage fails to delete it.
             if isinstance(stored, StoredRun):
-                stored.run.closed = gone
+                stored.run.closed = pending
             try:
                 await self._archive.call(Store.delete, self._identities[name].id)
             except Error:
-                if isinstance(stored, StoredRun) and stored.run.closed is gone:
+                if isinstance(stored, StoredRun) and stored.run.closed is pending:
                     stored.run.closed = None
+                    stored.run.go_on()
                 raise
             if isinstance(stored, StoredRun):
-                stored.run.close(gone)
+                stored.run.close(_not_found(name))
             del self._runs[name], self._identities[name]
 
     def _lose_learners(self) -> None:

@@ -1,6 +1,7 @@
 """A run's way to and from storage."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from typing import Any
@@ -9,7 +10,7 @@ import torch
 from google.protobuf import json_format
 
 from bellwire import spaces
-from bellwire.errors import Error
+from bellwire.errors import Error, too_much
 from bellwire.v1 import space_pb2
 from bellwire_server.experience.tape import Tape
 from bellwire_server.experience.uploads import Upload
@@ -31,6 +32,7 @@ class StoredRun:
         self.run, self._archive, self._id = run, archive, run.identity.id
         self._recorded = self._saved = run.counts
         self._rows_saved = rows_saved
+        self._waiting_bytes = 0
         self._unwritten: list[Episode] = []
         self.saved_at = time.monotonic()
         self.saving, self._uploading = asyncio.Lock(), asyncio.Lock()
@@ -75,17 +77,31 @@ class StoredRun:
 
     async def upload(self, request_id: str, upload: Upload) -> None:
         """An upload is on disk before the run takes it in, so whatever is acknowledged outlives a crash."""
-        async with self._uploading:
-            if request_id not in self.run.upload_ids:
-                await self.run.make_room(upload)
-                number = self.run.uploads + 1
-                facts = {"number": number, "request_id": request_id, "episodes": upload.episodes}
-                await self._archive.call(
-                    Store.log_upload, self._id, number, Contents(upload.tape._asdict(), facts)
-                )
-                self.run.check_open()
-                self.run.accept(number, request_id, upload)
+        size, most = upload.tape.nbytes, self.run.blueprint.run.experience_bytes
+        if self._waiting_bytes and self._waiting_bytes + size > most:
+            raise too_much(f"uploads of experience_bytes, {most:,}, are already waiting; send this one later")
+        self._waiting_bytes += size
+        try:
+            async with contextlib.AsyncExitStack() as turn:
+                await turn.enter_async_context(self._uploading)
+                if request_id not in self.run.upload_ids:
+                    await self.run.make_room(upload)
+                    # Up to here a caller may give up. From here the upload goes through, and keeps its turn.
+                    await asyncio.shield(self._commit(request_id, upload, turn.pop_all()))
+        finally:
+            self._waiting_bytes -= size
         await self.run.settle()
+
+    async def _commit(self, request_id: str, upload: Upload, turn: contextlib.AsyncExitStack) -> None:
+        async with turn:
+            self.run.check_open()
+            number = self.run.uploads + 1
+            facts = {"number": number, "request_id": request_id, "episodes": upload.episodes}
+            await self._archive.call(
+                Store.log_upload, self._id, number, Contents(upload.tape._asdict(), facts)
+            )
+            self.run.check_open()
+            self.run.accept(number, request_id, upload)
 
     async def record(self) -> None:
         """Writes the counts, the episodes that have ended and the latest metrics."""
@@ -115,10 +131,9 @@ class StoredRun:
 
     async def stop(self) -> None:
         """Saves all that there is."""
+        self.run.wind_down()
         async with self._uploading:
-            held = self.run.actor.collector.transitions
-            self.run.wind_down()
-            if held or self.changed or self.run.busy:
+            if self.changed or self.run.busy:
                 await self.save(requested=False)
             await self._archive.call(Store.release_versions, self._id, self._saved.version)
 

@@ -47,9 +47,10 @@ class Trainer:
     def refresh_target(self) -> None:
         self.target.flat.copy_(self.model.flat)
 
-    def publish(self, averaged_updates: int = 0) -> Tensor:
+    def publish(self, averaged_updates: int = 0, all_updates: int = 0) -> Tensor:
         """Moves the published weights toward the learner's: by that many updates' worth, or all the way."""
-        period = self.model.settings.average_period
+        # A young run averages over less, or its first weights would linger.
+        period = min(self.model.settings.average_period, 1 + all_updates / 4)
         share = 1 - (1 - 1 / period) ** averaged_updates if period and averaged_updates else 1
         return self.state["model"].lerp_(self.model.flat, share) if period else self.model.flat
 

@@ -84,6 +84,7 @@ class LearningServiceServicer(object):
     def Update(self, request, context):
         """Learns now, and returns once queries see the new version. FAILED_PRECONDITION
         if there is nothing to learn from, or if the update diverged and was undone.
+        A run that has already learned by itself from all it had returns its version.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
