@@ -23,8 +23,7 @@ class Trajectory:
     the probabilities with which the actions were chosen.
 
     To send an episode in parts, give each the same `episode` name, which no other client may be using,
-    and mark all but the last as `partial`.
-    A part begins with the last observation of the one before.
+    and mark all but the last as `partial`. A part begins with the last observation of the one before.
     """
 
     observations: ArrayLike
