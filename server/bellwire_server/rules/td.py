@@ -31,7 +31,7 @@ class TD(Rule):
         )
         defaults = super().defaults(given) | {"replay": not online}
         if given.get("replay", not online):
-            defaults |= replay_defaults(given, samples_per_insert=8)
+            defaults |= replay_defaults(given, samples_per_insert=16)
         if "lambda_" in given:
             defaults["n_steps"] = 0
         if (steps := given.get("n_steps", defaults.get("n_steps", 1))) != 1:

@@ -54,5 +54,5 @@ def replay_defaults(given: Given, samples_per_insert: float) -> dict[str, Any]:
     if given["model"] == "table":
         return {}
     steadying = {"target_period": 32, "average_period": 200} if given["critic"] == "q" else {}
-    sample = {"sequence_length": 4, "replay_sequences": 64, "samples_per_insert": samples_per_insert}
+    sample = {"sequence_length": 4, "replay_sequences": 128, "samples_per_insert": samples_per_insert}
     return {"max_minibatches": 1, "hidden_size": 128, "batch_size": 256} | sample | steadying
