@@ -29,7 +29,7 @@ class Retrace(Rule):
         policy = "network" if given.get("target_policy") == "network" else "epsilon_greedy"
         return (
             super().defaults(given)
-            | replay_defaults(given, samples_per_insert=32)
+            | replay_defaults(given)
             | {"replay": True, "policy": policy, "horizon": 16}
         )
 

@@ -31,7 +31,7 @@ class TD(Rule):
         )
         defaults = super().defaults(given) | {"replay": not online}
         if given.get("replay", not online):
-            defaults |= replay_defaults(given, samples_per_insert=16)
+            defaults |= replay_defaults(given)
         if "lambda_" in given:
             defaults["n_steps"] = 0
         if (steps := given.get("n_steps", defaults.get("n_steps", 1))) != 1:
@@ -42,6 +42,9 @@ class TD(Rule):
                 "sequence_length": length,
                 "replay_sequences": max(256 // length, 8),
             }
+        elif "average_period" in defaults and given["learning"] != "manual":
+            # With one-step targets, a Q network's greedy policy is too often poor when training looks good.
+            defaults["n_steps"] = 4
         return defaults
 
     def unused(self, model: ModelSettings) -> set[str]:

@@ -49,10 +49,10 @@ def estimate(model: Model, target: Model, tape: Tape, policy: str, target_choose
     )
 
 
-def replay_defaults(given: Given, samples_per_insert: float) -> dict[str, Any]:
+def replay_defaults(given: Given) -> dict[str, Any]:
     """For a network that learns from a replay, one gradient step on each sample."""
     if given["model"] == "table":
         return {}
     steadying = {"target_period": 32, "average_period": 200} if given["critic"] == "q" else {}
-    sample = {"sequence_length": 4, "replay_sequences": 128, "samples_per_insert": samples_per_insert}
+    sample = {"sequence_length": 4, "replay_sequences": 128, "samples_per_insert": 32.0}
     return {"max_minibatches": 1, "hidden_size": 128, "batch_size": 256} | sample | steadying
