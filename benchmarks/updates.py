@@ -52,7 +52,7 @@ def main(client):
 
     print("One update of retrace on its replay, as that fills")
     run = new_run(rule="retrace")
-    for count in (1, 19, 180, 1780):
+    for count in (1, 19, 180, 800, 900):
         run.send(trajectories(count, 1000))
         print(
             f"  {run.info().steps:9,} transitions: {median_ms(run.update, steps=50, repeats=7) / 50:.2f} ms"
