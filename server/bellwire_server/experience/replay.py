@@ -17,7 +17,7 @@ ON_HOST = 3
 
 @dataclass(frozen=True, kw_only=True)
 class ReplaySettings:
-    replay_size: int = 200_000
+    replay_size: int = 2_000_000
     replay_sequences: int = 32
     sequence_length: int = 8
     samples_per_insert: float = 8.0

@@ -54,5 +54,8 @@ def replay_defaults(given: Given) -> dict[str, Any]:
     if given["model"] == "table":
         return {}
     steadying = {"target_period": 32, "average_period": 200} if given["critic"] == "q" else {}
+    if given["learning"] != "manual":
+        # A log is kept whole, while a run that improves by itself has more use for what is recent.
+        steadying["replay_size"] = 200_000
     sample = {"sequence_length": 4, "replay_sequences": 128, "samples_per_insert": 32.0}
     return {"max_minibatches": 1, "hidden_size": 128, "batch_size": 256} | sample | steadying
