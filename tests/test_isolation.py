@@ -172,10 +172,9 @@ def test_a_run_may_be_deleted_while_it_steps_and_saves(client, new_run):
 
 
 def test_a_run_that_keeps_diverging_says_why_while_another_learns(new_run):
+    each_step = {"replay_sequences": 4, "sequence_length": 4, "samples_per_insert": 16}
     unscaled = {"normalize_observations": False, "hidden_layers": 0}
-    sick, well = (
-        new_run(rule="td", learning="lockstep", samples_per_insert=256, **unscaled) for _ in range(2)
-    )
+    sick, well = (new_run(rule="td", learning="lockstep", **each_step, **unscaled) for _ in range(2))
     for run, size in ((sick, 3e38), (well, 1)) * 3:
         run.send([Trajectory([[size, size]] * 4, [0] * 3, [1] * 3, True)])
     with refused("FAILED_PRECONDITION", "not finite"):
