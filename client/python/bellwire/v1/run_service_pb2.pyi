@@ -9,7 +9,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Run(_message.Message):
-    __slots__ = ("name", "observation_space", "action_space", "settings", "create_time", "device", "version", "updates", "episodes", "steps", "learned", "waiting", "dropped", "mean_return", "metrics", "problem", "cut_episodes")
+    __slots__ = ("name", "observation_space", "action_space", "settings", "create_time", "device", "version", "updates", "episodes", "steps", "learned", "waiting", "dropped", "mean_return", "metrics", "problem", "cut_episodes", "evaluations", "evaluation_return")
     class MetricsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -34,6 +34,8 @@ class Run(_message.Message):
     METRICS_FIELD_NUMBER: _ClassVar[int]
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
     CUT_EPISODES_FIELD_NUMBER: _ClassVar[int]
+    EVALUATIONS_FIELD_NUMBER: _ClassVar[int]
+    EVALUATION_RETURN_FIELD_NUMBER: _ClassVar[int]
     name: str
     observation_space: _space_pb2.Space
     action_space: _space_pb2.Space
@@ -51,7 +53,9 @@ class Run(_message.Message):
     metrics: _containers.ScalarMap[str, float]
     problem: str
     cut_episodes: int
-    def __init__(self, name: _Optional[str] = ..., observation_space: _Optional[_Union[_space_pb2.Space, _Mapping]] = ..., action_space: _Optional[_Union[_space_pb2.Space, _Mapping]] = ..., settings: _Optional[_Union[_settings_pb2.Settings, _Mapping]] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., device: _Optional[str] = ..., version: _Optional[int] = ..., updates: _Optional[int] = ..., episodes: _Optional[int] = ..., steps: _Optional[int] = ..., learned: _Optional[int] = ..., waiting: _Optional[int] = ..., dropped: _Optional[int] = ..., mean_return: _Optional[float] = ..., metrics: _Optional[_Mapping[str, float]] = ..., problem: _Optional[str] = ..., cut_episodes: _Optional[int] = ...) -> None: ...
+    evaluations: int
+    evaluation_return: float
+    def __init__(self, name: _Optional[str] = ..., observation_space: _Optional[_Union[_space_pb2.Space, _Mapping]] = ..., action_space: _Optional[_Union[_space_pb2.Space, _Mapping]] = ..., settings: _Optional[_Union[_settings_pb2.Settings, _Mapping]] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., device: _Optional[str] = ..., version: _Optional[int] = ..., updates: _Optional[int] = ..., episodes: _Optional[int] = ..., steps: _Optional[int] = ..., learned: _Optional[int] = ..., waiting: _Optional[int] = ..., dropped: _Optional[int] = ..., mean_return: _Optional[float] = ..., metrics: _Optional[_Mapping[str, float]] = ..., problem: _Optional[str] = ..., cut_episodes: _Optional[int] = ..., evaluations: _Optional[int] = ..., evaluation_return: _Optional[float] = ...) -> None: ...
 
 class Checkpoint(_message.Message):
     __slots__ = ("version", "steps", "create_time")
@@ -179,13 +183,29 @@ class SetWeightsResponse(_message.Message):
     version: int
     def __init__(self, version: _Optional[int] = ...) -> None: ...
 
+class ExportOnnxRequest(_message.Message):
+    __slots__ = ("run",)
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    run: str
+    def __init__(self, run: _Optional[str] = ...) -> None: ...
+
+class ExportOnnxResponse(_message.Message):
+    __slots__ = ("onnx", "version")
+    ONNX_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    onnx: bytes
+    version: int
+    def __init__(self, onnx: _Optional[bytes] = ..., version: _Optional[int] = ...) -> None: ...
+
 class ListEpisodesRequest(_message.Message):
-    __slots__ = ("run", "limit")
+    __slots__ = ("run", "limit", "evaluation")
     RUN_FIELD_NUMBER: _ClassVar[int]
     LIMIT_FIELD_NUMBER: _ClassVar[int]
+    EVALUATION_FIELD_NUMBER: _ClassVar[int]
     run: str
     limit: int
-    def __init__(self, run: _Optional[str] = ..., limit: _Optional[int] = ...) -> None: ...
+    evaluation: bool
+    def __init__(self, run: _Optional[str] = ..., limit: _Optional[int] = ..., evaluation: bool = ...) -> None: ...
 
 class ListEpisodesResponse(_message.Message):
     __slots__ = ("episodes",)

@@ -54,6 +54,11 @@ class RunServiceStub(object):
                 request_serializer=bellwire_dot_v1_dot_run__service__pb2.SetWeightsRequest.SerializeToString,
                 response_deserializer=bellwire_dot_v1_dot_run__service__pb2.SetWeightsResponse.FromString,
                 )
+        self.ExportOnnx = channel.unary_unary(
+                '/bellwire.v1.RunService/ExportOnnx',
+                request_serializer=bellwire_dot_v1_dot_run__service__pb2.ExportOnnxRequest.SerializeToString,
+                response_deserializer=bellwire_dot_v1_dot_run__service__pb2.ExportOnnxResponse.FromString,
+                )
         self.ListEpisodes = channel.unary_unary(
                 '/bellwire.v1.RunService/ListEpisodes',
                 request_serializer=bellwire_dot_v1_dot_run__service__pb2.ListEpisodesRequest.SerializeToString,
@@ -125,8 +130,16 @@ class RunServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ExportOnnx(self, request, context):
+        """Returns the version that is acting now as an ONNX model, which answers as
+        GetPolicy and GetValues do, with no server. It takes some seconds.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListEpisodes(self, request, context):
-        """Returns the latest finished training episodes, oldest first.
+        """Returns the latest finished episodes of training, or of evaluation, oldest first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -176,6 +189,11 @@ def add_RunServiceServicer_to_server(servicer, server):
                     servicer.SetWeights,
                     request_deserializer=bellwire_dot_v1_dot_run__service__pb2.SetWeightsRequest.FromString,
                     response_serializer=bellwire_dot_v1_dot_run__service__pb2.SetWeightsResponse.SerializeToString,
+            ),
+            'ExportOnnx': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExportOnnx,
+                    request_deserializer=bellwire_dot_v1_dot_run__service__pb2.ExportOnnxRequest.FromString,
+                    response_serializer=bellwire_dot_v1_dot_run__service__pb2.ExportOnnxResponse.SerializeToString,
             ),
             'ListEpisodes': grpc.unary_unary_rpc_method_handler(
                     servicer.ListEpisodes,
@@ -318,6 +336,23 @@ class RunService(object):
         return grpc.experimental.unary_unary(request, target, '/bellwire.v1.RunService/SetWeights',
             bellwire_dot_v1_dot_run__service__pb2.SetWeightsRequest.SerializeToString,
             bellwire_dot_v1_dot_run__service__pb2.SetWeightsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ExportOnnx(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/bellwire.v1.RunService/ExportOnnx',
+            bellwire_dot_v1_dot_run__service__pb2.ExportOnnxRequest.SerializeToString,
+            bellwire_dot_v1_dot_run__service__pb2.ExportOnnxResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
