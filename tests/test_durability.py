@@ -92,7 +92,7 @@ def test_a_kill_keeps_uploads_and_an_update_that_is_rolled_back_takes_its_id_wit
 
         def update(request_id):
             request = UpdateRequest(run="a", request_id=request_id)
-            experience.write(request.experience, episode(0), run.observation_space)
+            experience.write(request.experience, episode(0), run.observation_space, run.action_space)
             return connection.call(connection.learning.Update, request).version
 
         saved = update("saved")

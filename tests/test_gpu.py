@@ -36,7 +36,7 @@ def train(blueprint, device):
     learner, actor = Learner(blueprint, device), Actor(blueprint, device, History())
     progress = learner.start(None, 0)
     actor.publish(progress.weights, 0)
-    actions, space = [], blueprint.observation_space
+    actions, space = [], blueprint.observations.space
     for sequence in range(1, 41):
         rows = 37 if sequence == 1 else int(random.integers(1, 38 - sequence // 2))
         kinds = np.full(rows, FIRST if sequence == 1 else MID, np.uint8)

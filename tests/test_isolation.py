@@ -115,7 +115,7 @@ def test_a_step_that_is_retried_on_a_new_stream_gets_its_first_reply(new_run, ch
 def test_a_long_update_stalls_no_one_and_is_undone_at_its_deadline(new_run, channel):
     run, other = new_run(horizon=1), new_run(horizon=1, learning="lockstep")
     request = UpdateRequest(run=run.name, request_id="long", steps=100_000, settings={"epochs": 1000})
-    experience.write(request.experience, EPISODE, run.observation_space)
+    experience.write(request.experience, EPISODE, run.observation_space, run.action_space)
     update = LearningServiceStub(channel).Update.future(request, timeout=3)
     with run.agent(realtime=True) as realtime, other.agent() as patient:
         for agent in (realtime, patient):
@@ -221,7 +221,7 @@ def test_uploads_that_give_up_waiting_are_not_taken_and_hold_up_no_stop(own_serv
         eventually(lambda: run.info().updates)
         for number in range(3):
             request = SendTrajectoriesRequest(run="slow", request_id=str(number))
-            experience.write(request.experience, EPISODE, run.observation_space)
+            experience.write(request.experience, EPISODE, run.observation_space, run.action_space)
             with refused("DEADLINE_EXCEEDED", "Deadline"):
                 list(LearningServiceStub(channel).SendTrajectories(iter([request]), timeout=0.2))
         own_server.restart()

@@ -95,7 +95,10 @@ def valid(call, run, serial, random):
             whole = [Trajectory(two, [1], [1], False, [-1], masks=masks, episode="e")]
             loose = Transitions(two, [1, 1], [1, 1], two, [0, 1], [-1, -1], masks=masks)
             experience.write(
-                request.experience, whole if random.random() < 0.6 else loose, run.observation_space
+                request.experience,
+                whole if random.random() < 0.6 else loose,
+                run.observation_space,
+                run.action_space,
             )
     return request
 

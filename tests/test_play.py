@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
-from bellwire import Agents
+from bellwire import AsyncAgents
 from bellwire.agents import FIRST
 from helpers import invalid
 
@@ -29,15 +29,17 @@ class Countdown(gym.Env):
 @pytest.fixture
 def rows_sent(monkeypatch):
     """Each agent's rows on their way to the server."""
-    sent, send = {}, Agents.send
+    sent, send = {}, AsyncAgents.send
 
-    def spy(self, kinds, observations, rewards, *, ids=None, **more):
+    def spy(self, observations, masks, taken, *, kinds, rewards, agent_ids, **more):
         for row, kind in enumerate(kinds):
             entry = kind, observations[row].tolist(), 0 if kind == FIRST else rewards[row]
-            sent.setdefault(row if ids is None else ids[row], []).append(entry)
-        return send(self, kinds, observations, rewards, ids=ids, **more)
+            sent.setdefault(row if agent_ids is None else agent_ids[row], []).append(entry)
+        return send(
+            self, observations, masks, taken, kinds=kinds, rewards=rewards, agent_ids=agent_ids, **more
+        )
 
-    monkeypatch.setattr(Agents, "send", spy)
+    monkeypatch.setattr(AsyncAgents, "send", spy)
     return sent
 
 

@@ -42,7 +42,7 @@ def test_a_repeated_upload_or_update_counts_once(new_run, channel):
         SendTrajectoriesRequest(run=run.name, request_id="a"),
         UpdateRequest(run=run.name, request_id="b"),
     )
-    experience.write(upload.experience, loose(3), run.observation_space)
+    experience.write(upload.experience, loose(3), run.observation_space, run.action_space)
     assert [(ack.request_id, ack.transitions) for ack in stub.SendTrajectories(iter([upload] * 2))] == [
         ("a", 3)
     ] * 2

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import delete, func, insert, select
+from sqlalchemy import ColumnElement, delete, func, insert, select
 from sqlalchemy.orm import Session
 
 from bellwire_storage.records import Counts, Episode, Metric
@@ -19,9 +19,8 @@ def add(
 ) -> None:
     """It may be repeated, as after a commit whose outcome was not heard."""
     if episodes:
-        session.execute(
-            delete(EpisodeRow).filter_by(run_id=run_id).where(EpisodeRow.number >= episodes[0].number)
-        )
+        for evaluation, first in {each.evaluation: each.number for each in reversed(episodes)}.items():
+            session.execute(delete(EpisodeRow).where(_of(run_id, evaluation), EpisodeRow.number >= first))
         _insert_episodes(session, run_id, episodes)
     if metrics:
         session.execute(delete(MetricRow).filter_by(run_id=run_id, version=counts.version))
@@ -32,29 +31,14 @@ def add(
 
 
 def rewind(session: Session, run_id: str, counts: Counts) -> None:
-    session.execute(delete(EpisodeRow).filter_by(run_id=run_id).where(EpisodeRow.number > counts.episodes))
+    for evaluation, last in ((False, counts.episodes), (True, counts.evaluations)):
+        session.execute(delete(EpisodeRow).where(_of(run_id, evaluation), EpisodeRow.number > last))
     session.execute(delete(MetricRow).filter_by(run_id=run_id).where(MetricRow.version > counts.version))
 
 
 def compact(session: Session, run_id: str) -> None:
-    numbers = select(EpisodeRow.number).filter_by(run_id=run_id).order_by(EpisodeRow.number.desc())
-    if session.scalar(numbers.offset(RECENT_EPISODES + 2 * OLDER_EPISODES).limit(1)):
-        last = session.scalars(numbers.offset(RECENT_EPISODES).limit(1)).one()
-        older = (EpisodeRow.run_id == run_id) & (EpisodeRow.number <= last)
-        # Widths are powers of two, so that records merged before fall whole into the new ones.
-        width = 1 << (last // OLDER_EPISODES).bit_length()
-        count = func.sum(EpisodeRow.merged)
-        means = (
-            func.sum(column * EpisodeRow.merged) / count
-            for column in (EpisodeRow.total_reward, EpisodeRow.length)
-        )
-        query: Any = select(func.max(EpisodeRow.number), count, *means, func.max(EpisodeRow.steps)).where(
-            older
-        )
-        merged = session.execute(query.group_by((EpisodeRow.number - 1) // width)).all()
-        session.execute(delete(EpisodeRow).where(older))
-        _insert_episodes(session, run_id, [Episode(row[0], int(row[1]), *row[2:]) for row in merged])
-
+    for evaluation in (False, True):
+        _merge_old(session, run_id, evaluation)
     versions = select(MetricRow.version).filter_by(run_id=run_id).distinct().order_by(MetricRow.version)
     older_versions = list(session.scalars(versions))[:-RECENT_METRICS]
     if len(older_versions) > RECENT_METRICS:
@@ -62,8 +46,8 @@ def compact(session: Session, run_id: str) -> None:
         session.execute(delete(MetricRow).filter_by(run_id=run_id).where(thinned))
 
 
-def episodes(session: Session, run_id: str, limit: int) -> list[Episode]:
-    query = select(*(getattr(EpisodeRow, name) for name in Episode._fields)).filter_by(run_id=run_id)
+def episodes(session: Session, run_id: str, limit: int, evaluation: bool) -> list[Episode]:
+    query = select(*(getattr(EpisodeRow, name) for name in Episode._fields)).where(_of(run_id, evaluation))
     return [Episode(*row) for row in session.execute(query.order_by(EpisodeRow.number.desc()).limit(limit))][
         ::-1
     ]
@@ -79,3 +63,28 @@ def _insert_episodes(session: Session, run_id: str, episodes: list[Episode]) -> 
     session.connection().execute(
         insert(EpisodeRow), [episode._asdict() | {"run_id": run_id} for episode in episodes]
     )
+
+
+def _merge_old(session: Session, run_id: str, evaluation: bool) -> None:
+    numbers = select(EpisodeRow.number).where(_of(run_id, evaluation)).order_by(EpisodeRow.number.desc())
+    if not session.scalar(numbers.offset(RECENT_EPISODES + 2 * OLDER_EPISODES).limit(1)):
+        return
+    last = session.scalars(numbers.offset(RECENT_EPISODES).limit(1)).one()
+    older = _of(run_id, evaluation) & (EpisodeRow.number <= last)
+    # Widths are powers of two, so that records merged before fall whole into the new ones.
+    width = 1 << (last // OLDER_EPISODES).bit_length()
+    count = func.sum(EpisodeRow.merged)
+    means = (
+        func.sum(column * EpisodeRow.merged) / count
+        for column in (EpisodeRow.total_reward, EpisodeRow.length)
+    )
+    query: Any = select(func.max(EpisodeRow.number), count, *means, func.max(EpisodeRow.steps)).where(older)
+    merged = session.execute(query.group_by((EpisodeRow.number - 1) // width)).all()
+    session.execute(delete(EpisodeRow).where(older))
+    _insert_episodes(
+        session, run_id, [Episode._make([row[0], int(row[1]), *row[2:], evaluation]) for row in merged]
+    )
+
+
+def _of(run_id: str, evaluation: bool) -> ColumnElement[bool]:
+    return (EpisodeRow.run_id == run_id) & (EpisodeRow.evaluation == evaluation)

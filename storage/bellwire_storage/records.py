@@ -69,6 +69,7 @@ class Counts(NamedTuple):
     episodes: int = 0
     updates: int = 0
     version: int = 0
+    evaluations: int = 0
 
 
 class Checkpoint(NamedTuple):
@@ -85,6 +86,7 @@ class Episode(NamedTuple):
     total_reward: float
     length: float
     steps: int
+    evaluation: bool = False
 
 
 class Metric(NamedTuple):

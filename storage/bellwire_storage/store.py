@@ -114,7 +114,7 @@ class Store:
             run = session.get_one(RunRow, run_id)
             # After a clean stop the ceiling is the last version, which older weights must not take.
             version = run.version_ceiling + len(damage)
-            counts = Counts(last.steps, last.episodes, last.updates, version)
+            counts = Counts(last.steps, last.episodes, last.updates, version, last.evaluations)
             history.rewind(session, run_id, counts._replace(version=last.version))
             session.execute(update(RunRow).filter_by(id=run_id).values(_reserving(counts)))
             uploads = []
@@ -174,9 +174,9 @@ class Store:
             folder.remove("upload", [number for number in folder.numbers("upload") if number <= taken_in])
         return checkpoint
 
-    def episodes(self, run_id: str, limit: int) -> list[Episode]:
+    def episodes(self, run_id: str, limit: int, evaluation: bool = False) -> list[Episode]:
         with self._transaction() as session:
-            return history.episodes(session, run_id, limit)
+            return history.episodes(session, run_id, limit, evaluation)
 
     def metrics(self, run_id: str, limit: int) -> list[Metric]:
         with self._transaction() as session:

@@ -30,6 +30,7 @@ class Counted:
     episodes: Mapped[int]
     updates: Mapped[int]
     version: Mapped[int]
+    evaluations: Mapped[int]
 
 
 class RunRow(Counted, Base):
@@ -71,6 +72,7 @@ class EpisodeRow(Base):
     __tablename__ = "episodes"
 
     run_id: Mapped[RunId]
+    evaluation: Mapped[bool] = mapped_column(primary_key=True)
     number: Mapped[int] = mapped_column(primary_key=True)
     merged: Mapped[int]
     total_reward: Mapped[float]

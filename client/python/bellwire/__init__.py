@@ -1,24 +1,31 @@
-"""The Python SDK of the Bellwire reinforcement-learning server. Start with `connect`."""
+"""The Python SDK of the Bellwire reinforcement-learning server. Start with `connect` or `connect_async`."""
 
-from bellwire.agents import Agent, Agents
-from bellwire.client import Client, connect
+from bellwire.agents import AsyncAgent, AsyncAgents
+from bellwire.blocking import Agent, Agents, Client, Run, connect
+from bellwire.client import AsyncClient, connect_async
 from bellwire.errors import Error
 from bellwire.experience import Trajectory, Transitions
 from bellwire.play import Played
 from bellwire.results import Checkpoint, Episode, Metric, Policy, RunInfo, Targets, Update, Values
-from bellwire.run import Run
-from bellwire.spaces import Box, Discrete, MultiDiscrete, Tuple
+from bellwire.run import AsyncRun
+from bellwire.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 __all__ = [
     "Agent",
     "Agents",
+    "AsyncAgent",
+    "AsyncAgents",
+    "AsyncClient",
+    "AsyncRun",
     "Box",
     "Checkpoint",
     "Client",
+    "Dict",
     "Discrete",
     "Episode",
     "Error",
     "Metric",
+    "MultiBinary",
     "MultiDiscrete",
     "Played",
     "Policy",
@@ -31,4 +38,5 @@ __all__ = [
     "Update",
     "Values",
     "connect",
+    "connect_async",
 ]

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bellwire import tensors
+from bellwire import batches, tensors
+from bellwire.batches import Batch
 from bellwire.connection import Connection
 from bellwire.errors import invalid
-from bellwire.spaces import Space, as_batch
+from bellwire.spaces import Space
 from bellwire.stream import StepStream
 from bellwire.tensors import Array, as_array
 from bellwire.v1 import learning_service_pb2 as pb
@@ -21,19 +22,18 @@ FIRST, MID, TERMINATED, TRUNCATED = (
 )
 
 
-class Agents:
-    """The agents of one simulator, for one thread at a time. Use it in a `with` block, or `close` it.
+class AsyncAgents:
+    """The agents of one simulator, which takes one step at a time. Use it in a block, or `close` it.
 
     Each argument has a row for each agent. `ids` are integers, and 0, 1, 2... if left out.
     In `masks`, true means that an action is allowed.
     """
 
     def __init__(
-        self, connection: Connection, run: str, space: Space, realtime: bool, evaluate: bool
+        self, connection: Connection, template: pb.StepRequest, observation_space: Space, action_space: Space
     ) -> None:
-        self.observation_space = space
-        self._stream = StepStream(connection, run)
-        self._template = pb.StepRequest(run=run, realtime=bool(realtime), evaluate=bool(evaluate))
+        self.observation_space, self.action_space = observation_space, action_space
+        self._stream, self._template = StepStream(connection, template.run), template
         self._reply = pb.StepResponse()
 
     @property
@@ -46,30 +46,33 @@ class Agents:
         """The log-probabilities of the latest actions."""
         return tensors.read(self._reply.log_probs, "log_probs").copy()
 
-    def reset(
-        self, observations: ArrayLike, *, ids: ArrayLike | None = None, masks: ArrayLike | None = None
-    ) -> Array:
+    async def reset(self, observations: Batch, *, ids: ArrayLike | None = None, masks: Batch = None) -> Batch:
         """Begins an episode for each agent, and returns their actions."""
-        return self.step(observations, None, first=True, ids=ids, masks=masks)
+        return await self.step(observations, None, first=True, ids=ids, masks=masks)
 
-    def step(
+    async def step(
         self,
-        observations: ArrayLike,
+        observations: Batch,
         rewards: ArrayLike | None,
         terminated: ArrayLike = False,
         truncated: ArrayLike = False,
         *,
         first: ArrayLike = False,
         ids: ArrayLike | None = None,
-        masks: ArrayLike | None = None,
+        masks: Batch = None,
         intrinsic_rewards: ArrayLike | None = None,
-    ) -> Array:
+        taken_actions: Batch = None,
+        overridden: ArrayLike | None = None,
+        taken_log_probs: ArrayLike | None = None,
+    ) -> Batch:
         """Reports what followed each agent's last action, and returns the next ones.
 
         Rows where `first` is true begin an episode. Ignore the actions of rows that end one.
+        Agents that did something other than they were told are `overridden`: `taken_actions` says what
+        they did, and `taken_log_probs` how likely that was, if it is known.
         """
-        observations = as_batch(self.observation_space, observations, "observations")
-        kinds = np.full(observations.shape[:1], MID, np.uint8)
+        observations = batches.gather(self.observation_space, observations, "observations")
+        kinds = np.full(batches.count(observations), MID, np.uint8)
         for kind, flags, name in (
             (TRUNCATED, truncated, "truncated"),
             (TERMINATED, terminated, "terminated"),
@@ -79,47 +82,50 @@ class Agents:
             if flags.shape not in ((), kinds.shape):
                 raise invalid(f"{name} has shape {flags.shape}, but there are {kinds.size} observations")
             kinds[flags.astype(bool)] = kind
-        return self.send(
-            kinds, observations, rewards, ids=ids, masks=masks, intrinsic_rewards=intrinsic_rewards
+        return await self.send(
+            observations,
+            masks,
+            taken_actions,
+            kinds=kinds,
+            rewards=rewards,
+            agent_ids=ids,
+            intrinsic_rewards=intrinsic_rewards,
+            overridden=overridden,
+            taken_log_probs=taken_log_probs,
         )
 
-    def send(
-        self,
-        kinds: ArrayLike,
-        observations: ArrayLike,
-        rewards: ArrayLike | None,
-        *,
-        ids: ArrayLike | None = None,
-        masks: ArrayLike | None = None,
-        intrinsic_rewards: ArrayLike | None = None,
-    ) -> Array:
-        """`step`, with the contract's StepKind for each row in place of the flags."""
+    async def send(self, observations: Batch, masks: Batch, taken_actions: Batch, **columns: Any) -> Batch:
+        """`step` in the contract's terms: `columns` are the other tensors of a StepRequest."""
         request = pb.StepRequest()
         request.CopyFrom(self._template)
-        tensors.write(request.kinds, kinds, "kinds")
-        tensors.write(request.observations, observations, "observations")
-        tensors.write(request.rewards, rewards, "rewards")
-        tensors.write(request.agent_ids, ids, "ids")
-        tensors.write(request.masks, masks, "masks")
-        tensors.write(request.intrinsic_rewards, intrinsic_rewards, "intrinsic_rewards")
-        self._reply = self._stream.send(request)
-        return tensors.read(self._reply.actions, "actions").copy()
+        observations = batches.gather(self.observation_space, observations, "observations")
+        batches.write(request.observations, observations, "observations")
+        if masks is not None:
+            batches.write(request.masks, batches.gather_masks(self.action_space, masks), "masks")
+        if taken_actions is not None:
+            taken_actions = batches.gather(self.action_space, taken_actions, "taken_actions")
+            batches.write(request.taken_actions, taken_actions, "taken_actions")
+        for name, column in columns.items():
+            if column is not None:
+                tensors.write(getattr(request, name), column, name)
+        self._reply = await self._stream.send(request)
+        return batches.read(self._reply.actions, self.action_space)
 
-    def close(self) -> None:
+    async def close(self) -> None:
         """Leaves the run. Open episodes are cut, and bootstrap from their last observation."""
-        self._stream.close()
+        await self._stream.close()
 
-    def __enter__(self) -> "Agents":
+    async def __aenter__(self) -> "AsyncAgents":
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
 
 
-class Agent:
-    """One agent. Its action is an int for a Discrete space, and an array for a Box."""
+class AsyncAgent:
+    """One agent. Its action is an int for a Discrete, a dict or a tuple for those, and otherwise an array."""
 
-    def __init__(self, agents: Agents) -> None:
+    def __init__(self, agents: AsyncAgents) -> None:
         self._agents = agents
 
     @property
@@ -132,49 +138,55 @@ class Agent:
         """The log-probability of the latest action."""
         return float(self._agents.log_probs[0])
 
-    def reset(self, observation: ArrayLike, *, mask: ArrayLike | None = None) -> Any:
+    async def reset(self, observation: Any, *, mask: Any = None) -> Any:
         """Begins an episode, and returns its first action."""
-        return self._send(FIRST, observation, 0.0, mask, None)
+        return await self._send(FIRST, observation, mask, None)
 
-    def step(
+    async def step(
         self,
-        observation: ArrayLike,
+        observation: Any,
         reward: float,
         terminated: bool = False,
         truncated: bool = False,
         *,
-        mask: ArrayLike | None = None,
+        mask: Any = None,
         intrinsic_reward: float | None = None,
+        taken_action: Any = None,
+        taken_log_prob: float | None = None,
     ) -> Any:
-        """Reports what followed the last action, and returns the next: None at the episode's end."""
+        """Reports what followed the last action, and returns the next: None at the episode's end.
+
+        If the agent did something other than it was told, `taken_action` says what, and
+        `taken_log_prob` how likely that was, if it is known.
+        """
         try:
             kind = TERMINATED if terminated else TRUNCATED if truncated else MID
         except ValueError as error:
             raise invalid("terminated and truncated must each be one flag; for many, use agents()") from error
-        action = self._send(kind, observation, reward, mask, intrinsic_reward)
+        columns = {
+            "rewards": [reward],
+            "intrinsic_rewards": intrinsic_reward,
+            "taken_log_probs": taken_log_prob,
+        }
+        action = await self._send(kind, observation, mask, taken_action, **columns)
         return action if kind == MID else None
 
-    def _send(
-        self,
-        kind: int,
-        observation: ArrayLike,
-        reward: float,
-        mask: ArrayLike | None,
-        intrinsic: float | None,
-    ) -> Any:
-        masks = None if mask is None else as_array(mask, "mask")[None]
-        observations = as_array(observation, "observation")[None]
-        actions = self._agents.send(
-            np.array([kind], np.uint8), observations, [reward], masks=masks, intrinsic_rewards=intrinsic
+    async def _send(self, kind: int, observation: Any, mask: Any, taken: Any, **columns: Any) -> Any:
+        actions = await self._agents.send(
+            [observation],
+            None if mask is None else [mask],
+            None if taken is None else [taken],
+            kinds=np.array([kind], np.uint8),
+            **columns,
         )
-        return actions.item() if actions.dtype.kind == "i" and actions.ndim == 1 else actions[0]
+        return batches.member(actions, 0)
 
-    def close(self) -> None:
+    async def close(self) -> None:
         """Leaves the run. An open episode is cut, and bootstraps from its last observation."""
-        self._agents.close()
+        await self._agents.close()
 
-    def __enter__(self) -> "Agent":
+    async def __aenter__(self) -> "AsyncAgent":
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

@@ -7,36 +7,35 @@ from bellwire import spaces
 from bellwire.connection import Connection, Tls
 from bellwire.errors import invalid
 from bellwire.results import RunInfo
-from bellwire.run import Run
+from bellwire.run import AsyncRun
+from bellwire.transports import Asyncio
 from bellwire.v1 import run_service_pb2 as pb
 
 DEFAULT_ADDRESS = "127.0.0.1:50057"
+PATIENCE = 30.0
 
 
-def connect(
+def connect_async(
     address: str = DEFAULT_ADDRESS,
     *,
     token: str | None = None,
     tls: Tls = None,
     server_name: str | None = None,
-    patience: float = 30.0,
-) -> "Client":
-    """Returns a client of the server at HOST:PORT or unix:PATH.
-
-    `tls` is the path of a certificate to trust, or true for the system's, or false. Left out, it is
-    true if a token is to go to another machine. `server_name` is the name in the server's certificate,
-    if that is not the address. If the server goes away, calls wait `patience` seconds for it.
-    """
-    return Client(Connection(_text(address, "an address"), token, tls, server_name, patience))
+    patience: float = PATIENCE,
+) -> "AsyncClient":
+    """As `connect`, for asyncio. Call it on the event loop that is to use the client."""
+    return AsyncClient(Connection(Asyncio(), address, token, tls, server_name, patience))
 
 
-class Client:
-    """One connection, which threads may share. Use it in a `with` block, or `close` it."""
+class AsyncClient:
+    """One connection, which tasks may share. Use it in an `async with` block, or `close` it."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    def create_run(self, name: str, observation_space: Any, action_space: Any, **settings: Any) -> Run:
+    async def create_run(
+        self, /, name: str, observation_space: Any, action_space: Any, **settings: Any
+    ) -> AsyncRun:
         """Makes a run. The settings are the fields of `Settings` in the contract."""
         request = pb.CreateRunRequest(
             name=_text(name),
@@ -44,33 +43,33 @@ class Client:
             action_space=spaces.to_message(spaces.convert(action_space)),
             settings=wire_settings.to_message(settings),
         )
-        return Run(self._connection, self._connection.call(self._connection.runs.CreateRun, request).run)
+        return AsyncRun(self._connection, (await self._connection.call("CreateRun", request)).run)
 
-    def run(self, name: str) -> Run:
+    async def run(self, name: str) -> AsyncRun:
         """Finds a run that exists."""
         request = pb.GetRunRequest(run=_text(name))
-        return Run(self._connection, self._connection.call(self._connection.runs.GetRun, request).run)
+        return AsyncRun(self._connection, (await self._connection.call("GetRun", request)).run)
 
-    def runs(self) -> list[RunInfo]:
+    async def runs(self) -> list[RunInfo]:
         """Describes all runs, oldest first."""
-        reply = self._connection.call(self._connection.runs.ListRuns, pb.ListRunsRequest())
+        reply = await self._connection.call("ListRuns", pb.ListRunsRequest())
         return [RunInfo.from_message(run) for run in reply.runs]
 
-    def delete_run(self, name: str) -> None:
+    async def delete_run(self, name: str) -> None:
         """Removes a run with its checkpoints and history."""
-        self._connection.call(self._connection.runs.DeleteRun, pb.DeleteRunRequest(run=_text(name)))
+        await self._connection.call("DeleteRun", pb.DeleteRunRequest(run=_text(name)))
 
-    def close(self) -> None:
-        self._connection.close()
+    async def close(self) -> None:
+        await self._connection.close()
 
-    def __enter__(self) -> "Client":
+    async def __aenter__(self) -> "AsyncClient":
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
 
 
-def _text(value: object, what: str = "a run's name") -> str:
+def _text(value: object) -> str:
     if not isinstance(value, str) or not value.isprintable():
-        raise invalid(f"{what} must be printable text, not {value!r:.60}")
+        raise invalid(f"a run's name must be printable text, not {value!r:.60}")
     return value

@@ -5,7 +5,7 @@ import ipaddress
 import os
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -13,6 +13,7 @@ import grpc
 
 from bellwire.errors import Error, invalid, not_now, unavailable
 from bellwire.tensors import MAX_MESSAGE_BYTES
+from bellwire.transports import Pipe, Transport
 from bellwire.v1.learning_service_pb2_grpc import LearningServiceStub
 from bellwire.v1.query_service_pb2_grpc import QueryServiceStub
 from bellwire.v1.run_service_pb2_grpc import RunServiceStub
@@ -48,55 +49,68 @@ def is_local(address: str) -> bool:
         return host == "localhost" or address.startswith("unix:")
 
 
-def open_channel(address: str, tls: Tls, server_name: str | None) -> grpc.Channel:
+def open_channel(address: str, tls: Tls, server_name: str | None, api: Any = grpc) -> Any:
+    """`api` is `grpc` or `grpc.aio`."""
     if not tls:
-        return grpc.insecure_channel(address, OPTIONS)
+        return api.insecure_channel(address, OPTIONS)
     try:
         roots = None if tls is True else Path(tls).read_bytes()
     except (OSError, TypeError) as error:
         raise invalid(f"tls must be true, false or the path of a PEM certificate: {error}") from None
     named = [("grpc.ssl_target_name_override", server_name)] if server_name else []
-    return grpc.secure_channel(address, grpc.ssl_channel_credentials(roots), OPTIONS + named)
+    return api.secure_channel(address, grpc.ssl_channel_credentials(roots), OPTIONS + named)
 
 
 class Connection:
     def __init__(
-        self, address: str, token: str | None, tls: Tls, server_name: str | None, patience: float
+        self,
+        transport: Transport,
+        address: str,
+        token: str | None,
+        tls: Tls,
+        server_name: str | None,
+        patience: float,
     ) -> None:
         if any(not other.usable for other in _open):
             raise not_now(FORKED)
+        if not (isinstance(address, str) and address.isprintable()):
+            raise invalid(f"an address must be printable text, not {address!r:.60}")
         if token is not None and not (
             isinstance(token, str) and token.isascii() and token.strip().isprintable()
         ):
             raise invalid("a token must be printable ASCII text")
-        self._address, self._patience = address, patience
+        self._transport, self._address, self._patience = transport, address, patience
         self._process: int | None = os.getpid()
         self._reached = False
         # A token leaves this machine in the clear only if that is asked for.
-        self._channel = open_channel(
-            address, bool(token and not is_local(address)) if tls is None else tls, server_name
-        )
-        self.runs = RunServiceStub(self._channel)
-        self.learning = LearningServiceStub(self._channel)
-        self.queries = QueryServiceStub(self._channel)
-        if token:
-            metadata = (("authorization", f"Bearer {token.strip()}"),)
-            for stub in (self.runs, self.learning, self.queries):
-                vars(stub).update(
-                    {name: functools.partial(call, metadata=metadata) for name, call in vars(stub).items()}
-                )
+        tls = bool(token and not is_local(address)) if tls is None else tls
+        self._channel = open_channel(address, tls, server_name, transport.api)
+        metadata = (("authorization", f"Bearer {token.strip()}"),) if token else None
+        self._methods = {
+            name: functools.partial(method, metadata=metadata)
+            for stub in (RunServiceStub, LearningServiceStub, QueryServiceStub)
+            for name, method in vars(stub(self._channel)).items()
+        }
         _open.add(self)
 
     @property
     def usable(self) -> bool:
         return self._process == os.getpid()
 
-    def call(self, method: Callable[[Any], Reply], request: Any) -> Reply:
-        """Sends `request`, again if need be, until the server answers or patience runs out."""
+    def pipe(self, name: str) -> Pipe:
+        """Opens the streaming call of that name."""
+        return self._transport.pipe(self._methods[name])
+
+    async def call(self, name: str, request: Any) -> Any:
+        """Makes the unary call of that name."""
+        return await self.retry(lambda: self._transport.wait(self._methods[name](request)))
+
+    async def retry(self, attempt: Callable[[], Awaitable[Reply]]) -> Reply:
+        """Makes the attempt, again if need be, until the server answers or patience runs out."""
         deadline = None
         while self.usable:
             try:
-                reply = method(request)
+                reply = await attempt()
             except grpc.RpcError as failure:
                 code, details = failure.code(), failure.details() or ""
                 # A server that is stopping cancels the calls that it will not finish.
@@ -107,7 +121,7 @@ class Connection:
                     patience = self._patience if self._reached else min(self._patience, FIRST_PATIENCE)
                     deadline = time.monotonic() + patience
                 elif time.monotonic() < deadline:
-                    time.sleep(0.1)
+                    await self._transport.sleep(0.1)
                 else:
                     hint = "" if self._reached else " (check the address, and whether it needs TLS)"
                     raise unavailable(
@@ -118,8 +132,8 @@ class Connection:
                 return reply
         raise not_now("this client is closed" if self._process is None else FORKED)
 
-    def close(self) -> None:
+    async def close(self) -> None:
         if self.usable:
             self._process = None
             _open.discard(self)
-            self._channel.close()
+            await self._transport.wait(self._channel.close())

@@ -2,17 +2,28 @@
 
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, fields
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bellwire import tensors
+from bellwire import batches, tensors
 from bellwire.agents import MID, TERMINATED, TRUNCATED
+from bellwire.batches import Batch
 from bellwire.errors import invalid
-from bellwire.spaces import Space, as_batch
-from bellwire.tensors import Array, as_array
+from bellwire.spaces import Space
+from bellwire.tensors import as_array
 from bellwire.v1 import experience_pb2
+
+# A trajectory's fields: how many more rows than steps each has, and what stands in where it is left out.
+COLUMNS: dict[str, tuple[int, float | None]] = {
+    "observations": (1, None),
+    "actions": (0, None),
+    "rewards": (0, None),
+    "log_probs": (0, None),
+    "masks": (1, True),
+    "intrinsic_rewards": (0, 0.0),
+}
 
 
 @dataclass
@@ -26,13 +37,13 @@ class Trajectory:
     and mark all but the last as `partial`. A part begins with the last observation of the one before.
     """
 
-    observations: ArrayLike
-    actions: ArrayLike
+    observations: Batch
+    actions: Batch
     rewards: ArrayLike
     terminated: bool = False
     log_probs: ArrayLike | None = None
     _: KW_ONLY
-    masks: ArrayLike | None = None
+    masks: Batch = None
     intrinsic_rewards: ArrayLike | None = None
     episode: str = ""
     partial: bool = False
@@ -42,64 +53,51 @@ class Trajectory:
 class Transitions:
     """N steps in no order. Each field has N rows."""
 
-    observations: ArrayLike
-    actions: ArrayLike
+    observations: Batch
+    actions: Batch
     rewards: ArrayLike
-    next_observations: ArrayLike
+    next_observations: Batch
     terminated: ArrayLike
     log_probs: ArrayLike | None = None
     _: KW_ONLY
-    masks: ArrayLike | None = None
-    next_masks: ArrayLike | None = None
+    masks: Batch = None
+    next_masks: Batch = None
     intrinsic_rewards: ArrayLike | None = None
 
 
 Data: TypeAlias = Trajectory | Iterable[Trajectory] | Transitions
 
 
-def write(message: experience_pb2.Experience, data: Data, space: Space) -> None:
+def write(
+    message: experience_pb2.Experience, data: Data, observation_space: Space, action_space: Space
+) -> None:
+    def column(item: Trajectory | Transitions, name: str) -> Batch:
+        given = getattr(item, name)
+        if name.endswith("masks"):
+            return batches.gather_masks(action_space, given)
+        if name.endswith(("observations", "actions")):
+            return batches.gather(action_space if name == "actions" else observation_space, given, name)
+        return None if given is None else as_array(given, name)
+
     items = list(data) if isinstance(data, Iterable) else [data]
     if len(items) == 1 and isinstance(items[0], Transitions):
         for field in fields(Transitions):
-            column = getattr(items[0], field.name)
-            if field.name.endswith("observations"):
-                column = as_batch(space, column, field.name)
-            tensors.write(getattr(message.transitions, field.name), column, field.name)
+            batches.write(getattr(message.transitions, field.name), column(items[0], field.name), field.name)
         return
     trajectories = [item for item in items if isinstance(item, Trajectory)]
     if not items or len(trajectories) < len(items):
         raise invalid(f"expected a list of one Trajectory or more, or one Transitions, but got {data!r:.80}")
-    _write_trajectories(message.trajectories, trajectories, space)
-
-
-def _write_trajectories(
-    message: experience_pb2.Trajectories, trajectories: list[Trajectory], space: Space
-) -> None:
-    observations = [as_batch(space, trajectory.observations, "observations") for trajectory in trajectories]
-    lengths = [len(array) - 1 if array.ndim else 0 for array in observations]
-    tensors.write(message.lengths, lengths, "lengths")
-    tensors.write(message.endings, [_ending(trajectory) for trajectory in trajectories], "endings")
-    tensors.write(message.observations, _joined("observations", observations, lengths, 1), "observations")
-    for name, extra, default in (
-        ("actions", 0, None),
-        ("rewards", 0, None),
-        ("log_probs", 0, None),
-        ("masks", 1, True),
-        ("intrinsic_rewards", 0, 0.0),
-    ):
-        given = [getattr(trajectory, name) for trajectory in trajectories]
-        if all(column is None for column in given):
-            continue
-        arrays = [None if column is None else as_array(column, name) for column in given]
-        row = next(array for array in arrays if array is not None).shape[1:]
-        for index, length in enumerate(lengths):
-            if arrays[index] is None:
-                if default is None:
-                    raise invalid(f"trajectory {index} has no {name}, but others have")
-                arrays[index] = np.full((length + extra, *row), default)
-        tensors.write(getattr(message, name), _joined(name, arrays, lengths, extra), name)
+    columns = {name: [column(trajectory, name) for trajectory in trajectories] for name in COLUMNS}
+    lengths = [batches.count(observations) - 1 for observations in columns["observations"]]
+    if min(lengths) < 1:
+        raise invalid(f"trajectory {np.argmin(lengths)} has no step; T steps need T + 1 observations")
+    whole = message.trajectories
+    tensors.write(whole.lengths, lengths, "lengths")
+    tensors.write(whole.endings, [_ending(trajectory) for trajectory in trajectories], "endings")
+    for name, parts in columns.items():
+        batches.write(getattr(whole, name), _joined(name, parts, lengths), name)
     if any(trajectory.episode != "" for trajectory in trajectories):
-        message.episodes.extend(str(trajectory.episode) for trajectory in trajectories)
+        whole.episodes.extend(str(trajectory.episode) for trajectory in trajectories)
 
 
 def _ending(trajectory: Trajectory) -> int:
@@ -110,13 +108,26 @@ def _ending(trajectory: Trajectory) -> int:
     return TERMINATED if trajectory.terminated else MID if trajectory.partial else TRUNCATED
 
 
-def _joined(name: str, arrays: list[Any], lengths: list[int], extra: int) -> Array:
-    for index, (array, length) in enumerate(zip(arrays, lengths, strict=True)):
-        if length < 1:
-            raise invalid(f"trajectory {index} has no step; T steps need T + 1 observations")
-        if array.shape != (length + extra, *arrays[0].shape[1:]):
+def _joined(name: str, parts: list[Batch], lengths: list[int]) -> Batch:
+    """Lays the trajectories' batches of one field end to end."""
+    first = next((part for part in parts if part is not None), None)
+    if isinstance(first, dict | tuple):
+        return {
+            key: _joined(name, [None if part is None else part[key] for part in parts], lengths)
+            for key in (first if isinstance(first, dict) else range(len(first)))
+        }
+    if first is None:
+        return None
+    extra, default = COLUMNS[name]
+    for index, (array, length) in enumerate(zip(parts, lengths, strict=True)):
+        shape = (length + extra, *first.shape[1:])
+        if array is None:
+            if default is None:
+                raise invalid(f"trajectory {index} has no {name}, but others have")
+            parts[index] = np.full(shape, default)
+        elif array.shape != shape:
             raise invalid(
                 f"{name} of trajectory {index} have shape {array.shape}, but its {length + 1} observations "
-                f"call for {(length + extra, *arrays[0].shape[1:])}; T steps need T + 1 observations"
+                f"call for {shape}; T steps need T + 1 observations"
             )
-    return np.concatenate(arrays)
+    return np.concatenate(parts)

@@ -1,21 +1,26 @@
-"""Drives Gymnasium environments, at one round trip for each environment step."""
+"""Drives environments, at one round trip for each run and environment step."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from bellwire.agents import Agent, Agents
+from bellwire import batches
+from bellwire.agents import FIRST, MID, AsyncAgents
+from bellwire.batches import Batch
 from bellwire.errors import invalid
-from bellwire.spaces import as_batch
+from bellwire.games import MASK, Row, game, mask_in
+from bellwire.spaces import Dict
 
 WINDOW = 100
 
+# Gives the action for an observation and a mask.
+Script: TypeAlias = Callable[[Any, Any], Any]
 # After each environment step: the transitions made, and (env, return) for each episode that ended.
-Ticks = Iterator[tuple[int, list[tuple[int, float]]]]
+Ticks: TypeAlias = AsyncGenerator[tuple[int, list[tuple[int, float]]], None]
 
 
 @dataclass
@@ -38,8 +43,9 @@ class Played:
         return sum(recent) / len(recent) if recent else None
 
 
-def play(
-    agents: Agents,
+async def play(
+    agents: AsyncAgents,
+    others: Mapping[Any, AsyncAgents | Script],
     env: Any,
     steps: int | None,
     episodes: int | None,
@@ -51,17 +57,18 @@ def play(
         raise invalid("say when to stop: give steps, episodes or target_return")
     if not all(isinstance(limit, Real | None) for limit in (steps, episodes, target_return)):
         raise invalid("steps, episodes and target_return must be numbers")
-    if not (hasattr(env, "reset") and hasattr(env, "step")):
-        raise invalid(f"play needs a Gymnasium environment, not {env!r:.60}")
-    envs = getattr(env, "num_envs", 1)
-    ticks = _vector(agents, env, seed) if hasattr(env, "num_envs") else _plain(Agent(agents), env, seed)
+    copies = list(env) if isinstance(env, list | tuple) and env else [env]
+    if others and not others.keys() < set(names := getattr(copies[0], "possible_agents", [])):
+        raise invalid(f"others must name some of the env's agents, {names!r:.200}, and leave this run one")
+    envs = getattr(env, "num_envs", len(copies))
+    ticks = _vector(agents, env, seed) if hasattr(env, "num_envs") else _games(agents, others, copies, seed)
     # Each env has its share of the episodes, or the quick ones would crowd out the slow.
     shares = [np.inf if episodes is None else len(range(index, episodes, envs)) for index in range(envs)]
     played, start = Played(), time.perf_counter()
     while not played.solved and (steps is None or played.steps < steps):
         if episodes is not None and played.episodes >= episodes:
             break
-        made, ended = next(ticks)
+        made, ended = await anext(ticks)
         played.steps += made
         for index, total in ended:
             if shares[index] > 0:
@@ -72,29 +79,64 @@ def play(
         played.seconds = time.perf_counter() - start
         if progress:
             progress(played)
+    await ticks.aclose()
     return played
 
 
-def _plain(agent: Agent, env: Any, seed: int | None) -> Ticks:
+async def _games(
+    ours: AsyncAgents, others: Mapping[Any, AsyncAgents | Script], envs: Sequence[Any], seed: int | None
+) -> Ticks:
+    games = [game(env, None if seed is None else seed + index) for index, env in enumerate(envs)]
+    actions: list[Any] = [None] * len(games)
+    ids: dict[tuple[int, Any], int] = {}
+    totals: dict[tuple[int, Any], float] = {}
     while True:
-        action, total, seed = agent.reset(env.reset(seed=seed)[0]), 0.0, None
-        while action is not None:
-            observation, reward, terminated, truncated, _ = env.step(action)
-            total += float(reward)
-            action = agent.step(observation, reward, terminated, truncated)
-            yield 1, [(0, total)] if action is None else []
+        made, ended = 0, []
+        messages: dict[AsyncAgents, list[tuple[int, Row]]] = {}
+        for index, each in enumerate(games):
+            rows, actions[index] = each.send(actions[index]), {}
+            for row in rows:
+                player, seat = others.get(row.agent, ours), (index, row.agent)
+                if isinstance(player, AsyncAgents):
+                    messages.setdefault(player, []).append((index, row))
+                elif row.kind <= MID:
+                    actions[index][row.agent] = player(row.observation, mask_in(row.observation, row.info))
+                if player is ours and row.kind != FIRST:
+                    made += 1
+                    totals[seat] = totals.get(seat, 0.0) + float(row.reward)
+                    if row.kind != MID:
+                        ended.append((index, totals.pop(seat)))
+        for agents, message in messages.items():
+            replies = await agents.send(
+                [_seen(agents, row.observation) for _, row in message],
+                [mask_in(row.observation, row.info) for _, row in message],
+                None,
+                kinds=np.array([row.kind for _, row in message], np.uint8),
+                rewards=[float(row.reward) for _, row in message],
+                agent_ids=[ids.setdefault((index, row.agent), len(ids)) for index, row in message],
+            )
+            for place, (index, row) in enumerate(message):
+                if row.kind <= MID:
+                    actions[index][row.agent] = batches.member(replies, place)
+        yield made, ended
 
 
-def _vector(agents: Agents, env: Any, seed: int | None) -> Ticks:
+async def _vector(agents: AsyncAgents, env: Any, seed: int | None) -> Ticks:
+    def view(observations: Any, info: Any) -> tuple[Batch, Batch]:
+        masks = mask_in(observations, info)
+        if masks is not None and masks is info.get(MASK):
+            masks = _without_flags(masks, info.get(f"_{MASK}"))
+        observations = batches.gather(agents.observation_space, _seen(agents, observations), "observations")
+        return observations, batches.gather_masks(agents.action_space, masks)
+
     mode = env.metadata.get("autoreset_mode", "NextStep")
     mode = getattr(mode, "value", mode)
-    everyone = np.arange(env.num_envs)
-    totals = np.zeros(env.num_envs)
-    fresh = np.zeros(env.num_envs, bool)
-    actions = agents.reset(env.reset(seed=seed)[0])
+    totals, fresh = np.zeros(env.num_envs), np.zeros(env.num_envs, bool)
+    observations, masks = view(*env.reset(seed=seed))
+    actions = await agents.reset(observations, masks=masks)
     while True:
-        observations, rewards, terminated, truncated, info = env.step(actions)
-        observations = as_batch(agents.observation_space, observations, "observations")
+        seen, rewards, terminated, truncated, info = env.step(actions)
+        observations, masks = view(seen, info)
         over = np.logical_or(terminated, truncated)
         ended = over.nonzero()[0]
         made = env.num_envs - int(np.count_nonzero(fresh))
@@ -102,27 +144,62 @@ def _vector(agents: Agents, env: Any, seed: int | None) -> Ticks:
         totals[fresh] = 0
         if mode == "NextStep":
             # The step after an ending ignores its action, and brings the next episode's first observation.
-            actions = agents.step(observations, rewards, terminated, truncated, first=fresh)
+            actions = await agents.step(
+                observations, rewards, terminated, truncated, first=fresh, masks=masks
+            )
             fresh = over
         elif not len(ended):
-            actions = agents.step(observations, rewards)
+            actions = await agents.step(observations, rewards, masks=masks)
         else:
-            last = np.array(observations)
+            # The rows that end episodes go first, and then come those of all envs, some of them new.
             if mode == "SameStep":
-                last[ended] = np.stack(info["final_obs"][ended])
+                finals, last_masks = info["final_obs"][ended], view(seen, info["final_info"])[1]
+                last = batches.gather(
+                    agents.observation_space, [_seen(agents, f) for f in finals], "final_obs"
+                )
+                last_masks = _rows(last_masks, ended)
+                if mask_in(finals[0], None) is not None:
+                    last_masks = batches.gather_masks(agents.action_space, [final[MASK] for final in finals])
             else:
-                observations = env.reset(options={"reset_mask": over})[0]
-                observations = as_batch(agents.observation_space, observations, "observations")
-            ids = np.concatenate([everyone, ended])
-            replies = agents.step(
-                np.concatenate([last, observations[ended]]),
-                rewards[ids],
-                terminated[ids],
-                truncated[ids],
-                first=np.arange(len(ids)) >= env.num_envs,
-                ids=ids,
+                last, last_masks = _rows((observations, masks), ended)
+                observations, new_masks = view(*env.reset(options={"reset_mask": over}))
+                masks = batches.apply(lambda old, new: np.where(over, new.T, old.T).T, masks, new_masks)  # noqa: B023
+            ids = np.concatenate([ended, np.arange(env.num_envs)])
+            if last_masks is None:
+                last_masks = batches.apply(np.ones_like, _rows(masks, ended))
+            observations, masks = batches.apply(
+                lambda later, sooner: np.concatenate([sooner, later]),
+                (observations, masks),
+                (last, last_masks),
             )
-            actions = replies[: env.num_envs]
-            actions[ended] = replies[env.num_envs :]
+            first = np.concatenate([np.zeros(len(ended), bool), over])
+            replies = await agents.step(
+                observations, rewards[ids], terminated[ids], truncated[ids], first=first, ids=ids, masks=masks
+            )
+            actions = _rows(replies, slice(len(ended), None))
         yield made, list(zip(ended.tolist(), totals[ended].tolist(), strict=True))
         totals[ended] = 0
+
+
+def _seen(agents: AsyncAgents, observation: Any) -> Any:
+    """A run may have been made for just the part of an observation that is not its mask."""
+    space = agents.observation_space
+    if isinstance(observation, Mapping) and MASK in observation:
+        keys = space.members.keys() if isinstance(space, Dict) else set()
+        if MASK not in keys:
+            rest = {key: part for key, part in observation.items() if key != MASK}
+            return next(iter(rest.values())) if len(rest) == 1 and rest.keys() != keys else rest
+    return observation
+
+
+def _without_flags(masks: Any, given: Any) -> Any:
+    """Beside each entry of its info, a vector env has flags for the envs that gave one."""
+    if isinstance(masks, dict):
+        return {key: _without_flags(masks[key], masks[f"_{key}"]) for key in masks if f"_{key}" in masks}
+    if given is None or np.all(given):
+        return masks
+    return [mask if there else None for mask, there in zip(masks, given, strict=True)]
+
+
+def _rows(batch: Batch, which: Any) -> Batch:
+    return batches.apply(lambda array: array[which], batch)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from bellwire import settings, spaces, tensors
+from bellwire.batches import Batch
 from bellwire.tensors import Array
 from bellwire.v1.settings_pb2 import Settings
 from bellwire.v1.space_pb2 import Space
@@ -58,6 +59,8 @@ class RunInfo(Result):
     metrics: dict[str, float]
     problem: str
     cut_episodes: int
+    evaluations: int
+    evaluation_return: float | None
 
 
 @dataclass(frozen=True)
@@ -90,14 +93,14 @@ class Targets(Result):
 
 
 @dataclass(frozen=True)
-class Policy(Result):
-    """`probs` is None for Box actions, and `mean` and `std` are None for Discrete ones."""
+class Policy:
+    """Each is nested as the action space is. `probs` is None for floats, and the last two for integers."""
 
     version: int
-    actions: Array
-    probs: Array | None
-    mean: Array | None
-    std: Array | None
+    actions: Batch
+    probs: Batch
+    mean: Batch
+    std: Batch
 
 
 @dataclass(frozen=True)

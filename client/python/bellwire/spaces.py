@@ -1,10 +1,10 @@
 """What observations and actions look like. Gymnasium's spaces are accepted in place of these."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -15,7 +15,8 @@ from bellwire.tensors import Array
 from bellwire.v1 import space_pb2
 
 MAX_ELEMENTS = 2**22
-MAX_MEMBERS = 1024
+MAX_ARRAYS = 1024
+MAX_DEPTH = 8
 
 
 class Box:
@@ -56,6 +57,10 @@ class Box:
 class Discrete:
     """One of the integers start, start + 1, ..., start + n - 1."""
 
+    shape: ClassVar[tuple[int, ...]] = ()
+    size: ClassVar[int] = 1
+    dtype: ClassVar[np.dtype[Any]] = np.dtype(np.int64)
+
     n: int
     start: int = 0
 
@@ -71,10 +76,12 @@ class Discrete:
 class MultiDiscrete:
     """An array of integers, of which each element is a Discrete."""
 
+    dtype: np.dtype[Any] = np.dtype(np.int64)
+
     def __init__(self, nvec: ArrayLike, start: ArrayLike | None = None) -> None:
         self.nvec = tensors.as_array(nvec, "nvec")
         self.start = np.zeros_like(self.nvec) if start is None else tensors.as_array(start, "start")
-        self.shape = self.nvec.shape
+        self.shape, self.size = self.nvec.shape, self.nvec.size
         whole = self.nvec.dtype.kind in "iu" and self.start.dtype.kind in "iu"
         if not (whole and self.nvec.ndim and self.nvec.size and self.start.shape == self.shape):
             raise invalid("a MultiDiscrete needs an array of integers as nvec, and as many starts or none")
@@ -86,49 +93,113 @@ class MultiDiscrete:
         return isinstance(other, MultiDiscrete) and to_message(self) == to_message(other)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}(n={self.nvec.tolist()}, start={self.start.tolist()})"
+        return f"MultiDiscrete(nvec={self.nvec.tolist()}, start={self.start.tolist()})"
 
 
-class Tuple(MultiDiscrete):
-    """A fixed list of Discrete spaces. A batch is a list of tuples, or a tuple of arrays."""
+class MultiBinary(MultiDiscrete):
+    """An array of which each element is 0 or 1. `n` is its length, or its shape."""
+
+    dtype = np.dtype(np.int8)
+
+    def __init__(self, n: ArrayLike) -> None:
+        super().__init__(np.full(Box(shape=tuple(np.atleast_1d(n))).shape, 2))
+
+    def __repr__(self) -> str:
+        return f"MultiBinary({self.shape})"
+
+
+class Nest:
+    """Spaces within a space. `members` has them under their keys in a Tensor."""
+
+    def __init__(self, members: Iterable[tuple[str, Any]]) -> None:
+        self.members: dict[str, Space] = {}
+        self.size = self.arrays = self.depth = 0
+        for key, given in members:
+            self.members[key] = member = convert(given)
+            self.size += member.size
+            self.arrays += member.arrays if isinstance(member, Nest) else 1
+            self.depth = max(self.depth, member.depth + 1 if isinstance(member, Nest) else 1)
+            if self.size > MAX_ELEMENTS or self.arrays > MAX_ARRAYS or self.depth > MAX_DEPTH:
+                raise too_much(
+                    f"a space may hold {MAX_ELEMENTS:,} numbers, in {MAX_ARRAYS:,} arrays, {MAX_DEPTH} deep"
+                )
+        if not self.members:
+            raise invalid(f"a {type(self).__name__} needs at least one space")
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self.members == other.members
+
+
+class Tuple(Nest):
+    """A fixed list of spaces."""
 
     def __init__(self, spaces: Iterable[Any]) -> None:
-        self.spaces = [convert(space) for space in spaces]
-        discrete = [space for space in self.spaces if isinstance(space, Discrete)]
-        if not discrete or len(discrete) < len(self.spaces):
-            raise invalid(f"a Tuple must hold only Discrete spaces, not {self.spaces!r:.200}")
-        super().__init__([space.n for space in discrete], [space.start for space in discrete])
+        super().__init__((str(index), space) for index, space in enumerate(spaces))
+
+    def __repr__(self) -> str:
+        return f"Tuple({list(self.members.values())})"
 
 
-Space: TypeAlias = Box | Discrete | MultiDiscrete
+class Dict(Nest):
+    """Spaces by name. They are kept sorted, so the order in which they are given has no meaning."""
+
+    def __init__(self, spaces: Mapping[str, Any]) -> None:
+        if not (isinstance(spaces, Mapping) and all(map(_is_key, spaces))):
+            raise invalid(f"a Dict maps keys of 1 to 128 printable characters to spaces, not {spaces!r:.80}")
+        super().__init__((key, spaces[key]) for key in sorted(spaces))
+
+    def __repr__(self) -> str:
+        return f"Dict({self.members})"
 
 
-def as_batch(space: Space, rows: object, field: str) -> Array:
-    """Takes a batch of a space's members in any of its usual forms."""
-    array = tensors.as_array(rows, field)
-    by_column = isinstance(space, Tuple) and isinstance(rows, tuple) and array.size
-    return array.T if by_column and isinstance(rows[0], np.ndarray) else array  # type: ignore[index]
+Leaf: TypeAlias = Box | Discrete | MultiDiscrete
+Space: TypeAlias = Leaf | Nest
+Path: TypeAlias = tuple[str, ...]
+
+
+def leaves(space: Space, path: Path = ()) -> Iterator[tuple[Path, Leaf]]:
+    """The arrays of a space, each with the keys that lead to it."""
+    if isinstance(space, Nest):
+        for key, member in space.members.items():
+            yield from leaves(member, (*path, key))
+    else:
+        yield path, space
 
 
 def convert(space: Any) -> Space:
-    """Takes one of these spaces, or Gymnasium's (or a subclass of it) of the same name."""
+    """Takes one of these spaces, Gymnasium's (or a subclass of it) of the same name, or the contract's."""
+    if isinstance(space, Space):
+        return space
+    if isinstance(space, space_pb2.Space):
+        return from_message(space)
     kinds = {kind.__name__ for kind in type(space).__mro__}
     if "Box" in kinds:
         return Box(space.low, space.high, space.shape, space.dtype)
     if "Discrete" in kinds:
         return Discrete(int(space.n), int(space.start))
-    if "Tuple" in kinds:
-        return Tuple(space.spaces)
     if "MultiDiscrete" in kinds:
         return MultiDiscrete(space.nvec, space.start)
-    raise invalid(f"a space must be a Box, Discrete, MultiDiscrete or Tuple, not {space!r:.80}")
+    if "MultiBinary" in kinds:
+        return MultiBinary(space.shape)
+    if "Tuple" in kinds:
+        return Tuple(space.spaces)
+    if "Dict" in kinds:
+        return Dict(space.spaces)
+    raise invalid(
+        f"a space must be a Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict, not {space!r:.80}"
+    )
 
 
 def to_message(space: Space) -> space_pb2.Space:
+    if isinstance(space, Nest):
+        members = {key: to_message(member) for key, member in space.members.items()}
+        if isinstance(space, Tuple):
+            return space_pb2.Space(tuple=space_pb2.Tuple(spaces=members.values()))
+        return space_pb2.Space(dict=space_pb2.Dict(spaces=members))
     if isinstance(space, Discrete):
         return space_pb2.Space(discrete=space_pb2.Discrete(n=space.n, start=space.start))
-    if isinstance(space, Tuple):
-        return space_pb2.Space(tuple=space_pb2.Tuple(spaces=map(to_message, space.spaces)))
+    if isinstance(space, MultiBinary):
+        return space_pb2.Space(multi_binary=space_pb2.MultiBinary(shape=space.shape))
     if isinstance(space, MultiDiscrete):
         many = space_pb2.MultiDiscrete(
             shape=space.shape, nvec=space.nvec.ravel().tolist(), start=space.start.ravel().tolist()
@@ -141,29 +212,34 @@ def to_message(space: Space) -> space_pb2.Space:
 
 
 def from_message(message: space_pb2.Space) -> Space:
-    if message.HasField("discrete"):
-        return Discrete(message.discrete.n, message.discrete.start)
-    if message.HasField("tuple"):
-        if len(message.tuple.spaces) > MAX_MEMBERS:
-            raise too_much(
-                f"a Tuple has {len(message.tuple.spaces):,} spaces, and the limit is {MAX_MEMBERS:,}"
-            )
-        if not all(member.HasField("discrete") for member in message.tuple.spaces):
-            raise invalid("a Tuple must hold only Discrete spaces")
-        return Tuple(map(from_message, message.tuple.spaces))
-    if message.HasField("multi_discrete"):
-        many = message.multi_discrete
-        shape = tuple(many.shape[: tensors.MAX_DIMENSIONS]) or (len(many.nvec),)
-        if Box(shape=shape).size != len(many.nvec) or len(many.start) not in (0, len(many.nvec)):
-            raise invalid(
-                f"a MultiDiscrete of shape {shape} has {len(many.nvec)} nvec and {len(many.start)} starts"
-            )
-        return MultiDiscrete(
-            np.reshape(many.nvec[:], shape), np.reshape(many.start[:], shape) if many.start else None
+    match message.WhichOneof("kind"):
+        case "box":
+            return _box(message.box)
+        case "discrete":
+            return Discrete(message.discrete.n, message.discrete.start)
+        case "multi_discrete":
+            return _multi_discrete(message.multi_discrete)
+        case "multi_binary":
+            return MultiBinary(message.multi_binary.shape[: tensors.MAX_DIMENSIONS])
+        case "tuple":
+            return Tuple(message.tuple.spaces)
+        case "dict":
+            return Dict(message.dict.spaces)
+    raise invalid("a space is missing: give a box, discrete, multi_discrete, multi_binary, tuple or dict")
+
+
+def _multi_discrete(many: space_pb2.MultiDiscrete) -> MultiDiscrete:
+    shape = tuple(many.shape[: tensors.MAX_DIMENSIONS]) or (len(many.nvec),)
+    if Box(shape=shape).size != len(many.nvec) or len(many.start) not in (0, len(many.nvec)):
+        raise invalid(
+            f"a MultiDiscrete of shape {shape} has {len(many.nvec)} nvec and {len(many.start)} starts"
         )
-    if not message.HasField("box"):
-        raise invalid("a space is missing: give a box, a discrete, a multi_discrete or a tuple")
-    box = message.box
+    return MultiDiscrete(
+        np.reshape(many.nvec[:], shape), np.reshape(many.start[:], shape) if many.start else None
+    )
+
+
+def _box(box: space_pb2.Box) -> Box:
     if box.dtype and box.dtype not in tensors.DTYPES:
         raise invalid(f"a Box has the unknown dtype {box.dtype}")
     bare = Box(
@@ -180,3 +256,7 @@ def from_message(message: space_pb2.Space) -> Space:
 def _bound(bound: Array) -> list[float]:
     first = float(bound.flat[0])
     return [first] if np.all(bound == first) else list(bound.ravel().tolist())
+
+
+def _is_key(key: object) -> bool:
+    return isinstance(key, str) and 0 < len(key) <= 128 and key.isprintable()

@@ -1,7 +1,6 @@
-"""One simulator's numbered step messages, on a stream that is reopened whenever it breaks."""
+"""Requests on a stream that is reopened whenever it breaks, and a simulator's numbering of them."""
 
 import contextlib
-import queue
 import uuid
 from typing import Any
 
@@ -9,6 +8,7 @@ import grpc
 
 from bellwire.connection import Connection
 from bellwire.errors import Error, not_now
+from bellwire.transports import Pipe
 from bellwire.v1.learning_service_pb2 import StepRequest, StepResponse
 
 REFUSALS = (
@@ -19,54 +19,62 @@ REFUSALS = (
 )
 
 
+class Stream:
+    def __init__(self, connection: Connection, call: str) -> None:
+        self._connection, self._call = connection, call
+        self._pipe: Pipe | None = None
+
+    async def send(self, request: Any) -> Any:
+        return await self._connection.retry(lambda: self._exchange(request))
+
+    async def close(self, farewell: Any = None) -> None:
+        """Returns once the server has had the `farewell`, if it is there."""
+        if self._connection.usable:
+            with contextlib.suppress(grpc.RpcError):
+                if farewell is not None:
+                    await self._exchange(farewell)
+                if self._pipe:
+                    await self._pipe.finish()
+        self._pipe = None
+
+    async def _exchange(self, request: Any) -> Any:
+        pipe = self._pipe = self._pipe or self._connection.pipe(self._call)
+        try:
+            return await pipe.exchange(request)
+        except BaseException:
+            self._pipe = None
+            pipe.cancel()
+            raise
+
+
 class StepStream:
     def __init__(self, connection: Connection, run: str) -> None:
-        self._run = run
-        self._connection = connection
+        self._run, self._stream = run, Stream(connection, "StepStream")
         self._simulator_id = uuid.uuid4().hex
         self._sequence = 1
-        self._requests: queue.SimpleQueue[StepRequest | None] = queue.SimpleQueue()
-        self._replies: Any = None
-        self._closed = False
+        self._closed = self._busy = False
 
-    def send(self, request: StepRequest) -> StepResponse:
+    async def send(self, request: StepRequest) -> StepResponse:
         if self._closed:
             raise not_now("these agents are closed; open new ones")
-        request.simulator_id = self._simulator_id
-        request.sequence = self._sequence
+        if self._busy:
+            raise not_now("these agents are already in a step; open others for each task or thread")
+        request.simulator_id, request.sequence, self._busy = self._simulator_id, self._sequence, True
         try:
-            reply = self._connection.call(self._exchange, request)
+            reply: StepResponse = await self._stream.send(request)
         except BaseException as failure:
             if not (isinstance(failure, Error) and failure.code in REFUSALS):
                 # The server may have taken this number, and would answer the next message with this
                 # one's reply. Under a new name the episodes go on as they do after a restart.
                 self._simulator_id = uuid.uuid4().hex
             raise
+        finally:
+            self._busy = False
         self._sequence += 1
         return reply
 
-    def _exchange(self, request: StepRequest) -> StepResponse:
-        try:
-            if self._replies is None:
-                self._requests = queue.SimpleQueue()
-                self._replies = self._connection.learning.StepStream(iter(self._requests.get, None))
-            self._requests.put(request)
-            reply: StepResponse = next(self._replies)
-        except BaseException:
-            if self._replies is not None:
-                self._replies.cancel()
-            self._requests.put(None)
-            self._replies = None
-            raise
-        return reply
-
-    def close(self) -> None:
+    async def close(self) -> None:
         """Returns once the server knows that the simulator has left."""
         was_open, self._closed = not self._closed, True
-        if was_open and self._sequence > 1 and self._connection.usable:
-            with contextlib.suppress(grpc.RpcError):
-                self._exchange(StepRequest(run=self._run, simulator_id=self._simulator_id, leave=True))
-                self._requests.put(None)
-                next(self._replies, None)
-        self._requests.put(None)
-        self._replies = None
+        if was_open and self._sequence > 1:
+            await self._stream.close(StepRequest(run=self._run, simulator_id=self._simulator_id, leave=True))

@@ -29,6 +29,14 @@ class Rows(NamedTuple):
     versions: Any  # One for all rows, or one for each.
 
 
+class Overrides(NamedTuple):
+    """What was done in place of the action of the row before, for some rows of a message."""
+
+    rows: Array
+    actions: Array
+    log_probs: Array
+
+
 class Collector:
     """Keeps messages as they come, and sorts their rows by episode only once for each batch.
 
@@ -42,9 +50,10 @@ class Collector:
         self._horizon, self._batch_size, self._max_bytes = horizon, batch_size, max_bytes
         self._choices, self._whole_episodes = choices, whole_episodes
         self._log: list[Rows] = []
+        self._overrides: list[Overrides] = []
         self._abandoned = [NONE]
         self._agents: dict[str, int] = {}
-        self._all_agents = self._rows = self._bytes = 0
+        self._all_agents = self._rows = self._logged = self._bytes = 0
         self._some_ended = False
         self.transitions = 0
 
@@ -60,6 +69,10 @@ class Collector:
         self._agents[simulator] = agents
         self._some_ended |= moves.ended
         self.abandon(moves.abandoned)
+
+    def override(self, overrides: Overrides) -> None:
+        """For the message that is added next."""
+        self._overrides.append(overrides._replace(rows=overrides.rows + self._logged))
 
     def leave(self, simulator: str) -> None:
         self._all_agents -= self._agents.pop(simulator, 0)
@@ -83,6 +96,8 @@ class Collector:
         order = rows.episodes.argsort(kind="stable")
         episodes, kinds = rows.episodes[order], rows.kinds[order]
         linked = np.append(episodes[1:] == episodes[:-1], False)
+        if self._overrides:
+            self._amend(rows, order, linked)
         held = ~linked & (kinds <= MID)
         held[held] = ~np.isin(episodes[held], np.concatenate(self._abandoned))
         roles = np.where(linked, np.uint8(STEP), np.where(held, np.uint8(PAUSE), ROLE_OF_LAST[kinds]))
@@ -93,7 +108,7 @@ class Collector:
                 held, sent = still_open, sent & ~still_open
 
         self._log, self._abandoned, self._agents = [], [NONE], {}
-        self._all_agents = self._rows = self._bytes = 0
+        self._all_agents = self._rows = self._logged = self._bytes = 0
         self._some_ended = False
         self.transitions = int(np.count_nonzero(linked & ~sent))
         if held.any():
@@ -113,8 +128,18 @@ class Collector:
             rewards=(rows.rewards.take(np.roll(order, -1), 0) * (roles == STEP)).astype(np.float32),
         )
 
+    def _amend(self, rows: Rows, order: Array, linked: Array) -> None:
+        reported, actions, log_probs = map(np.concatenate, zip(*self._overrides, strict=True))
+        before = np.full(len(order), -1)
+        before[order[1:][linked[:-1]]] = order[:-1][linked[:-1]]
+        acted = before[reported]
+        rows.actions[acted[acted >= 0]] = actions[acted >= 0]
+        rows.log_probs[acted[acted >= 0]] = log_probs[acted >= 0]
+        self._overrides = []
+
     def _keep(self, rows: Rows) -> None:
         self._log.append(rows)
+        self._logged += len(rows.kinds)
         self._bytes += MESSAGE_BYTES + len(rows.kinds) * self._row_bytes(rows)
 
     def _row_bytes(self, rows: Rows) -> int:

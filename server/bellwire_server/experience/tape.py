@@ -14,6 +14,9 @@ TERMINAL = 1  # A last observation with no future.
 PAUSE = 2  # As CUT, and an action was chosen whose outcome is not on this tape.
 STEP = 3  # The action led to the reward and to the next row.
 
+# The log-probability of an action that someone else chose. It makes the ratio π/μ zero.
+UNKNOWN = 1e30
+
 
 class Lacks(enum.IntFlag):
     """What a sequence does not have, and some rule needs."""
@@ -34,8 +37,8 @@ class Tape(NamedTuple):
     roles: Any
     lacks: Any  # Marked on a sequence's last row at least.
     versions: Any  # That chose the action.
-    observations: Any  # A Box is float32, and discrete values are int64 that count from 0. So are actions.
-    masks: Any  # As wide as there are Discrete actions.
+    observations: Any  # As their Layout has them. So are actions.
+    masks: Any  # A column for each value of each choice.
     actions: Any
     log_probs: Any  # Of the action, under the policy that chose it.
     rewards: Any  # One for each head.
@@ -58,6 +61,11 @@ class Tape(NamedTuple):
         """1 for the rows that are transitions, and 0 for the rest."""
         weights: Tensor = (self.roles == STEP).float()
         return weights
+
+    def known(self) -> Tensor:
+        """Where the action's probability is known."""
+        known: Tensor = self.log_probs < UNKNOWN / 2
+        return known
 
     def discounts(self, gamma: float) -> Tensor:
         """γ, or 0 where the step terminates."""

@@ -29,7 +29,7 @@ class Network(nn.Module):
     def __init__(self, sizes: list[int], lookup: bool, extra: int) -> None:
         super().__init__()
         shapes = list(itertools.pairwise(sizes))
-        _limit(sum(inputs * outputs for inputs, outputs in shapes) + extra * sizes[1])
+        limit(sum(inputs * outputs for inputs, outputs in shapes) + extra * sizes[1])
         self.lookup = lookup
         self.layers = nn.ModuleList(Layer(*shape) for shape in shapes)
         self.extra = nn.Parameter(torch.zeros(extra, sizes[1])) if extra else None
@@ -47,16 +47,12 @@ class Network(nn.Module):
 
     def initialize(self, random: np.random.Generator) -> None:
         """The last layer stays zero, so a new policy is uniform and a new critic says 0."""
-
-        def draw(tensor: Tensor, deviation: float) -> None:
-            tensor.data.copy_(torch.from_numpy(random.normal(0, deviation, tensor.shape)))
-
         for depth, (weight, bias) in enumerate(self._pairs[:-1]):
-            draw(weight, 0.6 if self.lookup and not depth else 0.6 * len(weight) ** -0.5)
+            draw(weight, random, 0.6 if self.lookup and not depth else 0.6 * len(weight) ** -0.5)
             # Without biases tanh makes only odd functions, and a value is often an even one.
-            draw(bias, 0.4)
+            draw(bias, random, 0.4)
             if self.extra is not None and not depth:
-                draw(self.extra, 0.6 * len(self.extra) ** -0.5)
+                draw(self.extra, random, 0.6 * len(self.extra) ** -0.5)
 
     def rescale(self, gain: Tensor, shift: Tensor) -> None:
         """Makes an output y become gain y + shift. Both repeat across the outputs."""
@@ -72,7 +68,7 @@ class Table(nn.Module):
 
     def __init__(self, states: int, outputs: int) -> None:
         super().__init__()
-        _limit(states * outputs)
+        limit(states * outputs)
         self.entries = nn.Parameter(torch.zeros(states, outputs))
 
     def forward(self, states: Tensor, extra: Tensor | None = None) -> Tensor:
@@ -95,8 +91,12 @@ class Shape(NamedTuple):
         return Network([self.inputs, *self.hidden, outputs], self.lookup, extra)
 
 
-def _limit(weights: int) -> None:
+def draw(tensor: Tensor, random: np.random.Generator, deviation: float) -> None:
+    tensor.data.copy_(torch.from_numpy(random.normal(0, deviation, tensor.shape)))
+
+
+def limit(weights: int) -> None:
     if weights > MAX_WEIGHTS:
         raise too_much(
-            f"the policy or critic would have {weights:,} weights, and the limit is {MAX_WEIGHTS:,}"
+            f"a part of the model would have {weights:,} weights, and the limit is {MAX_WEIGHTS:,}"
         )

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bellwire.spaces import Box, Discrete
 from bellwire_server.models.approximators import Network, Shape
 from bellwire_server.models.distributions import Categorical, ClippedNormal, Distribution
+from bellwire_server.models.layout import Layout
 from bellwire_server.models.moments import Moments
 from bellwire_server.models.policies import bounds_of
 from bellwire_server.operators import backups
@@ -71,8 +71,8 @@ class Critic(nn.Module):
 class DiscreteQ(Critic):
     """Q(s, ·), with an output for each action."""
 
-    def __init__(self, shape: Shape, heads: int, normalize: bool, transform: bool, space: Discrete) -> None:
-        super().__init__(shape, heads, normalize, transform, outputs=space.n)
+    def __init__(self, shape: Shape, heads: int, normalize: bool, transform: bool, actions: Layout) -> None:
+        super().__init__(shape, heads, normalize, transform, outputs=actions.choices)
 
     def all(self, features: Tensor) -> Tensor:
         """[rows, actions, heads]."""
@@ -87,7 +87,7 @@ class DiscreteQ(Critic):
         return backups.expectation(self.all(features), policy.log_probs.exp())
 
     def _raw_all(self, features: Tensor) -> Tensor:
-        return self.approximator.forward(features).view(len(features), -1, self.heads)
+        return torch.unflatten(self.approximator.forward(features), 1, (-1, self.heads))
 
 
 class BoxQ(Critic):
@@ -96,11 +96,11 @@ class BoxQ(Critic):
     bounds: Tensor
     noise: Tensor
 
-    def __init__(self, shape: Shape, heads: int, normalize: bool, transform: bool, space: Box) -> None:
-        super().__init__(shape, heads, normalize, transform, extra=space.size)
-        self.register_buffer("bounds", bounds_of(space), persistent=False)
+    def __init__(self, shape: Shape, heads: int, normalize: bool, transform: bool, actions: Layout) -> None:
+        super().__init__(shape, heads, normalize, transform, extra=actions.numbers)
+        self.register_buffer("bounds", bounds_of(actions), persistent=False)
         # The same draws every time, so that a query is repeatable. They have mean 0 and variance 1 exactly.
-        noise = np.random.default_rng(0).standard_normal((PAIRS, 1, space.size), np.float32)
+        noise = np.random.default_rng(0).standard_normal((PAIRS, 1, actions.numbers), np.float32)
         noise = np.concatenate([noise, -noise])
         self.register_buffer("noise", torch.from_numpy(noise / noise.std(0)), persistent=False)
 

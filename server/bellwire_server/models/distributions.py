@@ -30,6 +30,26 @@ class Categorical(NamedTuple):
         return {"actions": self.log_probs.argmax(1, keepdim=True), "probs": self.log_probs.exp()}
 
 
+class Factored(NamedTuple):
+    """Several independent choices. Those with fewer values than the most are padded with masked ones."""
+
+    log_probs: Tensor  # [rows, values, choices]
+    places: Tensor  # Where each column of a mask is among a row of those.
+
+    def sample(self, gumbel: Tensor) -> Tensor:
+        return (self.log_probs + gumbel.view_as(self.log_probs)).max(1).indices
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        return self.log_probs.gather(1, actions[:, None]).sum(2)
+
+    def entropy(self) -> Tensor:
+        return -(self.log_probs.exp() * self.log_probs).flatten(1).sum(1, keepdim=True)
+
+    def describe(self) -> dict[str, Tensor]:
+        probs = self.log_probs.flatten(1).index_select(1, self.places).exp()
+        return {"actions": self.log_probs.max(1).indices, "probs": probs}
+
+
 class ClippedNormal(NamedTuple):
     """A normal draw, clipped to the bounds (Fujita and Maeda 2018).
 
@@ -54,7 +74,7 @@ class ClippedNormal(NamedTuple):
 
     def entropy(self) -> Tensor:
         """That of the draw before it is clipped."""
-        return (self.std * math.sqrt(math.tau * math.e)).log().sum().expand(len(self.mean), 1)
+        return (self.std * math.sqrt(math.tau * math.e)).log().sum().expand(self.mean.shape[0], 1)
 
     def overshoot(self) -> Tensor:
         """The squared distance of the mean beyond the bounds, in deviations.
@@ -69,4 +89,32 @@ class ClippedNormal(NamedTuple):
         return {"actions": greedy, "mean": self.mean, "std": self.std.expand_as(self.mean)}
 
 
-Distribution = Categorical | ClippedNormal
+class Joint(NamedTuple):
+    """Choices beside numbers, independent of each other. An action is a row of floats, the choices first."""
+
+    choices: Factored
+    numbers: ClippedNormal
+
+    def sample(self, noise: Tensor) -> Tensor:
+        gumbel, normal = self._apart(noise)
+        return torch.cat([self.choices.sample(gumbel).float(), self.numbers.sample(normal)], 1)
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        choices, numbers = self._apart(actions)
+        return self.choices.log_prob(choices.long()) + self.numbers.log_prob(numbers)
+
+    def entropy(self) -> Tensor:
+        return self.choices.entropy() + self.numbers.entropy()
+
+    def overshoot(self) -> Tensor:
+        return self.numbers.overshoot()
+
+    def describe(self) -> dict[str, Tensor]:
+        choices, numbers = self.choices.describe(), self.numbers.describe()
+        return choices | numbers | {"actions": torch.cat([choices["actions"].float(), numbers["actions"]], 1)}
+
+    def _apart(self, columns: Tensor) -> tuple[Tensor, ...]:
+        return columns.tensor_split([columns.shape[1] - self.numbers.mean.shape[1]], 1)
+
+
+Distribution = Categorical | Factored | ClippedNormal | Joint

@@ -1,24 +1,24 @@
-"""Observations, as the wire has them, to the inputs of a network."""
+"""Observations that are all numbers, or all choices, to the inputs of a network. Nothing here learns."""
 
 import functools
 
 import torch
 from torch import Tensor, nn
 
-from bellwire.spaces import Box, Discrete, MultiDiscrete
+from bellwire.tensors import Array
 from bellwire_server.models.moments import Moments
 
 CLIP = 10.0
 
 
 class Vectors(nn.Module):
-    """A Box as a row of floats, standardised if asked."""
+    """A row of floats, standardised if asked."""
 
     lookup = False
 
-    def __init__(self, space: Box, normalize: bool) -> None:
+    def __init__(self, size: int, normalize: bool) -> None:
         super().__init__()
-        self.size = space.size
+        self.size = size
         self.moments = Moments(self.size, memory=1e7) if normalize else None
 
     def forward(self, observations: Tensor) -> Tensor:
@@ -40,11 +40,11 @@ class Indices(nn.Module):
     offsets: Tensor
     strides: Tensor
 
-    def __init__(self, space: Discrete | MultiDiscrete, joint: bool) -> None:
+    def __init__(self, counts: Array, joint: bool) -> None:
         super().__init__()
-        sizes = torch.tensor(_sizes(space))
+        sizes = torch.tensor(counts)
         self.joint = joint
-        self.size = states_in(space) if joint else int(sizes.sum())
+        self.size = states_in(counts) if joint else int(sizes.sum())
         self.register_buffer("offsets", sizes.cumsum(0) - sizes, persistent=False)
         strides = torch.cat([sizes[1:], sizes.new_ones(1)]).flip(0).cumprod(0).flip(0)
         self.register_buffer("strides", strides, persistent=False)
@@ -62,10 +62,6 @@ class Indices(nn.Module):
         """Indices need no scaling."""
 
 
-def states_in(space: Discrete | MultiDiscrete) -> int:
+def states_in(sizes: Array) -> int:
     """How many different observations there are, or 2⁶² if there are more."""
-    return functools.reduce(lambda states, size: min(states * size, 2**62), _sizes(space))
-
-
-def _sizes(space: Discrete | MultiDiscrete) -> list[int]:
-    return [space.n] if isinstance(space, Discrete) else list(space.nvec.ravel().tolist())
+    return int(functools.reduce(lambda states, size: min(states * size, 2**62), sizes.tolist(), 1))

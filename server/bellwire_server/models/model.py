@@ -8,16 +8,18 @@ import torch
 from torch import Tensor, nn
 
 from bellwire.errors import too_much
-from bellwire.spaces import Box, Discrete, Space
 from bellwire.tensors import Array
 from bellwire_server.models.approximators import Network, Shape
 from bellwire_server.models.critics import BoxQ, Critic, DiscreteQ
 from bellwire_server.models.distributions import NEVER, Categorical, Distribution
 from bellwire_server.models.encoders import Indices, Vectors
+from bellwire_server.models.layout import Layout
 from bellwire_server.models.moments import Moments
-from bellwire_server.models.policies import NormalPolicy, SoftmaxPolicy
+from bellwire_server.models.policies import Policy
+from bellwire_server.models.torsos import Composite, Installed, Torso
 from bellwire_server.operators import backups, transforms
 
+BUILT_IN = "table", "mlp", "cnn"
 MAX_ROWS = 2**21
 # The numbers that a forward pass holds.
 MAX_ACTIVATIONS = 2**28
@@ -28,6 +30,7 @@ class ModelSettings:
     model: str
     critic: str
     policy: str
+    seed: int
     hidden_layers: int = 2
     hidden_size: int = 64
     normalize_observations: bool = True
@@ -51,39 +54,38 @@ class Model(nn.Module):
     epsilon: Tensor
 
     def __init__(
-        self,
-        observation_space: Space,
-        action_space: Box | Discrete,
-        settings: ModelSettings,
-        device: torch.device,
+        self, observations: Layout, actions: Layout, settings: ModelSettings, device: torch.device
     ) -> None:
         super().__init__()
         self.settings = settings
         table = settings.model == "table"
-        self.encoder: Vectors | Indices = (
-            Vectors(observation_space, settings.normalize_observations)
-            if isinstance(observation_space, Box)
-            else Indices(observation_space, joint=table)
-        )
+        self.encoder = _encoder(observations, settings)
         hidden = [settings.hidden_size] * settings.hidden_layers
         shape = Shape(self.encoder.size, self.encoder.lookup, None if table else hidden)
-        self.policy = _policy(shape, action_space) if settings.policy == "network" else None
-        self.critic = _critic(shape, action_space, settings)
+        self.policy = Policy(shape, actions) if settings.policy == "network" else None
+        self.critic = _critic(shape, actions, settings)
         self.advantages = Moments(1, memory=256) if self.policy and not table else None
         if self.policy is None:
             self.register_buffer("epsilon", torch.tensor([settings.epsilon_start]))
         self.to(device)
 
         # The width of a mask, and the most rows that one pass may have.
-        self.choices = action_space.n if isinstance(action_space, Discrete) else 0
-        lookups = len(self.encoder.offsets) if isinstance(self.encoder, Indices) else 1
-        outputs = action_space.size if isinstance(action_space, Box) else self.choices * settings.heads
+        self.choices = actions.choices
+        lookups = len(observations.sizes) if shape.lookup else 1
+        outputs = (actions.grid + actions.numbers) * settings.heads
         width = max(outputs, sum(shape.hidden or []), lookups * (shape.hidden or [outputs])[0])
+        width += self.encoder.activations if isinstance(self.encoder, Torso) else 0
         self.max_rows = min(MAX_ROWS, MAX_ACTIVATIONS // width)
         if self.max_rows < 2:
             raise too_much(f"the model holds {width:,} numbers for each row, which is too many to learn with")
 
-        tensors = dict(self.named_parameters()) | self.state_dict(keep_vars=True)
+        # What learns comes first. An installed network may also have tied, frozen and constant tensors.
+        tensors: dict[str, Tensor] = {n: p for n, p in self.named_parameters() if p.requires_grad}
+        placed = set(map(id, tensors.values()))
+        for name, tensor in self.state_dict(keep_vars=True).items():
+            if tensor.dtype == torch.float32 and id(tensor) not in placed:
+                tensors[name] = tensor
+                placed.add(id(tensor))
         self.flat = torch.cat([tensor.detach().ravel() for tensor in tensors.values()])
         self._layout: dict[str, tuple[slice, torch.Size]] = {}
         start = 0
@@ -94,7 +96,7 @@ class Model(nn.Module):
 
     def initialize(self, random: np.random.Generator) -> None:
         for module in self.modules():
-            if isinstance(module, Network):
+            if isinstance(module, Network | Composite):
                 module.initialize(random)
 
     def anneal(self, transitions: int) -> None:
@@ -115,8 +117,8 @@ class Model(nn.Module):
     def probs(self, policy: str, features: Tensor, masks: Tensor | None, q: Tensor) -> Tensor:
         """The "greedy", "epsilon_greedy" or "network" policy. The first two follow the mix of `q`."""
         if policy == "network":
-            assert isinstance(self.policy, SoftmaxPolicy)
-            return self.policy.forward(features, masks).log_probs.exp()
+            assert self.policy is not None
+            return self.policy.forward(features, masks).describe()["probs"]
         scores = self.mix(q)[:, :, 0]
         return (
             backups.greedy(scores, masks)
@@ -133,11 +135,10 @@ class Model(nn.Module):
         )
 
     def parts(self) -> dict[str, tuple[list[nn.Parameter], Tensor]]:
-        """The policy's and the critic's parameters, each as a list and as one flat view."""
+        """The parameters of the encoder, the policy and the critic, each as a list and as one flat view."""
         parts = {}
-        for part, module in (("policy", self.policy), ("critic", self.critic)):
-            if module is not None:
-                named = dict(module.named_parameters(part))
+        for part, module in self.named_children():
+            if named := {name: p for name, p in module.named_parameters(part) if p.requires_grad}:
                 spans = [self._layout[name][0] for name in named]
                 parts[part] = list(named.values()), self.flat[spans[0].start : spans[-1].stop]
         return parts
@@ -152,12 +153,21 @@ class Model(nn.Module):
             self.flat[self._layout[name][0]].copy_(torch.from_numpy(array).ravel())
 
 
-def _policy(shape: Shape, space: Box | Discrete) -> NormalPolicy | SoftmaxPolicy:
-    return NormalPolicy(shape, space) if isinstance(space, Box) else SoftmaxPolicy(shape, space)
+def _encoder(layout: Layout, settings: ModelSettings) -> Vectors | Indices | Torso:
+    normalize = settings.normalize_observations
+    if settings.model not in BUILT_IN:
+        return Installed(layout, normalize, settings.model, settings.seed)
+    if layout.discrete:
+        return Indices(layout.sizes, joint=settings.model == "table")
+    return (
+        Composite(layout, normalize)
+        if layout.indexed or layout.images
+        else Vectors(layout.numbers, normalize)
+    )
 
 
-def _critic(shape: Shape, space: Box | Discrete, settings: ModelSettings) -> Critic | None:
+def _critic(shape: Shape, actions: Layout, settings: ModelSettings) -> Critic | None:
     common = shape, settings.heads, settings.normalize_returns, settings.value_transform
     if settings.critic == "q":
-        return BoxQ(*common, space) if isinstance(space, Box) else DiscreteQ(*common, space)
+        return BoxQ(*common, actions) if actions.numbers else DiscreteQ(*common, actions)
     return Critic(*common) if settings.critic == "v" else None

@@ -1,60 +1,87 @@
-"""Approximators that give a distribution over actions."""
+"""The approximator that gives a distribution over actions."""
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bellwire.errors import invalid
-from bellwire.spaces import Box, Discrete
 from bellwire.tensors import Array
-from bellwire_server.models.approximators import Shape
-from bellwire_server.models.distributions import NEVER, Categorical, ClippedNormal
+from bellwire_server.models.approximators import Shape, limit
+from bellwire_server.models.distributions import (
+    NEVER,
+    Categorical,
+    ClippedNormal,
+    Distribution,
+    Factored,
+    Joint,
+)
+from bellwire_server.models.layout import Layout
 
 # Bounds beyond this are stand-ins for infinity, and no guide to an action's scale.
 WIDEST = 1e9
 
 
-class SoftmaxPolicy(nn.Module):
-    def __init__(self, shape: Shape, space: Discrete) -> None:
-        super().__init__()
-        self.approximator = shape.build(space.n)
+class Policy(nn.Module):
+    """Its outputs are a logit for each value of each choice, and then a mean for each number.
 
-    def forward(self, features: Tensor, masks: Tensor | None) -> Categorical:
-        logits = self.approximator.forward(features)
-        return Categorical((logits if masks is None else logits.where(masks, NEVER)).log_softmax(1))
-
-
-class NormalPolicy(nn.Module):
-    """The network works in units where the bounds are ±1. The deviation is the same in every state."""
+    Means are in units where the bounds are ±1. The deviation is the same in every state.
+    """
 
     bounds: Tensor
+    places: Tensor
+    sources: Tensor
 
-    def __init__(self, shape: Shape, space: Box) -> None:
+    def __init__(self, shape: Shape, actions: Layout) -> None:
         super().__init__()
-        self.register_buffer("bounds", bounds_of(space), persistent=False)
-        self.approximator = shape.build(space.size)
-        self.log_std = nn.Parameter(torch.zeros(space.size))
+        self._actions = actions
+        self.approximator = shape.build(actions.choices + actions.numbers)
+        if actions.numbers:
+            self.register_buffer("bounds", bounds_of(actions), persistent=False)
+            self.log_std = nn.Parameter(torch.zeros(actions.numbers))
+        limit(actions.grid)
+        owners = np.arange(len(actions.sizes)).repeat(actions.sizes)
+        places = (np.arange(actions.choices) - actions.offsets[owners]) * len(actions.sizes) + owners
+        sources = np.full(actions.grid, actions.choices)
+        sources[places] = np.arange(actions.choices)
+        self.register_buffer("places", torch.from_numpy(places), persistent=False)
+        self.register_buffer("sources", torch.from_numpy(sources), persistent=False)
 
-    def forward(self, features: Tensor, masks: Tensor | None) -> ClippedNormal:
+    def forward(self, features: Tensor, masks: Tensor | None) -> Distribution:
+        actions, outputs = self._actions, self.approximator.forward(features)
+        if actions.one_choice:
+            return Categorical(_masked(outputs, masks).log_softmax(1))
+        if not actions.indexed:
+            return self._normal(outputs)
+        logits = nn.functional.pad(_masked(outputs[:, : actions.choices], masks), (0, 1), value=NEVER)
+        grid = torch.unflatten(logits.index_select(1, self.sources), 1, (-1, len(actions.sizes)))
+        choices = Factored(grid.log_softmax(1), self.places)
+        return Joint(choices, self._normal(outputs[:, actions.choices :])) if actions.numbers else choices
+
+    def _normal(self, outputs: Tensor) -> ClippedNormal:
         low, high, centre, radius = self.bounds.unbind()
-        mean = torch.addcmul(centre, radius, self.approximator.forward(features))
+        mean = torch.addcmul(centre, radius, outputs)
         return ClippedNormal(mean, radius * self.log_std.clamp(-10, 10).exp(), low, high)
 
 
-def bounds_of(space: Box) -> Tensor:
-    """Each element's low, high, centre and radius. Where a bound is missing, the radius is 1."""
+def bounds_of(actions: Layout) -> Tensor:
+    """Each number's low, high, centre and radius. Where a bound is missing, the radius is 1."""
     with np.errstate(over="ignore", invalid="ignore"):
-        low, high = (bound.ravel().astype(np.float32) for bound in (space.low, space.high))
-        if space.dtype.kind != "f" or not np.all(low < high):
-            raise invalid(f"a Box of actions needs a float dtype and low < high, but this is {space!r:.200}")
+        pairs = [(part.low.ravel(), part.high.ravel()) for part in actions.numeric]
+        low, high = np.concatenate(pairs, 1).astype(np.float32)
         bounded = (low > -WIDEST) & (high < WIDEST)
         start = np.where(bounded, low, np.clip(-1, low, high - 2))
         radius = np.where(bounded, (high - start) / 2, 1)
     return torch.from_numpy(np.stack([low, high, start + radius, radius]).astype(np.float32))
 
 
-def noise_for(space: Box | Discrete, rows: int, random: np.random.Generator) -> Array:
+def noise_for(actions: Layout, rows: int, random: np.random.Generator) -> Array:
     """What `sample` needs to draw an action for each row."""
-    if isinstance(space, Box):
-        return random.standard_normal((rows, space.size), np.float32)
-    return random.gumbel(size=(rows, space.n)).astype(np.float32)
+    if not actions.indexed:
+        return random.standard_normal((rows, actions.numbers), np.float32)
+    gumbel = random.gumbel(size=(rows, actions.grid)).astype(np.float32)
+    if not actions.numbers:
+        return gumbel
+    return np.concatenate([gumbel, random.standard_normal((rows, actions.numbers), np.float32)], 1)
+
+
+def _masked(logits: Tensor, masks: Tensor | None) -> Tensor:
+    return logits if masks is None else logits.where(masks, NEVER)

@@ -1,7 +1,9 @@
 """Checks a message's tensors against a run's spaces, and turns them into the columns used inside."""
 
+import functools
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -10,10 +12,11 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from bellwire import settings, tensors
 from bellwire.agents import FIRST, TRUNCATED
 from bellwire.errors import invalid, too_much
-from bellwire.spaces import Box, Discrete, MultiDiscrete, Space
+from bellwire.spaces import Box, Leaf, MultiBinary, Nest, Path, Space
 from bellwire.tensors import Array
 from bellwire.v1.settings_pb2 import Settings
 from bellwire.v1.tensor_pb2 import Tensor
+from bellwire_server.models.layout import Layout, Part
 from bellwire_server.runtime.run import Run
 
 MAX_INTEGER = 2**53
@@ -32,9 +35,6 @@ class Reader:
         self.rows = rows
         self.label = label
 
-    def numbers(self, tensor: Tensor, field: str) -> Array:
-        return self._finite(self._shaped(tensor, field, ()), field)
-
     def integers(self, tensor: Tensor, field: str, low: int = -MAX_INTEGER, high: int = MAX_INTEGER) -> Array:
         return self._whole(self._shaped(tensor, field, ()), field, low, high)
 
@@ -45,30 +45,17 @@ class Reader:
             return array
         return self._whole(array, field, FIRST, TRUNCATED).astype(np.uint8)
 
-    def points(self, tensor: Tensor, field: str, space: Space) -> Array:
-        """Members of a space: flat float32 for a Box, and counted from 0 for a Discrete."""
-        if isinstance(space, Discrete):
-            return self.integers(tensor, field, space.start, space.start + space.n - 1)[:, None] - space.start
-        array = self._shaped(tensor, field, space.shape)
-        if isinstance(space, MultiDiscrete):
-            whole = self._whole(array, field, space.start, space.start + space.nvec - 1)
-            return np.reshape(whole - space.start, (len(array), -1))
-        if space.dtype.kind != "f" and array.dtype != space.dtype:
-            limits = (
-                (0, 1) if space.dtype.kind == "b" else (np.iinfo(space.dtype).min, np.iinfo(space.dtype).max)
-            )
-            self._whole(array, field, max(limits[0], -MAX_INTEGER), min(limits[1], MAX_INTEGER))
-        return self._finite(array, field).reshape(len(array), -1)
+    def observations(self, tensor: Tensor, field: str = "observation") -> Array:
+        return self._points(tensor, field, self._run.blueprint.observations, bounded=False)
 
-    def actions(self, tensor: Tensor) -> Array:
-        space = self._run.blueprint.action_space
-        actions = self.points(tensor, "action", space)
-        if isinstance(space, Box):
-            low, high = (bound.ravel().astype(np.float32) for bound in (space.low, space.high))
-            self.require(
-                actions, (actions >= low) & (actions <= high), "action", "a number within its bounds"
-            )
-        return actions
+    def actions(self, tensor: Tensor, field: str = "action") -> Array:
+        return self._points(tensor, field, self._run.blueprint.actions, bounded=True)
+
+    def log_probs(self, tensor: Tensor, field: str) -> Array:
+        log_probs = self._finite(self._shaped(tensor, field, ()), field)
+        if not self._run.blueprint.actions.numbers:
+            self.require(log_probs, log_probs <= 1e-5, field, "the log of a probability, so 0 or less")
+        return log_probs
 
     def rewards(self, message: Any) -> Array:
         """A column for each head, from the message's `rewards` and `intrinsic_rewards`."""
@@ -93,17 +80,52 @@ class Reader:
             )
 
     def masks(self, tensor: Tensor, live: Array | None = None) -> Array:
-        """All rows, or those that are `live`, must allow an action."""
-        space = self._run.blueprint.action_space
-        if not isinstance(space, Discrete):
-            raise invalid(f'masks are for Discrete actions, but run "{self._run.identity.name}" has {space}')
-        masks = self._shaped(tensor, "mask", (space.n,))
-        if masks.dtype != bool:
-            masks = self._whole(masks, "mask", 0, 1).astype(bool)
-        stuck = ~masks.any(1) if live is None else ~masks.any(1) & live
-        if stuck.any():
-            raise invalid(f"mask of {self.label(int(stuck.argmax()))} allows no action; true means allowed")
-        return masks
+        """All rows, or those that are `live`, must allow an action. Another that allows none allows all."""
+        layout = self._run.blueprint.actions
+        given = _arrays(tensor, layout.space, "mask", optional=True)
+        if not layout.indexed or any(part.path in given for part in layout.numeric):
+            raise invalid(
+                f"masks are for Discrete actions and other integers, not the floats of {layout.space!r:.200}"
+            )
+        columns = []
+        for part in layout.indexed:
+            field, width = part.name("mask"), part.choices.stop - part.choices.start
+            if part.path not in given:
+                columns.append(np.ones((self.rows or 0, width), bool))
+                continue
+            # Where all elements have as many values, a mask may have a dimension for them.
+            apart = (*part.space.shape, width // part.space.size)
+            shape = apart if part.even and tuple(given[part.path].shape[1:]) == apart else (width,)
+            mask = self._shaped(given[part.path], field, shape).reshape(-1, width)
+            columns.append(mask if mask.dtype == bool else self._whole(mask, field, 0, 1).astype(bool))
+        masks = columns[0] if len(columns) == 1 else np.concatenate(columns, 1)
+        stuck = ~np.logical_or.reduceat(masks, layout.offsets, 1)
+        if not stuck.any():
+            return masks
+        if len(wrong := np.flatnonzero(stuck.any(1) if live is None else stuck.any(1) & live)):
+            raise invalid(f"mask of {self.label(int(wrong[0]))} allows no action; true means allowed")
+        return masks | stuck.repeat(layout.sizes, 1)
+
+    def _points(self, tensor: Tensor, field: str, layout: Layout, bounded: bool) -> Array:
+        given = _arrays(tensor, layout.space, field, optional=False)
+        return layout.pack(
+            [self._part(given[part.path], part.name(field), part, bounded) for part in layout.parts]
+        )
+
+    def _part(self, tensor: Tensor, field: str, part: Part, bounded: bool) -> Array:
+        space = part.space
+        array = self._shaped(tensor, field, space.shape)
+        if part.indexed:
+            array = self._whole(array, field, part.low, part.high) - part.low
+        else:
+            if space.dtype.kind != "f" and (array.dtype != space.dtype or not isinstance(space, Box)):
+                self._whole(array, field, *_range_of(space))
+            if part.dtype != np.uint8:
+                array = self._finite(array, field)
+            if bounded:
+                fits = (array >= part.low.astype(np.float32)) & (array <= part.high.astype(np.float32))
+                self.require(array, fits, field, "a number within its bounds")
+        return array.reshape(len(array), -1).astype(part.dtype, copy=False)
 
     def _shaped(self, tensor: Tensor, field: str, shape: tuple[int, ...]) -> Array:
         array = tensors.read(tensor, field)
@@ -165,12 +187,36 @@ def write_all(message: Any, columns: dict[str, Array]) -> None:
         tensors.write(getattr(message, name), column, name)
 
 
-def write_actions(tensor: Tensor, actions: Array, space: Box | Discrete) -> None:
-    """The inverse of `Reader.points`."""
-    if isinstance(space, Box):
-        actions = actions.reshape(-1, *space.shape)
-        if space.dtype != np.float32:
-            actions = actions.clip(space.low, space.high).astype(space.dtype)
-    else:
-        actions = actions.ravel() + space.start if space.start else actions.ravel()
-    tensors.write(tensor, actions, "actions")
+def write_nested(tensor: Tensor, arrays: Iterable[tuple[Path, Array]]) -> None:
+    for path, array in arrays:
+        tensors.write(
+            functools.reduce(lambda whole, key: whole.members[key], path, tensor), array, "the reply"
+        )
+
+
+def _arrays(tensor: Tensor, space: Space, field: str, optional: bool) -> dict[Path, Tensor]:
+    """The tensor for each of the space's arrays. If they are `optional`, just those that are there."""
+    members = tensor.members
+    if not isinstance(space, Nest):
+        if members:
+            raise invalid(f"{field} has members, but its space is {space!r:.200}")
+        return {(): tensor}
+    keys = space.members.keys()
+    if len(members) > len(keys) or not (set(members) <= keys if optional else set(members) == keys):
+        found = sorted(itertools.islice(members, len(keys) + 1))
+        raise invalid(f"{field} has the members {found!r:.200}, but its space has {list(keys)!r:.200}")
+    if tensor.dtype or tensor.values:
+        raise invalid(f"{field} must have only members, as its space has {list(keys)!r:.200}")
+    return {
+        (key, *path): found
+        for key in members
+        for path, found in _arrays(members[key], space.members[key], f"{field}.{key}", optional).items()
+    }
+
+
+def _range_of(space: Leaf) -> tuple[int, int]:
+    """What the elements of an array of integers can hold."""
+    if space.dtype.kind == "b" or isinstance(space, MultiBinary):
+        return 0, 1
+    limits = np.iinfo(space.dtype)
+    return max(limits.min, -MAX_INTEGER), min(limits.max, MAX_INTEGER)

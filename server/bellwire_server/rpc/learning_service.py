@@ -8,7 +8,9 @@ from bellwire import tensors
 from bellwire.agents import FIRST, MID
 from bellwire.errors import invalid
 from bellwire.v1 import learning_service_pb2 as pb
-from bellwire_server.rpc.columns import Reader, read_id, read_settings, write_actions
+from bellwire_server.experience.collector import Overrides
+from bellwire_server.experience.tape import UNKNOWN
+from bellwire_server.rpc.columns import Reader, read_id, read_settings, write_nested
 from bellwire_server.rpc.uploads import read_upload
 from bellwire_server.runtime.actor import Step
 from bellwire_server.runtime.run import Run
@@ -30,7 +32,7 @@ class LearningService:
             return pb.StepResponse()
         actions, log_probs, version = await run.step(_decode_step(run, request))
         reply = pb.StepResponse(version=version)
-        write_actions(reply.actions, actions, run.blueprint.action_space)
+        write_nested(reply.actions, run.blueprint.actions.unpack("actions", actions))
         tensors.write(reply.log_probs, log_probs.ravel(), "log_probs")
         return reply
 
@@ -72,11 +74,35 @@ def _decode_step(run: Run, request: pb.StepRequest) -> Step:
         else np.arange(len(kinds))
     )
     reader.label = lambda row: f"agent {ids[row]}"
-    observations = reader.points(request.observations, "observation", run.blueprint.observation_space)
+    observations = reader.observations(request.observations)
     if request.HasField("rewards") or (kinds != FIRST).any():
         rewards = reader.rewards(request)
     else:
         rewards = np.zeros((len(kinds), run.blueprint.model.heads), np.float32)
     masks = reader.masks(request.masks, live=kinds <= MID) if request.HasField("masks") else None
     flags = request.realtime, request.evaluate
-    return Step(simulator, request.sequence, *flags, ids, kinds, observations, rewards, masks)
+    return Step(
+        simulator,
+        request.sequence,
+        *flags,
+        ids,
+        kinds,
+        observations,
+        rewards,
+        masks,
+        _overrides(reader, request),
+    )
+
+
+def _overrides(reader: Reader, request: pb.StepRequest) -> Overrides | None:
+    if not request.HasField("taken_actions"):
+        if request.HasField("overridden") or request.HasField("taken_log_probs"):
+            raise invalid("overridden and taken_log_probs need taken_actions, to say what was done")
+        return None
+    actions = reader.actions(request.taken_actions, "taken action")
+    rows, log_probs = np.arange(len(actions)), np.full(len(actions), UNKNOWN, np.float32)
+    if request.HasField("overridden"):
+        rows = reader.integers(request.overridden, "overridden", 0, 1).nonzero()[0]
+    if request.HasField("taken_log_probs"):
+        log_probs = reader.log_probs(request.taken_log_probs, "taken log_prob")
+    return Overrides(rows, actions[rows], log_probs[rows, None])

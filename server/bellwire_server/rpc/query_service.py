@@ -1,10 +1,9 @@
 """QueryService."""
 
 from bellwire.errors import invalid
-from bellwire.spaces import Box
 from bellwire.tensors import Array
 from bellwire.v1 import query_service_pb2 as pb
-from bellwire_server.rpc.columns import Reader, read_settings, write_actions, write_all
+from bellwire_server.rpc.columns import Reader, read_settings, write_all, write_nested
 from bellwire_server.rpc.uploads import read_upload
 from bellwire_server.runtime.run import Run
 from bellwire_server.runtime.runs import Runs
@@ -21,7 +20,7 @@ class QueryService:
         observations, masks = _decode(run, request)
         actions = None
         if request.HasField("actions"):
-            if run.blueprint.model.critic != "q" or not isinstance(run.blueprint.action_space, Box):
+            if run.blueprint.model.critic != "q" or run.blueprint.actions.indexed:
                 raise invalid("actions are for a Q critic over a Box; over a Discrete, q has every action")
             actions = Reader(run, len(observations)).actions(request.actions)
         reply = pb.GetValuesResponse(version=run.actor.version)
@@ -30,11 +29,9 @@ class QueryService:
 
     async def GetPolicy(self, request: pb.GetPolicyRequest) -> pb.GetPolicyResponse:
         run = self._runs[request.run]
-        space, columns = run.blueprint.action_space, run.actor.policy(*_decode(run, request))
         reply = pb.GetPolicyResponse(version=run.actor.version)
-        write_actions(reply.actions, columns.pop("actions"), space)
-        shape = space.shape if isinstance(space, Box) else (space.n,)
-        write_all(reply, {name: column.reshape(-1, *shape) for name, column in columns.items()})
+        for name, column in run.actor.policy(*_decode(run, request)).items():
+            write_nested(getattr(reply, name), run.blueprint.actions.unpack(name, column))
         return reply
 
     async def ComputeTargets(self, request: pb.ComputeTargetsRequest) -> pb.ComputeTargetsResponse:
@@ -49,5 +46,5 @@ class QueryService:
 
 def _decode(run: Run, request: pb.GetValuesRequest | pb.GetPolicyRequest) -> tuple[Array, Array | None]:
     reader = Reader(run)
-    observations = reader.points(request.observations, "observation", run.blueprint.observation_space)
+    observations = reader.observations(request.observations)
     return observations, reader.masks(request.masks) if request.HasField("masks") else None

@@ -47,9 +47,14 @@ class RunService:
     async def SetWeights(self, request: pb.SetWeightsRequest) -> pb.SetWeightsResponse:
         return pb.SetWeightsResponse(version=await self._runs[request.run].set_weights(request.safetensors))
 
+    async def ExportOnnx(self, request: pb.ExportOnnxRequest) -> pb.ExportOnnxResponse:
+        onnx, version = await self._runs.export(request.run)
+        return pb.ExportOnnxResponse(onnx=onnx, version=version)
+
     async def ListEpisodes(self, request: pb.ListEpisodesRequest) -> pb.ListEpisodesResponse:
-        episodes = await self._runs.episodes(request.run, _limit(request.limit))
-        return pb.ListEpisodesResponse(episodes=[episode._asdict() for episode in episodes])
+        episodes = await self._runs.episodes(request.run, _limit(request.limit), request.evaluation)
+        names = list(pb.Episode.DESCRIPTOR.fields_by_name)
+        return pb.ListEpisodesResponse(episodes=[{n: getattr(each, n) for n in names} for each in episodes])
 
     async def ListMetrics(self, request: pb.ListMetricsRequest) -> pb.ListMetricsResponse:
         metrics = await self._runs.metrics(request.run, _limit(request.limit))
@@ -77,7 +82,8 @@ def _describe(identity: Identity, run: Run | Error) -> pb.Run:
         learned=run.progress.learned,
         waiting=run.waiting,
         dropped=run.dropped,
-        mean_return=run.history.mean_return,
+        mean_return=run.history.training.mean_return,
+        evaluation_return=run.history.evaluation.mean_return,
         metrics=run.progress.metrics,
         problem=run.problem,
         cut_episodes=run.progress.cut_episodes,

@@ -6,7 +6,6 @@ import numpy as np
 
 from bellwire.agents import MID, TERMINATED, TRUNCATED
 from bellwire.errors import invalid, too_much
-from bellwire.spaces import Discrete
 from bellwire.tensors import Array
 from bellwire.v1.experience_pb2 import Experience, Trajectories, Transitions
 from bellwire_server.experience.tape import CUT, STEP, TERMINAL, Lacks, Tape
@@ -50,7 +49,7 @@ def _trajectories(run: Run, message: Trajectories) -> Upload:
         return Reader(run, int(sizes.sum()), label)
 
     states, lasts = reader(lengths + 1), (lengths + 1).cumsum() - 1
-    observations = states.points(message.observations, "observation", run.blueprint.observation_space)
+    observations = states.observations(message.observations)
     tape = run.blueprint.blank_tape(len(observations))._replace(observations=observations)
     tape.roles[:] = STEP
     tape.roles[lasts, 0] = np.where(endings == TERMINATED, TERMINAL, CUT)
@@ -62,8 +61,8 @@ def _trajectories(run: Run, message: Trajectories) -> Upload:
 
 
 def _transitions(run: Run, message: Transitions) -> Tape:
-    reader, space = Reader(run, label="transition {}".format), run.blueprint.observation_space
-    observations = reader.points(message.observations, "observation", space)
+    reader = Reader(run, label="transition {}".format)
+    observations = reader.observations(message.observations)
     terminated = reader.integers(message.terminated, "terminated", 0, 1).astype(bool)
     tape, before, after = (
         run.blueprint.blank_tape(2 * len(observations)),
@@ -71,7 +70,7 @@ def _transitions(run: Run, message: Transitions) -> Tape:
         slice(1, None, 2),
     )
     tape.observations[before] = observations
-    tape.observations[after] = reader.points(message.next_observations, "next observation", space)
+    tape.observations[after] = reader.observations(message.next_observations, "next observation")
     tape.roles[before], tape.roles[after, 0] = STEP, np.where(terminated, TERMINAL, CUT)
     tape.lacks[:] = Lacks.ORDER
     if message.HasField("masks"):
@@ -83,15 +82,12 @@ def _transitions(run: Run, message: Transitions) -> Tape:
 
 
 def _fill_steps(run: Run, tape: Tape, rows: Any, reader: Reader, message: Trajectories | Transitions) -> None:
-    discrete = isinstance(run.blueprint.action_space, Discrete)
     tape.actions[rows] = actions = reader.actions(message.actions)
     tape.rewards[rows] = reader.rewards(message)
     if message.HasField("masks"):
-        allowed = np.take_along_axis(tape.masks[rows], actions, 1)
+        allowed = np.take_along_axis(tape.masks[rows], run.blueprint.actions.columns_of(actions), 1)
         reader.require(np.full(allowed.shape, "masked"), allowed, "action", "one that its mask allows")
     if message.HasField("log_probs"):
-        tape.log_probs[rows, 0] = log_probs = reader.numbers(message.log_probs, "log_prob")
-        if discrete:
-            reader.require(log_probs, log_probs <= 1e-5, "log_prob", "the log of a probability, so 0 or less")
+        tape.log_probs[rows, 0] = reader.log_probs(message.log_probs, "log_prob")
     else:
         tape.lacks[:] |= np.uint8(Lacks.LOG_PROBS)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from bellwire.errors import invalid
 from bellwire_server.experience.tape import Lacks, Tape, following
-from bellwire_server.models.distributions import ClippedNormal
+from bellwire_server.models.distributions import ClippedNormal, Joint
 from bellwire_server.models.model import Model, ModelSettings
 from bellwire_server.operators.backups import td_errors
 from bellwire_server.operators.returns import vtrace
@@ -58,9 +58,9 @@ class PolicyRule(Rule):
         return self.critic_learning_rate if part == "critic" else self.learning_rate
 
     def ratios(self, log_probs: Tensor, tape: Tape) -> Tensor:
-        """π/μ, up to `max_ratio`."""
+        """π/μ, up to `max_ratio`. It is 0 where μ is unknown, so such a step teaches nothing."""
         if not self.vtrace:
-            return torch.ones_like(log_probs)
+            return tape.known().float()
         return torch.exp(log_probs - tape.log_probs).clamp(max=self.max_ratio)
 
     def state_targets(self, model: Model, tape: Tape, values: Tensor, rhos: Tensor) -> Columns:
@@ -92,7 +92,7 @@ class PolicyRule(Rule):
         losses = {"policy_loss": loss, "entropy": policy.entropy()}
         if self.entropy_weight:
             loss = loss - self.entropy_weight * losses["entropy"]
-        if isinstance(policy, ClippedNormal):
+        if isinstance(policy, ClippedNormal | Joint):
             loss = loss + OVERSHOOT_WEIGHT * policy.overshoot()
         if model.critic is not None:
             losses |= super().losses(model, rows)

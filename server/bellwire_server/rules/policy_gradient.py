@@ -39,8 +39,10 @@ class PolicyGradient(PolicyRule):
         features = model.encoder(tape.observations)
         ratios = self.ratios(model.distribution(features, tape.masks).log_prob(tape.actions), tape)
         if model.critic is None:
-            # V-trace clips ratios at 1 and leaves the rest to the critic. Without one they count in full.
-            columns = self.state_targets(model, tape, torch.zeros_like(tape.rewards), ratios)
+            # V-trace clips ratios at 1 and leaves the rest to the critic. Without one they count in full,
+            # and the return runs on through a step whose μ is unknown, as nothing could stand in for it.
+            rhos = ratios.where(tape.known(), 1)
+            columns = self.state_targets(model, tape, torch.zeros_like(tape.rewards), rhos)
         else:
             columns = self.state_targets(model, tape, model.critic(features), ratios.clamp(max=1))
         if self.discount_gradient:

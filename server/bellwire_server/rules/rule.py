@@ -70,8 +70,8 @@ class Rule(ABC):
         return model.policy
 
     def rate(self, part: str) -> float:
-        """The learning rate of the "policy" or the "critic"."""
-        return self.learning_rate if part == "critic" else 0.0
+        """The learning rate of the "policy", the "critic" or the "encoder" that they share."""
+        return 0.0 if part == "policy" else self.learning_rate
 
     @abstractmethod
     def targets(self, model: Model, target: Model, tape: Tape) -> Columns:

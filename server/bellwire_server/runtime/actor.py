@@ -11,7 +11,7 @@ from torch import Tensor
 
 from bellwire.errors import invalid, not_now, too_much
 from bellwire.tensors import Array
-from bellwire_server.experience.collector import Collector, Rows
+from bellwire_server.experience.collector import Collector, Overrides, Rows
 from bellwire_server.experience.roster import Moves, Roster
 from bellwire_server.experience.tape import Tape
 from bellwire_server.models import answers
@@ -36,6 +36,7 @@ class Step(NamedTuple):
     observations: Array
     rewards: Array  # One for each head.
     masks: Array | None
+    overrides: Overrides | None = None
 
 
 class Actions(NamedTuple):
@@ -65,13 +66,13 @@ class Actor:
 
     def __init__(self, blueprint: Blueprint, device: torch.device, history: History) -> None:
         run = blueprint.run
-        self._action_space = blueprint.action_space
+        self._actions = blueprint.actions
         self._history = history
         self._waiting: list[Ticket] = []
         self._next_episode = 0
         # Each open episode keeps its last observation.
         self._max_agents = min(max(run.experience_bytes // blueprint.blank_tape(1).nbytes, 1024), MAX_AGENTS)
-        self.random = np.random.default_rng([run.seed, 1])
+        self.random = np.random.default_rng([blueprint.model.seed, 1])
         self.model = blueprint.build(device).requires_grad_(False)
         self.collector = Collector(
             run.horizon,
@@ -117,6 +118,7 @@ class Actor:
         if step.evaluate:
             actions = self.policy(step.observations, step.masks)["actions"]
             ticket.reply = Actions(actions, np.zeros(len(actions), np.float32), self.version)
+            self._history.evaluation.add(moves.returns, moves.lengths, self._history.steps)
         else:
             self._waiting.append(ticket)
         return ticket
@@ -130,7 +132,7 @@ class Actor:
         masks = None
         if any(ticket.step.masks is not None for ticket in tickets):
             masks = _stacked([self._masks(ticket.step) for ticket in tickets])
-        noise = noise_for(self._action_space, len(observations), self.random)
+        noise = noise_for(self._actions, len(observations), self.random)
         chosen = self._sample.fetch(observations, masks, noise, rows=len(observations))
         start = 0
         for ticket in tickets:
@@ -140,6 +142,8 @@ class Actor:
             ticket.reply = Actions(actions, log_probs, self.version)
             sent = moves.episodes, step.kinds, step.observations, step.rewards
             rows = Rows(*sent, actions, log_probs, step.masks, self.version)
+            if step.overrides:
+                self.collector.override(step.overrides)
             self.collector.add(rows, moves, step.simulator, ticket.agents)
             self._history.count(moves.transitions, moves.returns, moves.lengths)
 

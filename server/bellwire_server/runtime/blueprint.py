@@ -9,12 +9,14 @@ import torch
 
 from bellwire.errors import invalid
 from bellwire.settings import FIELDS
-from bellwire.spaces import Box, Discrete, MultiDiscrete, Space
+from bellwire.spaces import Space
 from bellwire.v1.settings_pb2 import allowed
 from bellwire_server.experience.replay import ReplaySettings
 from bellwire_server.experience.tape import Lacks, Tape
 from bellwire_server.models.encoders import states_in
+from bellwire_server.models.layout import Layout
 from bellwire_server.models.model import Model, ModelSettings
+from bellwire_server.models.torsos import installed
 from bellwire_server.rules import RULES
 from bellwire_server.rules.rule import Given, Rule
 
@@ -36,7 +38,6 @@ INHERITED = "gamma", "learning_rate", "step_size_power", "max_grad_norm"
 @dataclass(frozen=True, kw_only=True)
 class RunSettings:
     rule: str
-    seed: int
     learning: str
     horizon: int = 16
     batch_size: int = 1024
@@ -46,8 +47,8 @@ class RunSettings:
 
 @dataclass(frozen=True)
 class Blueprint:
-    observation_space: Space
-    action_space: Box | Discrete
+    observations: Layout
+    actions: Layout
     run: RunSettings
     model: ModelSettings
     replay: ReplaySettings
@@ -55,13 +56,13 @@ class Blueprint:
 
     @classmethod
     def resolve(cls, observation_space: Space, action_space: Space, given: Given) -> "Blueprint":
-        if isinstance(action_space, MultiDiscrete):
-            raise invalid(f"actions must be a Box or a Discrete, not {action_space!r:.200}")
         _check_ranges(given)
-        settings = _with_defaults(observation_space, action_space, given)
+        observations = Layout.of_observations(observation_space, given.get("model", "auto"))
+        actions = Layout.of_actions(action_space)
+        settings = _with_defaults(observations, actions, given)
         blueprint = cls(
-            observation_space,
-            action_space,
+            observations,
+            actions,
             _pick(RunSettings, settings),
             _pick(ModelSettings, settings),
             _pick(ReplaySettings, settings),
@@ -99,7 +100,7 @@ class Blueprint:
         for names, applies in (
             (NETWORK_SETTINGS, model.model == "table"),
             ({"hidden_size"}, not model.hidden_layers),
-            ({"normalize_observations"}, not isinstance(self.observation_space, Box)),
+            ({"normalize_observations"}, self.observations.discrete),
             ({"normalize_returns", "value_transform"}, model.critic == "none"),
             ({"target_period"}, self.rule.trains_policy),
             ({"average_period"}, self.run.learning == "manual"),
@@ -119,20 +120,13 @@ class Blueprint:
         return min(self.replay.replay_size, self.run.experience_bytes // self.blank_tape(1).nbytes)
 
     def blank_tape(self, rows: int) -> Tape:
-        def points(space: Space) -> Any:
-            if isinstance(space, Box):
-                return np.zeros((rows, space.size), np.float32)
-            return np.zeros((rows, 1 if isinstance(space, Discrete) else space.nvec.size), np.int64)
-
         return Tape(
             roles=np.zeros((rows, 1), np.uint8),
             lacks=np.zeros((rows, 1), np.uint8),
             versions=np.zeros((rows, 1), np.int64),
-            observations=points(self.observation_space),
-            masks=np.ones(
-                (rows, self.action_space.n if isinstance(self.action_space, Discrete) else 0), bool
-            ),
-            actions=points(self.action_space),
+            observations=self.observations.blank(rows),
+            masks=np.ones((rows, self.actions.choices), bool),
+            actions=self.actions.blank(rows),
             log_probs=np.zeros((rows, 1), np.float32),
             rewards=np.zeros((rows, self.model.heads), np.float32),
         )
@@ -142,12 +136,14 @@ class Blueprint:
         return torch.device("cpu") if self.model.model == "table" else offered
 
     def build(self, device: torch.device) -> Model:
-        return Model(self.observation_space, self.action_space, self.model, device)
+        return Model(self.observations, self.actions, self.model, device)
 
     def _check(self) -> None:
-        model, discrete_actions = self.model, isinstance(self.action_space, Discrete)
-        if model.model == "table" and (isinstance(self.observation_space, Box) or not discrete_actions):
-            raise invalid("a table needs discrete observations and actions; use model=mlp")
+        model = self.model
+        if model.model == "table" and not (self.observations.discrete and self.actions.one_choice):
+            raise invalid("a table needs discrete observations and Discrete actions; use model=mlp")
+        if model.model == "cnn" and not self.observations.images:
+            raise invalid("model=cnn needs a Box of 2 to 4 dimensions, at least 3 by 3; use model=mlp")
         if model.policy == "epsilon_greedy" and model.critic != "q":
             raise invalid("policy=epsilon_greedy needs critic=q")
         if not self.run.replay:
@@ -160,12 +156,19 @@ class Blueprint:
     def _check_rule(self, name: str, rule: Rule) -> None:
         if self.model.critic not in rule.critics:
             raise invalid(f"rule {name} needs critic={' or '.join(rule.critics)}, not {self.model.critic}")
-        if self.model.critic == "q" and not rule.trains_policy and isinstance(self.action_space, Box):
-            raise invalid(f"rule {name} with critic=q needs Discrete actions; for a Box, use actor_critic")
-        rule.check(self.model, not isinstance(self.observation_space, Box))
+        if self.model.critic == "q" and not self.actions.one_choice:
+            if not rule.trains_policy:
+                raise invalid(
+                    f"rule {name} with critic=q needs Discrete actions; for others, use actor_critic"
+                )
+            if self.actions.indexed:
+                raise invalid(
+                    "critic=q needs one Discrete action, or only floats; use actor_critic with critic=v"
+                )
+        rule.check(self.model, self.observations.discrete)
 
 
-def _with_defaults(observation_space: Space, action_space: Box | Discrete, given: Given) -> dict[str, Any]:
+def _with_defaults(observations: Layout, actions: Layout, given: Given) -> dict[str, Any]:
     chosen = {
         "rule": "actor_critic",
         "seed": secrets.randbits(31),
@@ -177,12 +180,12 @@ def _with_defaults(observation_space: Space, action_space: Box | Discrete, given
     chosen.setdefault("critic", rule.critics[0])
     if chosen["model"] == "auto":
         small = (
-            not isinstance(observation_space, Box)
-            and isinstance(action_space, Discrete)
-            and states_in(observation_space) * action_space.n <= MAX_AUTOMATIC_TABLE
+            observations.discrete
+            and actions.one_choice
+            and states_in(observations.sizes) * actions.choices <= MAX_AUTOMATIC_TABLE
         )
         tabular = small and not rule.trains_policy and NETWORK_SETTINGS.isdisjoint(given)
-        chosen["model"] = "table" if tabular else "mlp"
+        chosen["model"] = "table" if tabular else "cnn" if observations.images else "mlp"
 
     defaults: dict[str, Any] = {
         "policy": "epsilon_greedy" if chosen["critic"] == "q" and not rule.trains_policy else "network"
@@ -190,6 +193,8 @@ def _with_defaults(observation_space: Space, action_space: Box | Discrete, given
     if chosen["model"] == "table":
         defaults |= {"normalize_returns": False, "max_grad_norm": 0.0, "epsilon": 0.1, "epsilon_start": 0.1}
         defaults |= {"horizon": 1, "batch_size": 1 if chosen["learning"] == "lockstep" else 64}
+    if observations.images:
+        defaults |= {"hidden_layers": 1, "experience_bytes": 2**30}
     defaults |= rule.defaults(chosen)
     implied = {
         then: given[when]
@@ -209,7 +214,8 @@ def _check_ranges(settings: Given) -> None:
     for name, value in settings.items():
         limits: Any = FIELDS[name].GetOptions().Extensions[allowed]  # type: ignore[index]
         if isinstance(value, str):
-            if value not in limits.names:
-                raise invalid(f"setting {name} must be one of {', '.join(limits.names)}, not {value!r:.60}")
+            names = [*limits.names, *(installed() if name == "model" and value not in limits.names else ())]
+            if value not in names:
+                raise invalid(f"setting {name} must be one of {', '.join(names)}, not {value!r:.60}")
         elif not isinstance(value, bool) and not limits.min <= value <= limits.max:
             raise invalid(f"setting {name} must be from {limits.min:.15g} to {limits.max:.15g}, not {value}")

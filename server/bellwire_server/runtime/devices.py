@@ -47,6 +47,10 @@ def has_room(device: torch.device, size: int) -> bool:
     return device.type == "cpu" or size <= torch.cuda.mem_get_info()[0] // 4
 
 
+def to_array(tensor: Tensor) -> Array:
+    return tensor.to("cpu", copy=True).numpy()
+
+
 class Graphed:
     """A function from columns to named tensors.
 

@@ -13,9 +13,11 @@ RECENT = 100
 WHOLE = 1000
 
 
-class History:
+class Episodes:
+    """Those of training, or those of evaluation."""
+
     def __init__(self) -> None:
-        self.steps = self.episodes = 0
+        self.count = 0
         self.recent: deque[float] = deque(maxlen=RECENT)
         self._unwritten: list[tuple[Array, Array, int]] = []
 
@@ -23,20 +25,11 @@ class History:
     def mean_return(self) -> float | None:
         return sum(self.recent) / len(self.recent) if self.recent else None
 
-    def save(self) -> dict[str, Any]:
-        return {"steps": self.steps, "episodes": self.episodes, "recent": list(self.recent)}
-
-    def restore(self, facts: dict[str, Any]) -> None:
-        self.steps, self.episodes = facts["steps"], facts["episodes"]
-        self.recent.extend(facts["recent"])
-
-    def count(self, transitions: int, returns: Array, lengths: Array) -> None:
-        """Counts transitions, and the episodes that they finished."""
-        self.steps += transitions
+    def add(self, returns: Array, lengths: Array, steps: int) -> None:
         if len(returns):
-            self.episodes += len(returns)
+            self.count += len(returns)
             self.recent.extend(returns[-RECENT:].tolist())
-            self._unwritten.append((returns, lengths, self.steps))
+            self._unwritten.append((returns, lengths, steps))
 
     def drain(self) -> list[Episode]:
         """The episodes since the last call, in a bounded number of records."""
@@ -52,5 +45,29 @@ class History:
         means = [
             np.add.reduceat(np.concatenate(column), starts) / (ends - starts) for column in (returns, lengths)
         ]
-        columns = self.episodes - total + ends, ends - starts, *means, ended_at[ends - 1]
+        columns = self.count - total + ends, ends - starts, *means, ended_at[ends - 1]
         return list(map(Episode, *(column.tolist() for column in columns)))
+
+
+class History:
+    def __init__(self) -> None:
+        self.steps = 0
+        self.training, self.evaluation = Episodes(), Episodes()
+
+    def count(self, transitions: int, returns: Array, lengths: Array) -> None:
+        """Counts transitions, and the episodes that they finished."""
+        self.steps += transitions
+        self.training.add(returns, lengths, self.steps)
+
+    def drain(self) -> list[Episode]:
+        return self.training.drain() + [each._replace(evaluation=True) for each in self.evaluation.drain()]
+
+    def save(self) -> dict[str, Any]:
+        both = self.training, self.evaluation
+        counts = {"steps": self.steps, "episodes": self.training.count, "evaluations": self.evaluation.count}
+        return {"counts": counts, "recent": [list(episodes.recent) for episodes in both]}
+
+    def restore(self, facts: dict[str, Any]) -> None:
+        self.steps, self.training.count, self.evaluation.count = facts["counts"].values()
+        for episodes, returns in zip((self.training, self.evaluation), facts["recent"], strict=True):
+            episodes.recent.extend(returns)

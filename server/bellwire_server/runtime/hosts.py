@@ -24,7 +24,7 @@ HEADER = struct.Struct("<Q")
 
 
 class Order(NamedTuple):
-    """A method of a run's Learner, or else "open" or "close" for it, or "cancel" for an order."""
+    """A method of a run's Learner, or else "open" or "close" for it, "cancel" for an order, or "export"."""
 
     number: int
     run: str

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from bellwire.errors import invalid, not_now, too_much
 from bellwire.tensors import Array
@@ -64,7 +63,7 @@ class Learner:
     def __init__(self, blueprint: Blueprint, device: torch.device) -> None:
         device, run = blueprint.device(device), blueprint.run
         self._blueprint = blueprint
-        self._random = np.random.default_rng([run.seed, 0])
+        self._random = np.random.default_rng([blueprint.model.seed, 0])
         self._trainer = Trainer(blueprint, device, self._random)
         self._model = self._trainer.model
         sample = blueprint.replay.replay_sequences * (blueprint.replay.sequence_length + 1)
@@ -93,23 +92,15 @@ class Learner:
             self._trainer.refresh_target()
         else:
             tensors, facts = saved.checkpoint
-            self._model.assign(
-                {name[6:]: array for name, array in tensors.items() if name.startswith("model/")}
-            )
-            self._trainer.publish()
-            for name, tensor in self._trainer.state.items():
-                if name != "model":
-                    tensor.copy_(torch.from_numpy(tensors[name]))
+            self._trainer.restore(tensors)
             self._experience.restore(facts["experience"], [Tape(**segment) for segment in saved.segments])
             self._random.bit_generator.state = facts["random"]
             self._progress, self._requests = Progress(**facts["progress"]), Recent(facts["updates"])
         self._progress.version = version
-        return self._report(weights=_array(self._trainer.state["model"]))
+        return self._report(weights=devices.to_array(self._trainer.published))
 
     def save(self, rows_saved: int) -> Saved:
         """Of the experience, only the rows after the first `rows_saved` are returned, as a segment."""
-        tensors = {name: _array(tensor) for name, tensor in self._trainer.state.items()}
-        tensors |= {f"model/{name}": array for name, array in self._model.named(tensors.pop("model")).items()}
         facts = {
             "random": self._random.bit_generator.state,
             "progress": vars(self._progress).copy(),
@@ -117,7 +108,9 @@ class Learner:
             "experience": self._experience.facts(),
         }
         tape = self._experience.since(rows_saved)
-        return Saved(Contents(tensors, facts), [tape._asdict()] if tape else [], self._experience.span)
+        return Saved(
+            Contents(self._trainer.save(), facts), [tape._asdict()] if tape else [], self._experience.span
+        )
 
     def receive(self, tape: Tape | None, stepped: bool, may_learn: bool) -> Work:
         """Keeps new experience, and learns as much as is due. A batch of steps is learned from as one."""
@@ -164,7 +157,7 @@ class Learner:
         return self._report(answer=self._trainer.explain(rule, tape))
 
     def set_weights(self, named: dict[str, Array]) -> Progress:
-        known = self._model.named(_array(self._trainer.state["model"]))
+        known = self._model.named(devices.to_array(self._trainer.published))
         for name, array in named.items():
             if name not in known:
                 raise invalid(f"the run has no tensor {name!r:.80}; its tensors are {', '.join(known)}")
@@ -176,7 +169,7 @@ class Learner:
         self._model.assign(known | named)
         self._trainer.refresh_target()
         self._progress.version += 1
-        return self._report(weights=_array(self._trainer.publish()))
+        return self._report(weights=devices.to_array(self._trainer.publish()))
 
     def _draws(self, rule: Rule, steps: int) -> Iterator[tuple[Tape, int]]:
         experience = self._experience
@@ -218,7 +211,7 @@ class Learner:
                     break
             self._model.anneal(progress.learned)
             made = progress.updates - before.updates
-            weights = _array(trainer.publish(made if explained is None else 0, progress.updates))
+            weights = devices.to_array(trainer.publish(made if explained is None else 0, progress.updates))
             if not (math.isfinite(sum(totals.values())) and np.isfinite(weights).all()):
                 # What was drawn stays drawn, or the run would stumble over it for ever.
                 undo_weights()
@@ -268,7 +261,3 @@ def _replay(blueprint: Blueprint, device: torch.device, random: np.random.Genera
     return Replay(
         blueprint.replay, rows, blueprint.blank_tape(0), home, lambda *a: list(gather(*a).values()), random
     )
-
-
-def _array(tensor: Tensor) -> Array:
-    return tensor.to("cpu", copy=True).numpy()

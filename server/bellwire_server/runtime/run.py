@@ -44,7 +44,14 @@ class Run:
 
     @property
     def counts(self) -> Counts:
-        return Counts(self.history.steps, self.history.episodes, self.progress.updates, self.progress.version)
+        history, progress = self.history, self.progress
+        return Counts(
+            history.steps,
+            history.training.count,
+            progress.updates,
+            progress.version,
+            history.evaluation.count,
+        )
 
     @property
     def waiting(self) -> int:

@@ -18,6 +18,8 @@ from bellwire_server.experience.uploads import Upload
 from bellwire_server.rules.rule import Given
 from bellwire_server.runtime.archive import Archive
 from bellwire_server.runtime.blueprint import Blueprint
+from bellwire_server.runtime.devices import to_array
+from bellwire_server.runtime.exporter import Exporter
 from bellwire_server.runtime.hosts import Host
 from bellwire_server.runtime.run import Run
 from bellwire_server.runtime.stored_run import StoredRun
@@ -50,7 +52,7 @@ class Runs:
         self._identities: dict[str, Identity] = {}
         # A run that cannot be served has the reason in its place.
         self._runs: dict[str, StoredRun | Error] = {}
-        self._changing = asyncio.Lock()
+        self._changing, self._exporter = asyncio.Lock(), Exporter()
         self._tasks: set[asyncio.Task[Any]] = set()
         self.report_health: Callable[[bool], Awaitable[None]] | None = None
 
@@ -69,6 +71,7 @@ class Runs:
             yield
         finally:
             keeper.cancel()
+            self._exporter.stop()
             async with self._changing:
                 failures = await asyncio.gather(
                     *(stored.stop() for stored in self._live()), return_exceptions=True
@@ -105,10 +108,16 @@ class Runs:
     async def checkpoint(self, name: str) -> Checkpoint:
         return await asyncio.shield(self._start(self._stored(name).save(requested=True)))
 
-    async def episodes(self, name: str, limit: int) -> list[Episode]:
+    async def export(self, name: str) -> tuple[bytes, int]:
+        """Returns the version that is acting as an ONNX file, and its number."""
+        run = self[name]
+        version, weights = run.actor.version, to_array(run.actor.model.flat)
+        return await self._exporter.export(run.blueprint, weights, version), version
+
+    async def episodes(self, name: str, limit: int, evaluation: bool) -> list[Episode]:
         stored = self._stored(name)
         await stored.record()
-        return await self._archive.call(Store.episodes, stored.run.identity.id, limit)
+        return await self._archive.call(Store.episodes, stored.run.identity.id, limit, evaluation)
 
     async def metrics(self, name: str, limit: int) -> list[Metric]:
         stored = self._stored(name)

@@ -41,10 +41,8 @@ class StoredRun:
     async def create(
         cls, name: str, blueprint: Blueprint, device: torch.device, host: Host, archive: Archive
     ) -> "StoredRun":
-        both = (
-            json_format.MessageToDict(spaces.to_message(s))
-            for s in (blueprint.observation_space, blueprint.action_space)
-        )
+        layouts = blueprint.observations, blueprint.actions
+        both = (json_format.MessageToDict(spaces.to_message(layout.space)) for layout in layouts)
         run = Run(Identity.new(name, next(both), next(both), blueprint.settings()), blueprint, device, host)
         try:
             await run.start(None, 0)
@@ -120,7 +118,7 @@ class StoredRun:
             saved = await self.run.save(self._rows_saved)
             facts = saved.checkpoint.facts
             history, progress = facts["history"], facts["progress"]
-            counts = Counts(history["steps"], history["episodes"], progress["updates"], progress["version"])
+            counts = Counts(**history["counts"], updates=progress["updates"], version=progress["version"])
             await self.record()
             self.run.check_open()
             checkpoint = await self._archive.call(

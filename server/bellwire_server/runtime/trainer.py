@@ -13,14 +13,14 @@ from bellwire_server.operators.backups import td_errors
 from bellwire_server.operators.returns import lambda_returns
 from bellwire_server.rules.rule import Columns, Rule
 from bellwire_server.runtime.blueprint import Blueprint
-from bellwire_server.runtime.devices import Graphed
+from bellwire_server.runtime.devices import Graphed, to_array
 from bellwire_server.runtime.optimizers import Adam, TableSteps
 
 
 class Trainer:
     """Has the model that learns, its target network and its optimisers.
 
-    `state` is all of their tensors, and its "model" is the weights that were last published.
+    `state` is all of their tensors, and `published` is the weights that others see.
     """
 
     def __init__(self, blueprint: Blueprint, device: torch.device, random: np.random.Generator) -> None:
@@ -37,12 +37,26 @@ class Trainer:
         if blueprint.model.target_period:
             self.target = blueprint.build(device)
             self.state["target"] = self.target.flat
-        self.state["model"] = self.model.flat
+        self.published = self.model.flat
         if blueprint.model.average_period:
-            self.state |= {"online": self.model.flat, "model": self.model.flat.clone()}
+            self.published, self.state["online"] = self.model.flat.clone(), self.model.flat
+        self.state["model"] = self.published
         self._prepare = Graphed(self._prepare_batch, device, list(self.state.values()))
         self._descend = Graphed(self._gradient_step, device, list(self.state.values()))
         self._explain = Graphed(self._explain_batch, device)
+
+    def save(self) -> dict[str, Array]:
+        """The published weights go under their own names, so that any program can read a checkpoint."""
+        tensors = {name: to_array(tensor) for name, tensor in self.state.items()}
+        named = self.model.named(tensors.pop("model"))
+        return tensors | {f"model/{name}": array for name, array in named.items()}
+
+    def restore(self, tensors: dict[str, Array]) -> None:
+        flat = to_array(self.published)
+        for name, view in self.model.named(flat).items():
+            view[...] = tensors[f"model/{name}"]
+        for name, tensor in self.state.items():
+            tensor.copy_(torch.from_numpy(flat if name == "model" else tensors[name]))
 
     def refresh_target(self) -> None:
         self.target.flat.copy_(self.model.flat)
@@ -52,7 +66,7 @@ class Trainer:
         # A young run averages over less, or its first weights would linger.
         period = min(self.model.settings.average_period, 1 + all_updates / 4)
         share = 1 - (1 - 1 / period) ** averaged_updates if period and averaged_updates else 1
-        return self.state["model"].lerp_(self.model.flat, share) if period else self.model.flat
+        return self.published.lerp_(self.model.flat, share) if period else self.published
 
     def learn(self, rule: Rule, tape: Tape) -> Generator[None, None, dict[str, float]]:
         """Pauses after each gradient step. Returns the means of their measurements."""
@@ -97,20 +111,17 @@ class Trainer:
             model.advantages.observe(batch["advantages"], weights)
         if any(map(rule.rate, self._parts)):
             model.encoder.observe(tape.observations, weights)
-        return batch | {
-            "features": model.encoder(tape.observations),
-            "masks": tape.masks,
-            "actions": tape.actions,
-        }
+        return batch | {"observations": tape.observations, "masks": tape.masks, "actions": tape.actions}
 
     def _gradient_step(self, rule: Rule, batch: Columns, rows: Tensor, shares: Tensor) -> Columns:
         minibatch = Minibatch(batch, rows)
+        minibatch["features"] = self.model.encoder.forward(minibatch["observations"])
         if "counted" in batch:
             shares = shares * minibatch["counted"]
         losses = rule.losses(self.model, minibatch)
-        parts = [part for part in self._parts if part == "critic" or rule.trains_policy]
+        parts = [part for part in self._parts if part != "policy" or rule.trains_policy]
         parameters = [parameter for part in parts for parameter in self._parts[part][0]]
-        gradients = iter(torch.autograd.grad(losses["loss"], parameters, shares))
+        gradients = iter(torch.autograd.grad(losses["loss"], parameters, shares, materialize_grads=True))
         with torch.no_grad():
             norms = []
             for part in parts:

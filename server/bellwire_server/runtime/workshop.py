@@ -19,7 +19,7 @@ import grpc
 import torch
 
 from bellwire.errors import Error
-from bellwire_server.runtime import devices
+from bellwire_server.runtime import devices, onnx
 from bellwire_server.runtime.hosts import HEADER, Order, framed
 from bellwire_server.runtime.learner import Learner
 
@@ -38,6 +38,8 @@ def work(inbox: "queue.SimpleQueue[Order | None]", reply: Reply, device: torch.d
                 blueprint, *arguments = order.arguments
                 learners[order.run] = Learner(blueprint, device)
                 result: Any = learners[order.run].start(*arguments)
+            elif order.method == "export":
+                result = onnx.export(*order.arguments)
             else:
                 result = getattr(learners[order.run], order.method)(*order.arguments)
             if inspect.isgenerator(result):

@@ -24,7 +24,7 @@ def _child(table: str, key: list[str], *columns: sa.Column[Any]) -> None:
 
 
 def upgrade() -> None:
-    counts = "steps", "episodes", "updates", "version"
+    counts = "steps", "episodes", "updates", "version", "evaluations"
     op.create_table(
         "runs",
         *_required(sa.String(32), "id"),
@@ -45,7 +45,8 @@ def upgrade() -> None:
     )
     _child(
         "episodes",
-        ["number"],
+        ["evaluation", "number"],
+        *_required(sa.Boolean, "evaluation"),
         *_required(sa.BigInteger, "number", "merged"),
         *_required(sa.Double, "total_reward", "length"),
         *_required(sa.BigInteger, "steps"),

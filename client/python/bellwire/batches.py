@@ -1,0 +1,135 @@
+"""Batches of a space's members, in the forms that people have them, to and from the contract's Tensor."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from bellwire import tensors
+from bellwire.errors import invalid
+from bellwire.spaces import Dict, Leaf, MultiDiscrete, Nest, Space
+from bellwire.v1.tensor_pb2 import Tensor
+
+# An array whose first dimension is the rows, or a dict or a tuple of batches. A part left out is None.
+Batch: TypeAlias = Any
+
+
+def gather(space: Space, rows: Any, field: str) -> Batch:
+    """Takes a batch, or a list of the space's members."""
+    return _gather(space, rows, field, masks=False)
+
+
+def gather_masks(space: Space, rows: Any) -> Batch:
+    """As `gather`. Members may be left out, and a MultiDiscrete's may be a tuple, as Gymnasium has it."""
+    return _gather(space, rows, "masks", masks=True)
+
+
+def apply(function: Callable[..., Any], batch: Batch, *others: Batch) -> Any:
+    """Calls `function` on each array, together with those that are in the same place in `others`."""
+    if isinstance(batch, dict):
+        return {key: apply(function, batch[key], *(other[key] for other in others)) for key in batch}
+    if isinstance(batch, tuple):
+        return tuple(apply(function, *members) for members in zip(batch, *others, strict=True))
+    return None if batch is None else function(batch, *others)
+
+
+def count(batch: Batch) -> int:
+    """The rows of its first array."""
+    while isinstance(batch, dict | tuple):
+        batch = next(iter(batch.values() if isinstance(batch, dict) else batch))
+    return len(batch) if np.ndim(batch) else 0
+
+
+def member(batch: Batch, row: int) -> Any:
+    """One row. That of a Discrete is an int."""
+    return apply(lambda a: a.item(row) if a.ndim == 1 and a.dtype == np.int64 else a[row, ...], batch)
+
+
+def write(tensor: Tensor, batch: Batch, field: str) -> None:
+    if not isinstance(batch, dict | tuple):
+        tensors.write(tensor, batch, field)
+        return
+    for key, part in batch.items() if isinstance(batch, dict) else enumerate(batch):
+        if part is not None:
+            write(tensor.members[str(key)], part, field)
+
+
+def read(tensor: Tensor, space: Space) -> Batch:
+    if not isinstance(space, Nest):
+        return tensors.read(tensor, "the reply").copy() if tensor.dtype else None
+    if not tensor.members:
+        return None
+    return _nest(space, [read(tensor.members[key], part) for key, part in space.members.items()])
+
+
+def _nest(space: Nest, parts: list[Batch]) -> Batch:
+    return dict(zip(space.members, parts, strict=True)) if isinstance(space, Dict) else tuple(parts)
+
+
+def _gather(space: Space, rows: Any, field: str, masks: bool) -> Batch:
+    if rows is None:
+        return None
+    if isinstance(rows, np.ndarray) and rows.dtype == object and rows.ndim:
+        rows = list(rows)
+    if masks and isinstance(rows, list) and any(row is None for row in rows):
+        # Rows with no mask allow everything.
+        known = _gather(space, [row for row in rows if row is not None] or None, field, masks)
+        return apply(lambda array: _spread(array, [row is not None for row in rows]), known)
+    if not isinstance(space, Nest):
+        return tensors.as_array(_side_by_side(space, rows) if masks else rows, field)
+    if _by_member(space, rows):
+        columns = _parts(space, rows, field, masks)
+    elif isinstance(rows, Sequence | np.ndarray) and np.iterable(rows) and len(rows):
+        columns = list(map(list, zip(*(_parts(space, row, field, masks) for row in rows), strict=True)))
+    else:
+        raise invalid(f"{field} must be a batch of {space!r:.200}, not {rows!r:.60}")
+    parts = zip(space.members.items(), columns, strict=True)
+    return _nest(space, [_gather(part, column, f"{field}.{key}", masks) for (key, part), column in parts])
+
+
+def _by_member(space: Nest, rows: Any) -> bool:
+    """Whether this has a batch for each member. A tuple might instead hold rows, which are tuples too."""
+    if isinstance(space, Dict):
+        return isinstance(rows, Mapping)
+    if not (isinstance(rows, tuple) and len(rows) == len(space.members)):
+        return False
+    for part, column in zip(space.members.values(), rows, strict=True):
+        if isinstance(part, Nest) and isinstance(column, tuple):
+            if not _by_member(part, column):
+                return False
+        elif isinstance(column, tuple) or not (column is None or np.iterable(column)):
+            return False
+    return True
+
+
+def _parts(space: Nest, whole: Any, field: str, optional: bool) -> list[Any]:
+    keys = space.members.keys()
+    if isinstance(space, Dict):
+        if isinstance(whole, Mapping) and (whole.keys() <= keys if optional else whole.keys() == keys):
+            return [whole.get(key) for key in keys]
+        found = f"has the keys {list(whole)}" if isinstance(whole, Mapping) else f"is {whole!r}"
+        raise invalid(f"{field} must have the keys {list(keys)!r:.200}, but {found:.200}")
+    if isinstance(whole, Sequence | np.ndarray) and np.iterable(whole) and len(whole) == len(keys):
+        return list(whole)
+    raise invalid(f"{field} must have {len(keys)} members, but is {whole!r:.60}")
+
+
+def _side_by_side(space: Leaf, masks: Any) -> Any:
+    """Joins the masks of a MultiDiscrete's elements, if they are given as a tuple."""
+
+    def joined(mask: Any) -> Any:
+        nested = isinstance(mask, tuple) and mask and np.iterable(mask[0])
+        return np.concatenate([joined(part) for part in mask], -1) if nested else mask
+
+    if not isinstance(space, MultiDiscrete):
+        return masks
+    try:
+        return list(map(joined, masks)) if isinstance(masks, list) else joined(masks)
+    except ValueError as error:
+        raise invalid(f"the masks of a MultiDiscrete's elements do not fit together: {error}") from None
+
+
+def _spread(masks: tensors.Array, given: list[bool]) -> tensors.Array:
+    everyone = np.ones((len(given), *masks.shape[1:]), masks.dtype)
+    everyone[given] = masks
+    return everyone

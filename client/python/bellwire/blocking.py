@@ -1,0 +1,147 @@
+"""The SDK for programs with no event loop: the asyncio classes, with each coroutine run to its end."""
+
+import functools
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+from bellwire.agents import AsyncAgent, AsyncAgents
+from bellwire.client import DEFAULT_ADDRESS, PATIENCE, AsyncClient
+from bellwire.connection import Connection, Tls
+from bellwire.run import AsyncRun
+from bellwire.transports import Blocking
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Inner = TypeVar("Inner")
+Self = TypeVar("Self")
+
+
+def connect(
+    address: str = DEFAULT_ADDRESS,
+    *,
+    token: str | None = None,
+    tls: Tls = None,
+    server_name: str | None = None,
+    patience: float = PATIENCE,
+) -> "Client":
+    """Returns a client of the server at HOST:PORT or unix:PATH.
+
+    `tls` is the path of a certificate to trust, or true for the system's, or false. Left out, it is
+    true if a token is to go to another machine. `server_name` is the name in the server's certificate,
+    if that is not the address. If the server goes away, calls wait `patience` seconds for it.
+    """
+    return Client(AsyncClient(Connection(Blocking(), address, token, tls, server_name, patience)))
+
+
+def _finish(coroutine: Coroutine[Any, Any, T]) -> T:
+    try:
+        coroutine.send(None)
+    except StopIteration as done:
+        result: T = done.value
+        return result
+    raise AssertionError("nothing suspends over a blocking transport")
+
+
+def _blocking(
+    method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[Any, P], T]:
+    @functools.wraps(method)
+    def call(self: "Wrapper[Any]", /, *arguments: P.args, **named: P.kwargs) -> T:
+        return _finish(method(self.inner, *arguments, **named))
+
+    return call
+
+
+def _wrapping(
+    kind: Callable[[Any], T], method: Callable[Concatenate[Any, P], Any]
+) -> Callable[Concatenate[Any, P], T]:
+    """For a method that returns another of the asyncio classes."""
+
+    @functools.wraps(method, assigned=("__name__", "__doc__"))
+    def call(self: "Wrapper[Any]", /, *arguments: P.args, **named: P.kwargs) -> T:
+        result = method(self.inner, *arguments, **named)
+        return kind(_finish(result) if isinstance(result, Coroutine) else result)
+
+    return call
+
+
+class Wrapper(Generic[Inner]):
+    def __init__(self, inner: Inner) -> None:
+        self.inner = inner
+
+
+class Closing(Wrapper[Inner]):
+    close: Callable[[], None]
+
+    def __enter__(self: Self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Agent(Closing[AsyncAgent]):
+    __doc__ = AsyncAgent.__doc__
+
+    version = property(lambda self: self.inner.version)
+    log_prob = property(lambda self: self.inner.log_prob)
+    reset = _blocking(AsyncAgent.reset)
+    step = _blocking(AsyncAgent.step)
+    close = _blocking(AsyncAgent.close)
+
+
+class Agents(Closing[AsyncAgents]):
+    __doc__ = AsyncAgents.__doc__
+
+    version = property(lambda self: self.inner.version)
+    log_probs = property(lambda self: self.inner.log_probs)
+    reset = _blocking(AsyncAgents.reset)
+    step = _blocking(AsyncAgents.step)
+    close = _blocking(AsyncAgents.close)
+
+
+def _playing(method: Callable[P, T]) -> Callable[P, T]:
+    """The runs among `others` go in as they are inside."""
+
+    @functools.wraps(method)
+    def call(*arguments: P.args, **named: P.kwargs) -> T:
+        if isinstance(others := named.get("others"), Mapping):
+            named["others"] = {agent: p.inner if isinstance(p, Run) else p for agent, p in others.items()}
+        return method(*arguments, **named)
+
+    return call
+
+
+class Run(Wrapper[AsyncRun]):
+    """A handle on a run, from `Client.create_run` or `Client.run`. Threads may share it."""
+
+    def __init__(self, inner: AsyncRun) -> None:
+        super().__init__(inner)
+        self.name = inner.name
+        self.observation_space, self.action_space = inner.observation_space, inner.action_space
+
+    agent = _wrapping(Agent, AsyncRun.agent)
+    agents = _wrapping(Agents, AsyncRun.agents)
+    play = _playing(_blocking(AsyncRun.play))
+    send = _blocking(AsyncRun.send)
+    update = _blocking(AsyncRun.update)
+    targets = _blocking(AsyncRun.targets)
+    values = _blocking(AsyncRun.values)
+    policy = _blocking(AsyncRun.policy)
+    info = _blocking(AsyncRun.info)
+    checkpoint = _blocking(AsyncRun.checkpoint)
+    weights = _blocking(AsyncRun.weights)
+    set_weights = _blocking(AsyncRun.set_weights)
+    export_onnx = _blocking(AsyncRun.export_onnx)
+    episodes = _blocking(AsyncRun.episodes)
+    metrics = _blocking(AsyncRun.metrics)
+
+
+class Client(Closing[AsyncClient]):
+    """One connection, which threads may share. Use it in a `with` block, or `close` it."""
+
+    create_run = _wrapping(Run, AsyncClient.create_run)
+    run = _wrapping(Run, AsyncClient.run)
+    runs = _blocking(AsyncClient.runs)
+    delete_run = _blocking(AsyncClient.delete_run)
+    close = _blocking(AsyncClient.close)

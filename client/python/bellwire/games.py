@@ -1,0 +1,84 @@
+"""Gymnasium and PettingZoo environments as endless games: rows of agents out, their actions in."""
+
+from collections.abc import Generator, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+from bellwire.agents import FIRST, MID, TERMINATED, TRUNCATED
+from bellwire.errors import invalid
+
+MASK = "action_mask"
+
+
+class Row(NamedTuple):
+    agent: Any
+    kind: int
+    observation: Any
+    reward: float  # Since the agent's last action.
+    info: Any
+
+
+# It is sent a dict of the actions of those agents that go on.
+Game: TypeAlias = Generator[list[Row], Any, None]
+
+
+def game(env: Any, seed: int | None) -> Game:
+    if hasattr(env, "num_envs") or not (hasattr(env, "reset") and hasattr(env, "step")):
+        raise invalid(
+            f"play needs a Gymnasium or PettingZoo env, a list of them or one vector env, not {env!r:.60}"
+        )
+    episode = (
+        _in_turns if hasattr(env, "agent_iter") else _at_once if hasattr(env, "possible_agents") else _alone
+    )
+    while True:
+        yield from episode(env, seed)
+        seed = None
+
+
+def mask_in(observation: Any, info: Any) -> Any:
+    """Environments put it in either."""
+    if isinstance(observation, Mapping) and MASK in observation:
+        return observation[MASK]
+    return info.get(MASK) if info else None
+
+
+def _kind(terminated: bool, truncated: bool) -> int:
+    return TERMINATED if terminated else TRUNCATED if truncated else MID
+
+
+def _alone(env: Any, seed: int | None) -> Game:
+    observation, info = env.reset(seed=seed)
+    actions = yield [Row(None, FIRST, observation, 0.0, info)]
+    while actions:
+        observation, reward, terminated, truncated, info = env.step(actions[None])
+        actions = yield [Row(None, _kind(terminated, truncated), observation, reward, info)]
+
+
+def _at_once(env: Any, seed: int | None) -> Game:
+    observations, infos = env.reset(seed=seed)
+    rows: list[Row] = []
+    actions: dict[Any, Any] = {}
+    while True:
+        newcomers = [agent for agent in env.agents if agent not in actions]
+        actions = yield rows + [Row(a, FIRST, observations[a], 0.0, infos.get(a)) for a in newcomers]
+        if not actions:
+            return
+        observations, rewards, terminated, truncated, infos = env.step(actions)
+        rows = [
+            Row(a, _kind(terminated[a], truncated[a]), observations[a], rewards[a], infos.get(a))
+            for a in actions
+        ]
+
+
+def _in_turns(env: Any, seed: int | None) -> Game:
+    """On its next turn an agent hears of all that it earned during the turns of the others."""
+    env.reset(seed=seed)
+    playing: set[Any] = set()
+    for agent in env.agent_iter():
+        observation, reward, terminated, truncated, info = env.last()
+        kind, actions = _kind(terminated, truncated), {}
+        if agent in playing:
+            actions = yield [Row(agent, kind, observation, reward, info)]
+        elif kind == MID:
+            actions = yield [Row(agent, FIRST, observation, 0.0, info)]
+        (playing.add if kind == MID else playing.discard)(agent)
+        env.step(actions.get(agent))

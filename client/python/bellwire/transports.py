@@ -1,0 +1,93 @@
+"""All that differs between the blocking SDK and the asyncio one.
+
+The rest is written once, as coroutines. Over `Blocking` they never suspend, and so need no event loop.
+"""
+
+import asyncio
+import queue
+import time
+from typing import Any, TypeAlias
+
+import grpc
+
+from bellwire.errors import not_now
+
+
+class BlockingPipe:
+    """A stream on which each request gets one reply."""
+
+    def __init__(self, method: Any) -> None:
+        self._requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._replies = method(iter(self._requests.get, None))
+
+    async def exchange(self, request: Any) -> Any:
+        self._requests.put(request)
+        if (reply := next(self._replies, None)) is None:
+            raise _broken()
+        return reply
+
+    async def finish(self) -> None:
+        self._requests.put(None)
+        next(self._replies, None)
+
+    def cancel(self) -> None:
+        self._replies.cancel()
+        self._requests.put(None)
+
+
+class AsyncioPipe:
+    def __init__(self, method: Any) -> None:
+        self._call = method()
+
+    async def exchange(self, request: Any) -> Any:
+        try:
+            await self._call.write(request)
+        except (grpc.RpcError, asyncio.InvalidStateError):
+            # A write that loses the race with the stream's end hides the true status behind this one.
+            if await self._call.code() == grpc.StatusCode.INTERNAL:
+                raise _broken() from None
+        if (reply := await self._call.read()) is grpc.aio.EOF:
+            raise _broken()
+        return reply
+
+    async def finish(self) -> None:
+        await self._call.done_writing()
+        await self._call.read()
+
+    def cancel(self) -> None:
+        self._call.cancel()
+
+
+class Blocking:
+    api, pipe = grpc, BlockingPipe
+
+    async def wait(self, outcome: Any) -> Any:
+        return outcome
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+
+class Asyncio:
+    api, pipe = grpc.aio, AsyncioPipe
+
+    def __init__(self) -> None:
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            raise not_now("call connect_async inside a coroutine, or else use connect") from None
+
+    async def wait(self, outcome: Any) -> Any:
+        return await outcome
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+
+Pipe: TypeAlias = BlockingPipe | AsyncioPipe
+Transport: TypeAlias = Blocking | Asyncio
+
+
+def _broken() -> grpc.RpcError:
+    nothing = grpc.aio.Metadata()
+    return grpc.aio.AioRpcError(grpc.StatusCode.UNAVAILABLE, nothing, nothing, "the stream broke", None)

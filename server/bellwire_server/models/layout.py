@@ -1,0 +1,192 @@
+"""Any space's members as rows of one array, which is how tapes hold them and models take them."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bellwire.errors import invalid
+from bellwire.spaces import MAX_ELEMENTS, Box, Discrete, Leaf, MultiBinary, Path, Space, leaves
+from bellwire.tensors import Array
+
+# A longer MultiBinary observation is too much for a table, and a network takes it faster as numbers.
+MAX_BITS = 24
+# The least height and width of what is taken for an image.
+SMALLEST_IMAGE = 7
+
+
+class Part(NamedTuple):
+    """One of a space's arrays."""
+
+    path: Path
+    space: Leaf
+    indexed: bool  # Each element is a choice from `low` to `high`, and is kept as counted from 0.
+    low: Array
+    high: Array
+    dtype: np.dtype[Any]  # What it is kept as...
+    span: slice  # ...and where, in a row that is viewed as that.
+    choices: slice  # Its columns in a mask.
+
+    def name(self, field: str) -> str:
+        return ".".join((field, *self.path)) if self.path else field
+
+    @property
+    def even(self) -> bool:
+        """All its elements have as many values."""
+        return not np.ptp(self.high - self.low)
+
+
+class Layout:
+    """A row has the `indexed` parts, then the `numeric` ones, and then the `images`.
+
+    It is int64 if all are indexed, and otherwise float32, which holds any index exactly. Images of
+    bytes stay `as_bytes`, and then the rest of the row is packed into bytes with them.
+    """
+
+    def __init__(self, space: Space, indexed: set[Path], images: set[Path], as_bytes: bool = True) -> None:
+        def rank(item: tuple[Path, Leaf]) -> int:
+            path, leaf = item
+            return 0 if path in indexed else 1 if path not in images else 3 if _is_bytes(leaf) else 2
+
+        arrays = sorted(leaves(space), key=rank)
+        self.space, self.discrete = space, len(indexed) == len(arrays)
+        self.parts: list[Part] = []
+        used = choices = 0
+        for path, leaf in arrays:
+            byte = as_bytes and rank((path, leaf)) == 3
+            dtype = np.dtype(np.int64 if self.discrete else np.uint8 if byte else np.float32)
+            low, high = _bounds(leaf, path in indexed)
+            start, used = used // dtype.itemsize, used + leaf.size * dtype.itemsize
+            width = int((high - low + 1).sum()) if path in indexed else 0
+            spans = slice(start, start + leaf.size), slice(choices, choices := choices + width)
+            self.parts.append(Part(path, leaf, path in indexed, low, high, dtype, *spans))
+        self.dtype = self.parts[-1].dtype
+        # A row can be viewed as floats only if it is a whole number of them.
+        self._padding = -used % self.parts[0].dtype.itemsize
+        self.width = (used + self._padding) // self.dtype.itemsize
+
+        self.indexed = [part for part in self.parts if part.indexed]
+        self.images = [part for part in self.parts if part.path in images]
+        self.numeric = self.parts[len(self.indexed) : len(self.parts) - len(self.images)]
+        self.numbers = sum(part.space.size for part in self.numeric)
+        # How many values each choice has, where they begin in a mask, and the width of that.
+        self.sizes = np.concatenate(
+            [np.zeros(0, np.int64), *((p.high - p.low + 1).ravel() for p in self.indexed)]
+        )
+        self.offsets, self.choices = self.sizes.cumsum() - self.sizes, choices
+        # That width if each choice had as many values as any.
+        self.grid = len(self.sizes) * int(self.sizes.max(initial=0))
+        self.one_choice = self.discrete and len(self.sizes) == 1
+
+    @classmethod
+    def of_observations(cls, space: Space, model: str, as_bytes: bool = True) -> "Layout":
+        indexed, grids = set(), {}
+        for path, leaf in leaves(space):
+            if not isinstance(leaf, Box) and not (isinstance(leaf, MultiBinary) and leaf.size > MAX_BITS):
+                indexed.add(path)
+            elif 2 <= len(leaf.shape) <= 4 and model not in ("mlp", "table"):
+                grids[path] = leaf, min(image_shape(leaf.shape)[1:3])
+        # A table of floats is more often a list of things than a picture.
+        images = {
+            path
+            for path, (leaf, side) in grids.items()
+            if side >= SMALLEST_IMAGE and (len(leaf.shape) > 2 or _is_bytes(leaf))
+        }
+        if model == "cnn" and not images:
+            images = {path for path, (_, side) in grids.items() if side >= 3}
+        return cls(space, indexed, images, as_bytes)
+
+    @classmethod
+    def of_actions(cls, space: Space) -> "Layout":
+        for _, leaf in leaves(space):
+            if isinstance(leaf, Box):
+                _check_action(leaf)
+        return cls(space, {path for path, leaf in leaves(space) if leaf.dtype.kind != "f"}, set())
+
+    def blank(self, rows: int) -> Array:
+        return np.zeros((rows, self.width), self.dtype)
+
+    def pack(self, columns: list[Array]) -> Array:
+        """Takes [rows, size] of its `dtype` for each part."""
+        if len(columns) == 1:
+            return columns[0]
+        padding = np.zeros((len(columns[0]), self._padding), self.dtype)
+        return np.concatenate([*(column.view(self.dtype) for column in columns), padding], 1)
+
+    def take(self, rows: Tensor, parts: list[Part]) -> Tensor:
+        """The columns of some parts that lie side by side."""
+        if parts[0].dtype != self.dtype:
+            rows = rows.view(torch.float32)
+        return rows[:, parts[0].span.start : parts[-1].span.stop]
+
+    def columns_of(self, actions: Array) -> Array:
+        """Where the choices that were made are in a mask."""
+        columns: Array = actions[:, : len(self.sizes)].astype(np.int64) + self.offsets
+        return columns
+
+    def unpack(self, name: str, rows: Array) -> Iterator[tuple[Path, Array]]:
+        """Splits a policy's "actions", "probs", "mean" or "std" into arrays as the contract has them."""
+        for part, array in self.split(name, rows):
+            if name == "actions" and part.indexed:
+                array = (array.astype(np.int64, copy=False) + part.low).astype(part.space.dtype, copy=False)
+            elif name == "actions" and part.space.dtype != np.float32:
+                array = array.clip(part.low, part.high).astype(part.space.dtype)
+            yield part.path, array
+
+    def split(self, name: str, rows: Any) -> Iterator[tuple[Part, Any]]:
+        """`unpack` for arrays or tensors, with the actions left as they are kept."""
+        skipped = 0 if name == "actions" else len(self.sizes)
+        for part in self.parts if name == "actions" else self.indexed if name == "probs" else self.numeric:
+            if name == "probs":
+                yield part, rows[:, part.choices]
+            else:
+                span = slice(part.span.start - skipped, part.span.stop - skipped)
+                yield part, rows[:, span].reshape(-1, *part.space.shape)
+
+
+def image_shape(shape: tuple[int, ...]) -> tuple[int, int, int, int]:
+    """Channels before, height, width and channels after. A stack of frames counts among the first.
+
+    The height and width are the two that are equal, or else the channels are at the shorter end.
+    """
+    if len(shape) == 2:
+        return 1, *shape, 1
+    *frames, a, b, c = shape
+    first = b == c if (a == b) != (b == c) else a < c
+    return (math.prod(frames) * a, b, c, 1) if first else (math.prod(frames), a, b, c)
+
+
+def _is_bytes(leaf: Leaf) -> bool:
+    return leaf.dtype in (np.uint8, np.bool_) or isinstance(leaf, MultiBinary)
+
+
+def _bounds(leaf: Leaf, indexed: bool) -> tuple[Array, Array]:
+    if isinstance(leaf, Discrete):
+        return np.array(leaf.start), np.array(leaf.start + leaf.n - 1)
+    if not isinstance(leaf, Box):
+        return leaf.start, leaf.start + leaf.nvec - 1
+    return _whole_bounds(leaf) if indexed else (leaf.low, leaf.high)
+
+
+def _whole_bounds(box: Box) -> tuple[Array, Array]:
+    least, most = (0, 1) if box.dtype.kind == "b" else (np.iinfo(box.dtype).min, np.iinfo(box.dtype).max)
+    least, most = max(least, -(2**52)), min(most, 2**52)
+    low, high = np.ceil(box.low).clip(least, most + 1), np.floor(box.high).clip(least - 1, most)
+    return low.astype(np.int64), high.astype(np.int64)
+
+
+def _check_action(box: Box) -> None:
+    if box.dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            if not np.all(box.low.astype(np.float32) < box.high.astype(np.float32)):
+                raise invalid(f"a Box of actions needs low < high, but this is {box!r:.200}")
+        return
+    low, high = _whole_bounds(box)
+    if np.any(low > high) or (high - low + 1).sum(dtype=float) > MAX_ELEMENTS:
+        raise invalid(
+            f"each element of {box!r:.200} would be a choice among its values, of which there must be "
+            f"1 to {MAX_ELEMENTS:,} in all; bound it more closely, or use a float dtype and round the actions"
+        )

@@ -1,0 +1,136 @@
+"""Encoders that learn, and that the policy and the critic share: ours, and those an operator installs."""
+
+import functools
+import threading
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bellwire.errors import not_now
+from bellwire.spaces import Dict, Nest, Path, Space
+from bellwire_server.models.approximators import draw, limit
+from bellwire_server.models.encoders import Indices, Vectors
+from bellwire_server.models.images import Convolutions, Pixels
+from bellwire_server.models.layout import Layout
+
+GROUP = "bellwire.networks"
+EMBEDDING = 64
+# An installed network draws its first weights from torch's one generator.
+ONE_BUILD = threading.Lock()
+
+
+class Torso(nn.Module):
+    """Scales the numbers and the images of an observation, for a subclass to make features of."""
+
+    lookup = False
+    size: int
+    activations: int  # The numbers that it holds for each row.
+
+    def __init__(self, layout: Layout, normalize: bool) -> None:
+        super().__init__()
+        self._layout = layout
+        self.vectors = Vectors(layout.numbers, normalize) if layout.numbers else None
+        self.pixels = cast(
+            list[Pixels], nn.ModuleList(Pixels(part.space.shape, normalize) for part in layout.images)
+        )
+
+    def observe(self, observations: Tensor, weights: Tensor) -> None:
+        layout = self._layout
+        if self.vectors:
+            self.vectors.observe(layout.take(observations, layout.numeric), weights)
+        for pixels, part in zip(self.pixels, layout.images, strict=True):
+            pixels.observe(layout.take(observations, [part]), weights)
+
+    def _scaled(self, observations: Tensor) -> tuple[Tensor | None, Tensor | None, list[Tensor]]:
+        layout = self._layout
+        return (
+            layout.take(observations, layout.indexed).long() if layout.indexed else None,
+            self.vectors.forward(layout.take(observations, layout.numeric)) if self.vectors else None,
+            [
+                pixels.forward(layout.take(observations, [p]))
+                for pixels, p in zip(self.pixels, layout.images, strict=True)
+            ],
+        )
+
+
+class Composite(Torso):
+    """Side by side: the sum of an embedding for each choice, the numbers, and each image's features."""
+
+    def __init__(self, layout: Layout, normalize: bool) -> None:
+        super().__init__(layout, normalize)
+        self.convolutions = cast(
+            list[Convolutions], nn.ModuleList(Convolutions(*each.shape) for each in self.pixels)
+        )
+        self.size = layout.numbers + sum(each.size for each in self.convolutions)
+        self.activations = len(layout.sizes) * EMBEDDING + sum(each.activations for each in self.convolutions)
+        if layout.indexed:
+            limit(layout.choices * EMBEDDING)
+            self.indices = Indices(layout.sizes, joint=False)
+            self.embeddings = nn.Parameter(torch.zeros(layout.choices, EMBEDDING))
+            self.size += EMBEDDING
+
+    def forward(self, observations: Tensor) -> Tensor:
+        indices, numbers, images = self._scaled(observations)
+        features = [each.forward(image) for each, image in zip(self.convolutions, images, strict=True)]
+        if indices is not None:
+            features.append(self.embeddings[self.indices.forward(indices)].sum(1))
+        if numbers is not None:
+            features.append(numbers)
+        return torch.cat(features, 1)
+
+    def initialize(self, random: np.random.Generator) -> None:
+        for each in self.convolutions:
+            each.initialize(random)
+        if self._layout.indexed:
+            draw(self.embeddings, random, len(self._layout.sizes) ** -0.5)
+
+
+class Installed(Torso):
+    """An operator's module, from observations that are nested as their space is to [rows, features].
+
+    It stays in evaluation mode, so that a version always gives the same answer.
+    """
+
+    def __init__(self, layout: Layout, normalize: bool, name: str, seed: int) -> None:
+        super().__init__(layout, normalize)
+        try:
+            with ONE_BUILD, torch.random.fork_rng(devices=[]), torch.no_grad():
+                torch.default_generator.manual_seed(seed)
+                self.network: nn.Module = installed()[name].load()(layout.space).eval()
+                features = self.forward(torch.from_numpy(layout.blank(3)))
+            if features.ndim != 2 or len(features) != 3 or features.dtype != torch.float32:
+                raise ValueError(f"for 3 rows it gave {features.dtype} of shape {tuple(features.shape)}")
+            if any(parameter.dtype != torch.float32 for parameter in self.network.parameters()):
+                raise ValueError("its parameters are not all float32")
+        except Exception as error:
+            raise not_now(
+                f"the installed network {name} must turn this space into [rows, features] of float32, "
+                f"but {type(error).__name__}: {error}"
+            ) from error
+        self.size = features.shape[1]
+        self.activations = self.size + 2 * layout.space.size
+
+    def forward(self, observations: Tensor) -> Tensor:
+        layout, (indices, numbers, images) = self._layout, self._scaled(observations)
+        arrays = {part.path: image for part, image in zip(layout.images, images, strict=True)}
+        for parts, columns in ((layout.indexed, indices), (layout.numeric, numbers)):
+            if columns is not None:
+                for part, array in zip(parts, columns.split([p.space.size for p in parts], 1), strict=True):  # type: ignore[no-untyped-call]
+                    arrays[part.path] = array.reshape(-1, *part.space.shape)
+        features: Tensor = self.network(_nested(layout.space, (), arrays))
+        return features
+
+
+@functools.cache
+def installed() -> dict[str, EntryPoint]:
+    return {point.name: point for point in entry_points(group=GROUP)}
+
+
+def _nested(space: Space, path: Path, arrays: dict[Path, Tensor]) -> Any:
+    if not isinstance(space, Nest):
+        return arrays[path]
+    members = {key: _nested(member, (*path, key), arrays) for key, member in space.members.items()}
+    return members if isinstance(space, Dict) else tuple(members.values())

@@ -1,0 +1,102 @@
+"""A version as an ONNX graph, traced from the functions that answer queries."""
+
+import dataclasses
+import logging
+import warnings
+from urllib.parse import quote
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bellwire.errors import not_now
+from bellwire.tensors import Array
+from bellwire_server.models import answers
+from bellwire_server.models.layout import Layout, Part
+from bellwire_server.runtime.blueprint import Blueprint
+
+# The oldest that torch writes, and so the one that most engines read.
+OPSET = 18
+
+
+class Graph(nn.Module):
+    """Takes a tensor for each array of an observation and of a mask, and gives the answers by name."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__()
+        self._blueprint = blueprint
+        self.model = blueprint.build(torch.device("cpu"))
+
+    def forward(self, inputs: tuple[Tensor, ...]) -> dict[str, Tensor]:
+        blueprint, model = self._blueprint, self.model
+        parts, dtype = (
+            blueprint.observations.parts,
+            torch.int64 if blueprint.observations.discrete else torch.float32,
+        )
+        columns = [
+            (given.long() - torch.tensor(part.low) if part.indexed else given)
+            .reshape(-1, part.space.size)
+            .to(dtype)
+            for part, given in zip(parts, inputs, strict=False)
+        ]
+        observations = torch.cat(columns, 1)
+        masks = torch.cat(inputs[len(parts) :], 1) if blueprint.actions.indexed else None
+        outputs = {}
+        for name, rows in answers.policy(model, observations, masks).items():
+            for part, array in blueprint.actions.split(name, rows):
+                if name == "actions":
+                    array = array.long() + torch.tensor(part.low) if part.indexed else array
+                    array = array.to(_dtype(part))
+                outputs[_name(name, part)] = array
+        if model.critic is not None:
+            evaluated = blueprint.rule.evaluated(blueprint.model)
+            outputs |= answers.values(model, evaluated, observations, masks, None)
+        return outputs
+
+
+def export(blueprint: Blueprint, weights: Array, version: int) -> bytes:
+    # ONNX cannot view bytes as floats, so here a row is all floats.
+    layout = Layout.of_observations(blueprint.observations.space, blueprint.model.model, as_bytes=False)
+    graph = Graph(dataclasses.replace(blueprint, observations=layout)).eval().requires_grad_(False)
+    graph.model.flat.copy_(torch.from_numpy(weights))
+    for tensor in (*graph.parameters(), *graph.buffers()):
+        # The tracer would take views of one vector for aliases.
+        tensor.data = tensor.data.clone()
+    inputs = {
+        _name("observations", part): torch.tensor(
+            np.stack([part.low if part.indexed else np.zeros(part.space.shape)] * 3)
+        ).to(_dtype(part))
+        for part in layout.parts
+    }
+    for part in blueprint.actions.indexed:
+        inputs[_name("masks", part)] = torch.ones(3, part.choices.stop - part.choices.start, dtype=torch.bool)
+    example = tuple(inputs.values())
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                graph,
+                (example,),
+                input_names=list(inputs),
+                output_names=list(graph(example)),
+                dynamic_shapes=(tuple({0: "rows"} for _ in example),),
+                opset_version=OPSET,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise not_now(f"torch cannot write this model as ONNX: {error.__cause__ or error}") from error
+    assert program is not None
+    for node in program.model.graph:
+        # These hold stack traces, with the server's paths in them.
+        node.metadata_props.clear()
+    program.model.graph.metadata_props.clear()
+    program.model.model_version = version
+    return bytes(program.model_proto.SerializeToString())
+
+
+def _name(field: str, part: Part) -> str:
+    return "/".join(quote(key, safe="") for key in (field, *part.path))
+
+
+def _dtype(part: Part) -> torch.dtype:
+    return torch.from_numpy(np.zeros(0, part.space.dtype)).dtype
