@@ -3,6 +3,7 @@ import time
 
 import grpc
 import numpy as np
+import onnxruntime
 import pytest
 import safetensors.numpy
 
@@ -33,6 +34,52 @@ def set_table(run, values, part="critic"):
     """V, Q or logits, with a row for each state."""
     entries = np.float32(values).reshape(len(values), -1)
     run.set_weights(safetensors.numpy.save({f"{part}.approximator.entries": entries}))
+
+
+def scramble(run, seed=0):
+    """Random weights, as a new policy is uniform and a new critic says 0."""
+    random, weights = np.random.default_rng(seed), safetensors.numpy.load(run.weights())
+    for name, old in sorted(weights.items()):
+        if name.startswith(("policy.approximator", "critic.approximator")):
+            weights[name] = np.float32(random.normal(0, len(old) ** -0.5, old.shape))
+    run.set_weights(safetensors.numpy.save(weights))
+
+
+def arrays_in(batch, name=""):
+    """A nested batch's arrays, under the names that an ONNX export has for them."""
+    if not isinstance(batch, dict | tuple):
+        return {} if batch is None else {name: np.asarray(batch)}
+    members = batch.items() if isinstance(batch, dict) else enumerate(batch)
+    return {path: array for key, part in members for path, array in arrays_in(part, f"{name}/{key}").items()}
+
+
+def answers(run, observations, masks=None):
+    """All that the server says of these observations, by those names."""
+    results = [run.policy(observations, masks=masks)]
+    if run.info().settings["critic"] != "none":
+        results.append(run.values(observations, masks=masks))
+    found = [
+        arrays_in(batch, name)
+        for result in results
+        for name, batch in vars(result).items()
+        if name != "version"
+    ]
+    return {name: array for each in found for name, array in each.items()}
+
+
+def assert_export_agrees(run, observations, masks=None):
+    session = onnxruntime.InferenceSession(run.export_onnx(), providers=["CPUExecutionProvider"])
+    outputs = session.run(None, arrays_in(observations, "observations") | arrays_in(masks, "masks"))
+    exported = {output.name: array for output, array in zip(session.get_outputs(), outputs, strict=True)}
+    served = answers(run, observations, masks)
+    assert exported.keys() == served.keys()
+    for name, array in served.items():
+        # float16 itself is no finer than that.
+        close = 1e-3 if array.dtype == np.float16 else 1e-5
+        # An advantage is a difference of values, and has their rounding.
+        size = max(abs(served["v"]).max(), 1) if name == "advantages" else 1
+        np.testing.assert_allclose(exported[name], array, close, close * size, err_msg=name, strict=True)
+    return exported
 
 
 CALLS = [

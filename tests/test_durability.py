@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import grpc
 import numpy as np
 import psutil
 import pytest
@@ -13,6 +14,7 @@ from click.testing import CliRunner
 import bellwire
 from bellwire import Box, Discrete, Trajectory, experience
 from bellwire.v1.learning_service_pb2 import UpdateRequest
+from bellwire.v1.learning_service_pb2_grpc import LearningServiceStub
 from bellwire_server.cli import main
 from bellwire_storage.files import Folder
 from conftest import Server
@@ -88,12 +90,13 @@ def test_kills_at_random_moments_lose_and_double_nothing():
 
 def test_a_kill_keeps_uploads_and_an_update_that_is_rolled_back_takes_its_id_with_it(own_server):
     with bellwire.connect(own_server.address) as client:
-        run, connection = create(client, "a"), client._connection
+        run = create(client, "a")
 
         def update(request_id):
             request = UpdateRequest(run="a", request_id=request_id)
             experience.write(request.experience, episode(0), run.observation_space, run.action_space)
-            return connection.call(connection.learning.Update, request).version
+            with grpc.insecure_channel(own_server.address) as channel:
+                return LearningServiceStub(channel).Update(request, wait_for_ready=True).version
 
         saved = update("saved")
         run.checkpoint()
@@ -136,7 +139,7 @@ def test_counters_stay_exact_past_32_bits(own_server):
         own_server.stop()
         folder = folder_of_only_run(own_server)
         checkpoint = folder.read("checkpoint", 1)
-        checkpoint.facts["history"] |= {"steps": 2**53 - 1, "episodes": 2**31 - 1}
+        checkpoint.facts["history"]["counts"] |= {"steps": 2**53 - 1, "episodes": 2**31 - 1}
         folder.write("checkpoint", 1, checkpoint)
         own_server.start()
         run.send(episode(0, steps=2))

@@ -9,14 +9,16 @@ from google.protobuf import message_factory
 
 from bellwire import (
     Box,
+    Dict,
     Discrete,
     MultiDiscrete,
     Trajectory,
     Transitions,
+    Tuple,
+    batches,
     experience,
     settings,
     spaces,
-    tensors,
 )
 from helpers import CALLS, call_with, state
 
@@ -63,15 +65,20 @@ RUNS = [
     (Box(shape=(2,)), Discrete(2), {"rule": "retrace", "intrinsic_weight": 0.1}),
     (MultiDiscrete([2, 2]), Discrete(2), {"rule": "monte_carlo"}),
     (Box(0, 9, (2,), "uint8"), Box(0, 1, ()), {"critic": "q"}),
+    (Dict({"a": Discrete(2), "b": Box(shape=())}), Tuple([Discrete(2), Box(0, 1, ())]), {}),
 ]
 
 
 def valid(call, run, serial, random):
     request, two = message_factory.GetMessageClass(call.input_type)(), [[0, 1], [1, 1]]
     masks = two if isinstance(run.action_space, Discrete) else None
+    seen, done = two, [1, 1]
+    if isinstance(run.action_space, Tuple):
+        seen, done, masks = {"a": [0, 1], "b": [1, 1]}, ([1, 1], [1, 1]), (two, None)
     for name in request.DESCRIPTOR.fields_by_name:
         columns = {
-            "observations": two,
+            "observations": seen,
+            "taken_actions": done,
             "kinds": [1, 1],
             "rewards": [0, 1],
             "agent_ids": [4, 5],
@@ -84,7 +91,7 @@ def valid(call, run, serial, random):
         }
         plain |= dict.fromkeys(("simulator_id", "request_id", "name"), f"{run.name}-{serial}")
         if name in columns:
-            tensors.write(getattr(request, name), columns[name], name)
+            batches.write(getattr(request, name), columns[name], name)
         elif name in plain:
             setattr(request, name, plain[name])
         elif name.endswith("_space"):
@@ -92,8 +99,18 @@ def valid(call, run, serial, random):
         elif name == "settings":
             request.settings.CopyFrom(settings.to_message({"gamma": 0.9}))
         elif name == "experience":
-            whole = [Trajectory(two, [1], [1], False, [-1], masks=masks, episode="e")]
-            loose = Transitions(two, [1, 1], [1, 1], two, [0, 1], [-1, -1], masks=masks)
+            whole = [
+                Trajectory(
+                    seen,
+                    batches.apply(lambda column: column[:1], done),
+                    [1],
+                    False,
+                    [-1],
+                    masks=masks,
+                    episode="e",
+                )
+            ]
+            loose = Transitions(seen, done, [1, 1], seen, [0, 1], [-1, -1], masks=masks)
             experience.write(
                 request.experience,
                 whole if random.random() < 0.6 else loose,
@@ -113,6 +130,8 @@ def damage(message, random):
     value = getattr(message, field.name)
     if random.random() < 0.1:
         message.ClearField(field.name)
+    elif field.message_type and field.message_type.GetOptions().map_entry:
+        damage(value[pick([*sorted(value) * 9, *TEXTS])], random)
     elif field.message_type:
         damage(value.add() if field.is_repeated else value, random)
     else:
@@ -134,8 +153,12 @@ def test_a_malformed_request_gets_a_proper_code_and_changes_nothing(client, chan
     random, codes = np.random.default_rng(0), set()
     for observation_space, action_space, chosen in RUNS:
         run = new_run(observation_space, action_space, learning="manual", **chosen)
-        for serial in range(25 if set(call.input_type.fields_by_name) <= {"run", "limit"} else 120):
+        for serial in range(
+            25 if set(call.input_type.fields_by_name) <= {"run", "limit", "evaluation"} else 100
+        ):
             request = valid(call, run, serial, random)
+            if call.name == "ExportOnnx":
+                request.run += "?"  # An export that succeeds takes a second.
             for _ in range(random.integers(1, 4)):
                 damage(request, random)
             content = bytearray(request.SerializeToString())

@@ -79,8 +79,8 @@ def test_a_bad_name_is_refused(client, name):
 def test_spaces_and_models_that_cannot_be_served_are_refused(new_run):
     with invalid("must be a Box"):
         new_run(gym.spaces.Text(5))
-    with invalid("float dtype"):
-        new_run(action_space=Box(0, 5, (1,), "int32"))
+    with invalid("use a float dtype"):
+        new_run(action_space=Box(shape=(1,), dtype="int32"))
     with refused("RESOURCE_EXHAUSTED", "limit is 25,000,000"):
         new_run(Box(shape=(2**20,)), hidden_size=8192)
 

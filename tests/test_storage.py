@@ -45,7 +45,7 @@ def test_a_run_comes_back_exactly_with_counters_past_32_bits_and_goes_whole(stor
     store.record(store.id, counts, [Episode(2**40, 1, -0.1, 3, 2**53 + 1)], {"loss": 0.25})
     assert store.save(store.id, counts, 0, saved(1), requested=True).steps == 2**53 + 1
     assert (store.identities(), store.resume(store.id).version > 2**34) == ([store.identity], True)
-    assert store.episodes(store.id, 9) == [(2**40, 1, -0.1, 3, 2**53 + 1)]
+    assert store.episodes(store.id, 9) == [(2**40, 1, -0.1, 3, 2**53 + 1, False)]
     assert store.metrics(store.id, 9) == [("loss", 0.25, 2**53 + 1, 2**34)]
     store.delete(store.id)
     assert (store.identities(), store.episodes(store.id, 9), store.folder.path.exists()) == ([], [], False)

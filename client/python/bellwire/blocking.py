@@ -97,6 +97,7 @@ class Agents(Closing[AsyncAgents]):
     log_probs = property(lambda self: self.inner.log_probs)
     reset = _blocking(AsyncAgents.reset)
     step = _blocking(AsyncAgents.step)
+    send = _blocking(AsyncAgents.send)
     close = _blocking(AsyncAgents.close)
 
 

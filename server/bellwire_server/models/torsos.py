@@ -78,7 +78,8 @@ class Composite(Torso):
         if indices is not None:
             features.append(self.embeddings[self.indices.forward(indices)].sum(1))
         if numbers is not None:
-            features.append(numbers)
+            # A few numbers would be drowned out by the features beside them.
+            features.append(numbers * max(EMBEDDING / numbers.shape[1], 1) ** 0.5)
         return torch.cat(features, 1)
 
     def initialize(self, random: np.random.Generator) -> None:

@@ -89,6 +89,9 @@ def export(blueprint: Blueprint, weights: Array, version: int) -> bytes:
     for node in program.model.graph:
         # These hold stack traces, with the server's paths in them.
         node.metadata_props.clear()
+        for value in node.outputs:
+            # An operation may have the name of an output, as "mean" does.
+            value.name = value.name if value.is_graph_output() else f"_{value.name}"
     program.model.graph.metadata_props.clear()
     program.model.model_version = version
     return bytes(program.model_proto.SerializeToString())
