@@ -1,0 +1,13 @@
+export { status as Status } from "@grpc/grpc-js";
+export type { Agent, Agents, Extras, Outcome } from "./agents.js";
+export { type Client, connect, type Settings } from "./client.js";
+export type { Options } from "./connection.js";
+export { BellwireError } from "./error.js";
+export type { Trajectories, Transitions } from "./experience.js";
+export { StepKind } from "./generated/bellwire/v1/learning_service.js";
+export type { Run as RunInfo } from "./generated/bellwire/v1/run_service.js";
+export { Dtype } from "./generated/bellwire/v1/tensor.js";
+export type { Policy, Run, Values } from "./run.js";
+export { box, dict, discrete, multiBinary, multiDiscrete, type Space, tuple } from "./spaces.js";
+export type { Mode } from "./stream.js";
+export { type Batch, type Data, decode, encode, type Numbers, type Value } from "./tensors.js";

@@ -1,0 +1,96 @@
+/** One simulator's numbered step messages, on a stream that is reopened whenever it breaks. */
+
+import { randomUUID } from "node:crypto";
+import { type ClientDuplexStream, Metadata, status } from "@grpc/grpc-js";
+import { type Attempt, type Connection, type Failure, NO_REPLY } from "./connection.js";
+import { BellwireError } from "./error.js";
+import { StepRequest, type StepResponse } from "./generated/bellwire/v1/learning_service.js";
+
+export interface Mode {
+  /** The simulator is never slowed for the learner. */
+  realtime?: boolean;
+  /** It acts greedily and teaches nothing. */
+  evaluate?: boolean;
+}
+
+type Done = Parameters<Attempt<StepResponse>>[0];
+
+const REFUSALS = [
+  status.INVALID_ARGUMENT,
+  status.FAILED_PRECONDITION,
+  status.RESOURCE_EXHAUSTED,
+  status.NOT_FOUND,
+];
+const LEAVE_MS = 2000;
+
+export class StepStream {
+  readonly #connection: Connection;
+  /** The fields that every message has. */
+  readonly #header: StepRequest;
+  #call?: ClientDuplexStream<StepRequest, StepResponse>;
+  #waiting?: Done;
+  #previous: Promise<unknown> = Promise.resolve();
+  #closing?: Promise<void>;
+
+  constructor(connection: Connection, run: string, { realtime, evaluate }: Mode) {
+    this.#connection = connection;
+    this.#header = StepRequest.create({ run, simulatorId: randomUUID(), sequence: 1n, realtime, evaluate });
+    connection.simulators.add(this);
+  }
+
+  /** A message waits for the reply to the one before, as its number depends on whether that was refused. */
+  send(columns: Partial<StepRequest>): Promise<StepResponse> {
+    if (this.#closing) {
+      throw new BellwireError(status.FAILED_PRECONDITION, "these agents are closed; open new ones");
+    }
+    const reply = this.#previous.then(() => this.#deliver({ ...this.#header, ...columns }));
+    this.#previous = reply.catch(() => {});
+    return reply;
+  }
+
+  /** Resolves once the server knows that the simulator has left, or has had two seconds to. */
+  close(): Promise<void> {
+    return (this.#closing ??= this.#previous.then(() => this.#leave()));
+  }
+
+  async #deliver(request: StepRequest): Promise<StepResponse> {
+    try {
+      const reply = await this.#connection.call<StepResponse>((done) => {
+        this.#waiting = done;
+        (this.#call ??= this.#open()).write(request);
+      });
+      this.#header.sequence++;
+      return reply;
+    } catch (error) {
+      // The server may have taken this number, and would answer the next message with this one's reply.
+      // Under a new name the episodes go on as they do after a restart.
+      const refused = error instanceof BellwireError && REFUSALS.includes(error.code);
+      if (!refused) this.#header.simulatorId = randomUUID();
+      throw error;
+    }
+  }
+
+  #open(): ClientDuplexStream<StepRequest, StepResponse> {
+    const call = this.#connection.learning.stepStream();
+    const ended = (failure: Failure) => {
+      // A failure is both an error and a status, and by the second another stream may be open.
+      if (this.#call !== call) return;
+      this.#call = undefined;
+      this.#waiting?.(failure.code === status.OK ? NO_REPLY : failure);
+    };
+    call.on("data", (reply: StepResponse) => this.#waiting?.(null, reply));
+    return call.on("error", ended).on("status", ended);
+  }
+
+  async #leave(): Promise<void> {
+    this.#call?.cancel();
+    const { run, simulatorId, sequence } = this.#header;
+    if (sequence > 1n) {
+      const request = StepRequest.create({ run, simulatorId, leave: true });
+      const options = { deadline: Date.now() + LEAVE_MS };
+      // If this fails, the server does the same after a long silence.
+      await new Promise((done) => this.#connection.learning.step(request, new Metadata(), options, done));
+    }
+    this.#connection.simulators.delete(this);
+  }
+}
