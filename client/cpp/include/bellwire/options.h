@@ -1,0 +1,30 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+
+namespace bellwire {
+
+// How to reach a server.
+struct Options {
+  std::string token;
+  // If unset, TLS is used when there is a `certificate`, or a token that is to go to another machine.
+  std::optional<bool> tls;
+  // The path of a PEM certificate to trust in place of the system's.
+  std::string certificate;
+  // The name in the server's certificate, if that is not the address.
+  std::string server_name;
+  // How long a call waits for a server that has gone away.
+  std::chrono::milliseconds patience = std::chrono::seconds(30);
+};
+
+// How a simulator takes part in a run.
+struct Mode {
+  // It is never slowed for the learner.
+  bool realtime = false;
+  // It acts greedily and teaches nothing.
+  bool evaluate = false;
+};
+
+}  // namespace bellwire
