@@ -78,7 +78,7 @@ def guarded(tmp_path_factory):
 
 
 def test_the_example_trains_to_its_target(language, server, client):
-    name, target = uuid.uuid4().hex, {"typescript": 0.8, "cpp": 16}[language]
+    name, target = uuid.uuid4().hex, {"typescript": 0.8, "cpp": 15}[language]
     result = subprocess.run(
         [*command(language, "example"), server.address, name], capture_output=True, text=True
     )

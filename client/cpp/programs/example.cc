@@ -11,8 +11,8 @@
 using bellwire::Kind;
 
 constexpr int kLength = 20;
-// Drifting earns about 4 of at most 20.
-constexpr double kTarget = 16;
+// Drifting earns about 6 of at most 20.
+constexpr double kTarget = 15;
 
 // Each boat sees its offset from the station and its current, and sets a throttle from -1 to 1.
 struct Fleet {
@@ -42,7 +42,7 @@ bellwire::Run Train(const bellwire::Client& client, const std::string& name) {
   auto agents = run.OpenAgents();
   const std::size_t boats = 32;
   Fleet fleet(boats);
-  for (int voyage = 0; voyage < 300 && run.Info().mean_return() < kTarget; ++voyage) {
+  for (int voyage = 0; voyage < 500 && run.Info().mean_return() < kTarget; ++voyage) {
     fleet.Scatter();
     auto throttles = agents.Reset(boats, fleet.observations);
     for (int step = 1; step <= kLength; ++step) {

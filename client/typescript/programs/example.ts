@@ -23,7 +23,7 @@ class Orchard {
 }
 
 async function train(client: Client, name: string): Promise<Run<number>> {
-  const run = await client.createRun(name, box([2]), discrete(3, -1), { learningRate: 0.003 });
+  const run = await client.createRun(name, box([2]), discrete(3, -1), { batchSize: 128, epochs: 8 });
   await using agent = run.agent();
   for (let episode = 1; episode <= 4000; episode++) {
     const orchard = new Orchard();
