@@ -35,15 +35,15 @@ std::vector<double> WidenHalves(const std::string& data) {
 
 Tensor Tensor::Dict(std::map<std::string, Tensor> members) {
   Tensor whole;
-  for (auto& [name, member] : members) (*whole.message_.mutable_members())[name] = std::move(member.message_);
+  for (auto& [name, member] : members) {
+    if (!member.empty()) (*whole.message_.mutable_members())[name] = std::move(member.message_);
+  }
   return whole;
 }
 
 Tensor Tensor::Tuple(std::vector<Tensor> members) {
   std::map<std::string, Tensor> named;
-  for (std::size_t i = 0; i < members.size(); ++i) {
-    if (!members[i].empty()) named[std::to_string(i)] = std::move(members[i]);
-  }
+  for (std::size_t i = 0; i < members.size(); ++i) named[std::to_string(i)] = std::move(members[i]);
   return Dict(std::move(named));
 }
 
