@@ -139,6 +139,14 @@ def test_messages_may_pass_grpcs_usual_four_mebibytes(start, language, server, n
     assert start(language, run.name, f"connect {server.address}")("large 600000") == "600000"
 
 
+def test_a_takeover_trains_and_an_evaluation_counts_apart(start, language, server, new_run):
+    run = new_run(rule="td", critic="q", learning="manual", intrinsic_weight=1)
+    driver = start(language, run.name, f"connect {server.address}")
+    driver("open", "reset", "take_over", "terminate", "open evaluate", "reset", "truncate")
+    info = run.info()
+    assert (info.steps, info.mean_return, info.evaluations, info.evaluation_return) == (2, 1 + 2, 1, 2)
+
+
 def test_episodes_outlive_a_stop_and_a_kill_of_the_server(start, own_server):
     with bellwire.connect(own_server.address) as client:
         run = client.create_run("game", Box(shape=(2,)), Discrete(2), learning="manual")
