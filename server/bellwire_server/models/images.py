@@ -1,5 +1,7 @@
 """Scaling an image, and the convolutions that turn it into features."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -10,6 +12,13 @@ from bellwire_server.models.moments import Moments
 
 # Wider than that for numbers, as all that matters in a sparse picture lies far from its mean.
 CLIP = 100.0
+# For at least that many pixels a side: the features, and each layer's channels, kernel and stride.
+PLANS: dict[int, list[Any]] = {
+    64: [256, (32, 8, 4), (64, 4, 2), (64, 3, 1)],
+    32: [256, (16, 8, 4), (32, 3, 1)],
+    16: [128, (16, 4, 2), (32, 3, 1)],
+    0: [128, (16, 3, 1)],
+}
 
 
 class Pixels(nn.Module):
@@ -38,21 +47,16 @@ class Pixels(nn.Module):
 
 
 class Convolutions(nn.Module):
-    """From 36 pixels a side, the network of Mnih et al. 2015 with a smaller last layer. Below, less of it."""
+    """From 64 pixels a side, the network of Mnih et al. 2015 with a smaller last layer. Below, less of it."""
 
     def __init__(self, channels: int, height: int, width: int) -> None:
         super().__init__()
         side = min(height, width)
-        # Channels, kernel and stride.
-        plan = (
-            [(32, 8, 4), (64, 4, 2), (64, 3, 1)]
-            if side >= 36
-            else [(32, 4, 2), (32, 3, 2)]
-            if side >= 16
-            else [(16, 3, 1)]
-        )
+        size, *plan = next(plan for least, plan in PLANS.items() if side >= least)
+        # Larger pictures are halved until they are no larger than Atari's.
         plan[2:2] = [(64, 4, 2)] * (side // 128).bit_length()
-        self.size, self.activations = 256 if side >= 36 else 128, channels * height * width
+        self.size: int = size
+        self.activations = channels * height * width
         self.layers = nn.ModuleList()
         for outputs, kernel, stride in plan:
             limit(channels * outputs * kernel**2)
