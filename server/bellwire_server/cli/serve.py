@@ -25,6 +25,13 @@ FOLDER = click.Path(file_okay=False, path_type=Path)
 @click.option(
     "--listen", default=DEFAULT_ADDRESS, metavar="HOST:PORT", help="Or unix:PATH. Port 0 picks a free one."
 )
+@click.option("--http", metavar="HOST:PORT", help="Also serve the calls as JSON or protobuf over HTTP.")
+@click.option(
+    "--allow-origin",
+    multiple=True,
+    metavar="ORIGIN",
+    help="Let web pages from this origin call over HTTP. Give it once for each.",
+)
 @click.option("--data-dir", default=DEFAULT_DATA_DIR, type=FOLDER, help="Where checkpoints are kept.")
 @click.option(
     "--database",
@@ -54,6 +61,8 @@ FOLDER = click.Path(file_okay=False, path_type=Path)
 @click.option("--attached", is_flag=True, help="Stop when stdin closes, and so never outlive the parent.")
 def serve(**options: Any) -> None:
     """Run the server until Ctrl-C or SIGTERM."""
+    if options["allow_origin"] and options["http"] is None:
+        raise click.UsageError("--allow-origin is for HTTP; give --http HOST:PORT too")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
     process = ProcessHost()
     try:

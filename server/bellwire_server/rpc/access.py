@@ -73,6 +73,7 @@ class Tokens:
 @dataclass(frozen=True)
 class Access:
     credentials: grpc.ServerCredentials | None
+    tls: ssl.SSLContext | None  # The same certificate, for HTTP.
     tokens: Tokens | None
     advice: list[str]  # How a client gets in, if the server made the means.
 
@@ -84,11 +85,15 @@ def arrange(
     key: Path | None,
     tokens: Path | None,
     plaintext: bool,
+    http: str | None = None,
 ) -> Access:
-    """Off loopback there are always tokens, and TLS unless `plaintext` says that a proxy ends it."""
+    """Off loopback there are always tokens, and TLS unless `plaintext` says that a proxy ends it.
+
+    If either `listen` or `http` is off loopback, both are guarded.
+    """
     if (certificate is None) != (key is None) or (plaintext and certificate):
         raise invalid("give --tls-cert and --tls-key together, or --plaintext, or none of them")
-    exposed, advice = not is_local(listen), []
+    exposed, advice = not (is_local(listen) and (http is None or is_local(http))), []
     # Behind a proxy, even loopback is reached from elsewhere.
     if tokens is None and (exposed or plaintext):
         tokens = data_dir / "tokens.toml"
@@ -105,16 +110,17 @@ def arrange(
             f'A client needs a copy of {certificate}: tls="certificate.pem", server_name="{SERVER_NAME}", '
             f"or --tls-ca certificate.pem --tls-server-name {SERVER_NAME} for the commands."
         )
-    credentials = None
+    credentials = tls = None
     if certificate and key:
+        tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         try:
-            ssl.create_default_context(ssl.Purpose.CLIENT_AUTH).load_cert_chain(certificate, key, password="")
+            tls.load_cert_chain(certificate, key, password="")
         except OSError as error:
             raise invalid(
                 f"{certificate} and {key} are not a PEM certificate and its plain key: {error}"
             ) from None
         credentials = grpc.ssl_server_credentials([(key.read_bytes(), certificate.read_bytes())])
-    return Access(credentials, Tokens(tokens) if tokens else None, advice)
+    return Access(credentials, tls, Tokens(tokens) if tokens else None, advice)
 
 
 def _digest(token: str) -> bytes:

@@ -1,16 +1,14 @@
-"""Binds servicers to gRPC. Tokens are checked here, and here alone failures become status codes."""
+"""Binds the calls to gRPC."""
 
 import asyncio
-import logging
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, NoReturn, TypeAlias
 
 import grpc
-from google.protobuf import descriptor_pb2, message_factory
-from google.protobuf.message import DecodeError
 
-from bellwire.errors import Error, invalid, too_much, unavailable
+from bellwire.errors import too_much, unavailable
+from bellwire_server.rpc import calls
 from bellwire_server.rpc.access import Tokens
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
@@ -20,19 +18,13 @@ MAX_STREAMS = 10_000
 
 
 class Handlers(grpc.GenericRpcHandler):
-    """Serves each call of a servicer's `DESCRIPTOR` with its method of that name."""
-
-    def __init__(self, servicers: Iterable[Any], tokens: Tokens | None, idle_timeout: float) -> None:
+    def __init__(self, table: Mapping[str, calls.Call], tokens: Tokens | None, idle_timeout: float) -> None:
         self._tokens, self._idle_timeout = tokens, idle_timeout
         self._streams = 0
-        self._handlers = {}
-        for servicer in servicers:
-            for call in servicer.DESCRIPTOR.methods:
-                description = descriptor_pb2.MethodDescriptorProto()
-                call.CopyToProto(description)
-                bind = self._stream if description.client_streaming else self._unary
-                handler = bind(getattr(servicer, call.name), _parser(call.input_type))
-                self._handlers[f"/{servicer.DESCRIPTOR.full_name}/{call.name}"] = handler
+        self._handlers = {
+            path: (self._stream if call.streams else self._unary)(call.method, call.parse)
+            for path, call in table.items()
+        }
 
     def service(self, handler_call_details: Any) -> Any:
         """A call without the right token is refused before its message is read."""
@@ -90,21 +82,5 @@ class Handlers(grpc.GenericRpcHandler):
         return grpc.stream_stream_rpc_method_handler(handle)
 
 
-def _parser(descriptor: Any) -> Parse:
-    message_class = message_factory.GetMessageClass(descriptor)
-
-    def parse(data: bytes) -> Any:
-        try:
-            return message_class.FromString(data)
-        except DecodeError:
-            raise invalid(f"the request is not a valid {descriptor.name}") from None
-
-    return parse
-
-
 async def _abort(context: Context, error: Exception) -> NoReturn:
-    if not isinstance(error, Error):
-        logging.getLogger(__name__).error("A call failed", exc_info=error)
-        error = Error(grpc.StatusCode.INTERNAL, "the server failed; its log has the cause")
-    # A client drops a status whose text is too long for its limit on metadata.
-    await context.abort(error.code, error.message[:600])
+    await context.abort(*calls.status(error))

@@ -20,7 +20,7 @@ from grpc_reflection.v1alpha import reflection
 
 from bellwire.errors import invalid, not_now
 from bellwire.tensors import MAX_MESSAGE_BYTES
-from bellwire_server.rpc import access
+from bellwire_server.rpc import access, calls
 from bellwire_server.rpc.handlers import MAX_STREAMS, Handlers
 from bellwire_server.rpc.learning_service import LearningService
 from bellwire_server.rpc.query_service import QueryService
@@ -47,6 +47,8 @@ GRACE_SECONDS = 0.5
 @dataclass(frozen=True)
 class Options:
     listen: str
+    http: str | None
+    allow_origin: tuple[str, ...]
     data_dir: Path
     database: str | None
     device: str
@@ -94,8 +96,9 @@ async def _listen(options: Options, runs: Runs) -> None:
     server = grpc.aio.server(options=GRPC_OPTIONS)
     servicers = RunService(runs), LearningService(runs), QueryService(runs)
     means = options.tls_cert, options.tls_key, options.tokens, options.plaintext
-    entry = access.arrange(options.listen, options.data_dir, *means)
-    server.add_generic_rpc_handlers([Handlers(servicers, entry.tokens, options.idle_timeout)])
+    entry = access.arrange(options.listen, options.data_dir, *means, options.http)
+    table = calls.by_path(servicers)
+    server.add_generic_rpc_handlers([Handlers(table, entry.tokens, options.idle_timeout)])
     names = [servicer.DESCRIPTOR.full_name for servicer in servicers]
     checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
@@ -109,6 +112,13 @@ async def _listen(options: Options, runs: Runs) -> None:
     runs.report_health = report
     reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
     address = _bind(server, options.listen, entry.credentials)
+    ready, stops = [f"listening on {address}"], [functools.partial(server.stop, GRACE_SECONDS)]
+    if options.http is not None:
+        from bellwire_server.rpc.http_server import HttpServer
+
+        http = HttpServer(table, entry, options.allow_origin, options.idle_timeout, GRACE_SECONDS)
+        ready.append(f"http on {await http.start(options.http)}")
+        stops.append(functools.partial(http.stop))
 
     stopping, loop = asyncio.Event(), asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -120,10 +130,10 @@ async def _listen(options: Options, runs: Runs) -> None:
     gc.freeze()
     for advice in entry.advice:
         print(advice, file=sys.stderr)
-    print(f"listening on {address}", flush=True)
+    print("\n".join(ready), flush=True)
     await stopping.wait()
     await checks.enter_graceful_shutdown()
-    await server.stop(GRACE_SECONDS)
+    await asyncio.gather(*(stop() for stop in stops))
 
 
 def _bind(server: grpc.aio.Server, listen: str, credentials: grpc.ServerCredentials | None) -> str:

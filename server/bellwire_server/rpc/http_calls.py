@@ -1,0 +1,152 @@
+"""Binds the calls to HTTP, in the unary form of the Connect protocol (connectrpc.com/docs/protocol)."""
+
+import asyncio
+from collections.abc import Mapping
+
+from aiohttp import web
+from grpc import StatusCode
+
+from bellwire.errors import Error, invalid, too_much, unavailable
+from bellwire.tensors import MAX_MESSAGE_BYTES
+from bellwire_server.rpc import calls, http_json
+from bellwire_server.rpc.access import Tokens
+from bellwire_server.rpc.http_origins import PREFLIGHT, Origins
+
+JSON, PROTO = "application/json", "application/proto"
+MAX_BYTES = {JSON: http_json.MAX_REQUEST_BYTES, PROTO: MAX_MESSAGE_BYTES}
+# JSON for a larger message is read or written in a thread, so that others' steps go on.
+MAX_INLINE_BYTES = 2**14
+# Any other code is 500.
+STATUSES = {
+    StatusCode.INVALID_ARGUMENT: 400,
+    StatusCode.FAILED_PRECONDITION: 400,
+    StatusCode.OUT_OF_RANGE: 400,
+    StatusCode.UNAUTHENTICATED: 401,
+    StatusCode.PERMISSION_DENIED: 403,
+    StatusCode.NOT_FOUND: 404,
+    StatusCode.ALREADY_EXISTS: 409,
+    StatusCode.ABORTED: 409,
+    StatusCode.RESOURCE_EXHAUSTED: 429,
+    StatusCode.CANCELLED: 499,
+    StatusCode.UNIMPLEMENTED: 501,
+    StatusCode.UNAVAILABLE: 503,
+    StatusCode.DEADLINE_EXCEEDED: 504,
+}
+
+
+class NotACall(Error):
+    """A request that Connect refuses with a status of HTTP's own."""
+
+    def __init__(self, status: int, message: str, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__(StatusCode.UNIMPLEMENTED, message)
+        self.status, self.headers = status, headers or {}
+
+
+class HttpCalls:
+    def __init__(
+        self, table: Mapping[str, calls.Call], tokens: Tokens | None, origins: Origins, idle_timeout: float
+    ) -> None:
+        self._table, self._tokens, self._origins = table, tokens, origins
+        self._idle_timeout = idle_timeout
+
+    async def handle(self, request: web.BaseRequest) -> web.Response:
+        headers: dict[str, str] = {}
+        try:
+            headers = self._origins.admit(request.headers)
+            if headers and request.method == "OPTIONS":
+                return web.Response(status=204, headers=headers | PREFLIGHT)
+            # Parsing the header in full is slow beside a step.
+            form = request.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+            call = self._admit(request, form)
+            try:
+                async with asyncio.timeout(_seconds_allowed(request.headers)) as deadline:
+                    body = await _answer(call, await self._read(request, form), form)
+            except TimeoutError:
+                if not deadline.expired():
+                    raise
+                raise Error(
+                    StatusCode.DEADLINE_EXCEEDED, "the call took longer than its Connect-Timeout-Ms"
+                ) from None
+            return web.Response(body=body, content_type=form, headers=headers)
+        except Exception as error:
+            return _failure(error, headers)
+
+    def _admit(self, request: web.BaseRequest, form: str) -> calls.Call:
+        """All that can be refused before the message is read."""
+        headers = request.headers
+        if (call := self._table.get(request.path)) is None:
+            raise NotACall(
+                404, f"there is no call {request.path!r:.100}; a path is like /bellwire.v1.RunService/GetRun"
+            )
+        if request.method != "POST":
+            raise NotACall(405, f"a call is a POST, not a {request.method}", {"Allow": "POST"})
+        if self._tokens and (refusal := self._tokens.refusal(call.name, headers.get("Authorization", ""))):
+            raise refusal
+        if form not in MAX_BYTES:
+            message = f"Content-Type must be {JSON} or {PROTO}, not {form!r}"
+            raise NotACall(415, message, {"Accept-Post": f"{JSON}, {PROTO}"})
+        if (coding := headers.get("Content-Encoding", "identity")).lower() != "identity":
+            message = f"Content-Encoding must be identity, not {coding!r}; send the request uncompressed"
+            raise NotACall(501, message, {"Accept-Encoding": "identity"})
+        if (version := headers.get("Connect-Protocol-Version", "1")) != "1":
+            raise invalid(f"Connect-Protocol-Version must be 1, not {version!r}")
+        _check_size(request.content_length or 0, form)
+        return call
+
+    async def _read(self, request: web.BaseRequest, form: str) -> bytes:
+        if request.headers.get("Expect", "").lower() == "100-continue":
+            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            # Or else aiohttp would take the reply to have begun.
+            request.writer.output_size = 0
+        chunks = [request.content.read_nowait()]
+        size = len(chunks[0])
+        while size <= MAX_BYTES[form] and not request.content.at_eof():
+            try:
+                async with asyncio.timeout(self._idle_timeout):
+                    chunks.append(await request.content.readany())
+            except (TimeoutError, ConnectionError, web.RequestPayloadError):
+                raise unavailable("the request broke off before its end; send it again") from None
+            size += len(chunks[-1])
+        _check_size(size, form)
+        return b"".join(chunks)
+
+
+async def _answer(call: calls.Call, body: bytes, form: str) -> bytes:
+    if form == PROTO:
+        data: bytes = (await call.answer(call.parse(body))).SerializeToString()
+        if len(data) > MAX_MESSAGE_BYTES:
+            raise too_much(f"the reply is over the limit of {MAX_MESSAGE_BYTES >> 20} MiB; ask for less")
+        return data
+    if len(body) > MAX_INLINE_BYTES:
+        request = await asyncio.to_thread(http_json.read, body, call.request_class)
+    else:
+        request = http_json.read(body, call.request_class)
+    reply = await call.answer(request)
+    if reply.ByteSize() > MAX_INLINE_BYTES:
+        return await asyncio.to_thread(http_json.write, reply)
+    return http_json.write(reply)
+
+
+def _check_size(size: int, form: str) -> None:
+    if size > MAX_BYTES[form]:
+        other = f", or use {PROTO}" if form == JSON else ""
+        raise too_much(f"a request in {form} may be {MAX_BYTES[form] >> 20} MiB at most; split it{other}")
+
+
+def _seconds_allowed(headers: Mapping[str, str]) -> float | None:
+    if (text := headers.get("Connect-Timeout-Ms")) is None:
+        return None
+    if not (text.isascii() and text.isdecimal() and len(text) <= 10 and int(text)):
+        raise invalid(f"Connect-Timeout-Ms must be a positive integer of up to 10 digits, not {text!r}")
+    return int(text) / 1000
+
+
+def _failure(error: Exception, headers: dict[str, str]) -> web.Response:
+    code, message = calls.status(error)
+    status = STATUSES.get(code, 500)
+    if isinstance(error, NotACall):
+        status, headers = error.status, {**headers, **error.headers}
+    name = "canceled" if code == StatusCode.CANCELLED else code.name.lower()
+    response = web.json_response({"code": name, "message": message}, status=status, headers=headers)
+    response.charset = None
+    return response

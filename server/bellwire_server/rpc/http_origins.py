@@ -1,0 +1,54 @@
+"""Which web pages may call the server. Any page that a user opens can send requests to their loopback."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+import grpc
+
+from bellwire.connection import is_local
+from bellwire.errors import Error, invalid
+
+PREFLIGHT = {
+    "Access-Control-Allow-Methods": "POST",
+    "Access-Control-Allow-Headers": "authorization,content-type,connect-protocol-version,connect-timeout-ms",
+    "Access-Control-Allow-Private-Network": "true",
+    "Access-Control-Max-Age": "7200",
+}
+
+
+class Origins:
+    def __init__(self, allowed: Iterable[str], check_host: bool) -> None:
+        self._allowed = set(map(_as_browsers_send, allowed))
+        self._check_host = check_host
+
+    def admit(self, headers: Mapping[str, str]) -> dict[str, str]:
+        """Returns the headers that let an allowed page read the reply."""
+        # A page whose own name has been pointed at loopback still sends that name.
+        if self._check_host and not _names_loopback(host := headers.get("Host", "localhost")):
+            raise _denied(
+                f"without tokens this server answers only to localhost and loopback addresses, "
+                f"not to {host!r}; use one of those, or start it with --tokens"
+            )
+        # Browsers send this with every POST, from a form too. Other clients do not.
+        if (origin := headers.get("Origin")) is None:
+            return {}
+        if origin not in self._allowed:
+            raise _denied(f"pages from {origin!r} may not call this server; name theirs with --allow-origin")
+        return {"Access-Control-Allow-Origin": origin, "Vary": "Origin"}
+
+
+def _as_browsers_send(origin: str) -> str:
+    text = origin.lower().removesuffix("/")
+    if not re.fullmatch(r"[a-z][a-z0-9+.-]*://([a-z0-9._-]+|\[[0-9a-f:]+\])(:[0-9]+)?", text):
+        raise invalid(f"--allow-origin must name one origin, such as http://localhost:8000, not {origin!r}")
+    return text.removesuffix({"http": ":80", "https": ":443"}.get(text.partition(":")[0], ""))
+
+
+def _names_loopback(host: str) -> bool:
+    name = re.sub(r":[0-9]+$", "", host).lower()
+    # The brackets keep a host called "unix" from passing for a socket.
+    return is_local(f"[{name}]:0")
+
+
+def _denied(message: str) -> Error:
+    return Error(grpc.StatusCode.PERMISSION_DENIED, message)
