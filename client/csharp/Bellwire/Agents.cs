@@ -1,0 +1,104 @@
+#nullable enable
+using System;
+using System.Threading;
+using System.Threading.Tasks;
+using Bellwire.V1;
+using Bellwire.Wire;
+
+namespace Bellwire
+{
+    /// <summary>
+    /// The agents of one simulator, which makes one call at a time. Each argument has a row for each agent, and
+    /// means what the field of <see cref="StepRequest"/> means. Open it with `await using`.
+    /// </summary>
+    public sealed class Agents
+    {
+        private static readonly TimeSpan LeavingTime = TimeSpan.FromSeconds(2);
+        private readonly Client _client;
+        private readonly string _run;
+        private readonly bool _realtime, _evaluate;
+        private string _simulatorId = RemoteRun.NewId();
+        private ulong _sequence = 1;
+        private StepResponse _reply = new();
+        private int _busy;
+        private bool _disposed;
+
+        internal Agents(Client client, string run, bool realtime, bool evaluate) =>
+            (_client, _run, _realtime, _evaluate) = (client, run, realtime, evaluate);
+
+        /// <summary>The version that chose the latest actions.</summary>
+        public ulong Version => _reply.Version;
+
+        /// <summary>The log-probabilities of the latest actions.</summary>
+        public float[] LogProbs => _reply.LogProbs?.ToFloats() ?? Array.Empty<float>();
+
+        /// <summary>Begins an episode for each of <paramref name="count"/> agents, and returns their actions.</summary>
+        public Task<Tensor> ResetAsync(
+            int count, Tensor observations, Tensor? ids = null, Tensor? masks = null, CancellationToken cancel = default)
+        {
+            var kinds = new StepKind[count];
+            for (int row = 0; row < count; row++) kinds[row] = StepKind.First;
+            return StepAsync(kinds, observations, null, ids, masks, cancel: cancel);
+        }
+
+        /// <summary>Reports what followed each agent's last action, and returns the next ones. Ignore those of rows that end an episode.</summary>
+        public Task<Tensor> StepAsync(
+            StepKind[] kinds, Tensor observations, Tensor? rewards, Tensor? ids = null, Tensor? masks = null,
+            Tensor? takenActions = null, Tensor? overridden = null, Tensor? takenLogProbs = null,
+            Tensor? intrinsicRewards = null, CancellationToken cancel = default) =>
+            SendAsync(new StepRequest
+            {
+                Run = _run, Realtime = _realtime, Evaluate = _evaluate,
+                Kinds = kinds, Observations = observations, Rewards = rewards, AgentIds = ids, Masks = masks,
+                TakenActions = takenActions, Overridden = overridden, TakenLogProbs = takenLogProbs,
+                IntrinsicRewards = intrinsicRewards,
+            }, cancel);
+
+        /// <summary>Leaves the run. Open episodes are cut, and bootstrap from their last observation.</summary>
+        public async Task DisposeAsync()
+        {
+            if (_disposed) return;
+            _disposed = true;
+            byte[] body = Writer.Encode(new StepRequest { Run = _run, SimulatorId = _simulatorId, Leave = true });
+            using var limit = new CancellationTokenSource(LeavingTime);
+            try
+            {
+                await _client.Connection.PostAsync("bellwire.v1.LearningService/Step", body, limit.Token);
+            }
+            catch (Exception failure) when (failure is BellwireException or OperationCanceledException)
+            {
+                // A server that did not hear this does the same after a silence.
+            }
+        }
+
+        private async Task<Tensor> SendAsync(StepRequest request, CancellationToken cancel)
+        {
+            if (_disposed) throw new BellwireException(Code.FailedPrecondition, "these agents are disposed; open new ones");
+            if (Interlocked.Exchange(ref _busy, 1) == 1)
+                throw new BellwireException(Code.FailedPrecondition, "the last step has not returned; await it, or open other agents");
+            try
+            {
+                (request.SimulatorId, request.Sequence) = (_simulatorId, _sequence);
+                _reply = await _client.Learning.StepAsync(request, cancel);
+                _sequence++;
+                return _reply.Actions!;
+            }
+            catch (Exception failure) when (!IsRefusal(failure))
+            {
+                // The server may have taken this number, and would answer the next message with this one's
+                // reply. Under a new name the episodes go on as they do after a restart.
+                _simulatorId = RemoteRun.NewId();
+                throw;
+            }
+            finally
+            {
+                Volatile.Write(ref _busy, 0);
+            }
+        }
+
+        private static bool IsRefusal(Exception failure) => failure is BellwireException
+        {
+            Code: Code.InvalidArgument or Code.FailedPrecondition or Code.ResourceExhausted or Code.NotFound,
+        };
+    }
+}
