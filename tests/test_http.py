@@ -22,7 +22,7 @@ from bellwire.v1 import query_service_pb2
 from bellwire_server.rpc import access
 from bellwire_server.rpc.http_origins import Origins
 from conftest import Server
-from helpers import CALLS, call_with, eventually, invalid
+from helpers import CALLS, call_with, invalid
 
 PATHS = {call.name: f"/{call.containing_service.full_name}/{call.name}" for call in CALLS}
 PROTO = {"Content-Type": "application/proto"}
@@ -198,7 +198,7 @@ def test_bad_json_is_refused_with_its_cause(web, run, body, match):
 def test_failures_have_connects_codes_and_statuses(web, run):
     assert_refused(post(web, "GetRun", {"run": "none"}), 404, "not_found", "none")
     assert_refused(post(web, "GetRun", b"\xff", PROTO), 400, "invalid_argument", "not a valid GetRunRequest")
-    spaces = dict.fromkeys(("observation_space", "action_space"), {"discrete": {"n": 2}})  # noqa: RUF024
+    spaces = {name: {"discrete": {"n": 2}} for name in ("observation_space", "action_space")}
     assert_refused(post(web, "CreateRun", {"name": run.name} | spaces), 409, "already_exists", run.name)
     assert_refused(post(web, "Update", {"run": run.name, "request_id": "a"}), 400, "failed_precondition", "")
     assert_refused(post(web, "/ListRuns"), 404, "unimplemented", "a path is like")
@@ -264,7 +264,7 @@ def test_an_update_is_undone_when_its_client_gives_up(web, run, how):
     assert (
         post(web, "Update", update | {"request_id": "short"}, {"Connect-Timeout-Ms": "20000"}).status == 200
     )
-    eventually(lambda: run.info().updates == 1)
+    assert run.info().updates == 1
 
 
 @pytest.mark.parametrize(

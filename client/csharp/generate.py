@@ -193,11 +193,12 @@ def service_class(
     ]
     for index, call in enumerate(service.method):
         request, reply = short(call.input_type), short(call.output_type)
+        parameters = f"{request} request, CancellationToken cancel = default"
         path = f"{package}.{service.name}/{call.name}"
         groups.append(
             [
                 *summary(comments, *place, service.METHOD_FIELD_NUMBER, index),
-                f"public Task<{reply}> {call.name}Async({request} request, CancellationToken cancel = default) =>",
+                f"public Task<{reply}> {call.name}Async({parameters}) =>",
                 f'    _connection.CallAsync("{path}", request, new {reply}(), cancel);',
             ]
         )
