@@ -2,15 +2,23 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 PROTOS := $(wildcard proto/bellwire/v1/*.proto)
+GENERATED := client/python/bellwire/v1 client/typescript/src/generated client/csharp/Bellwire/Generated
 PROTOC := .venv-protoc/bin/python -m grpc_tools.protoc -Iproto
 
-.PHONY: demo test lint test-oldest generate check-generated benchmark
+.PHONY: demo test test-clients lint test-oldest generate check-generated benchmark
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+# Needs Node, dotnet, grpcurl, CMake and gRPC for C++. .ci/run shows how to install them.
+test-clients: $(INSTALLED)
+	$(MAKE) -C client/typescript lint build
+	$(MAKE) -C client/cpp build JOBS=2
+	$(MAKE) -C client/csharp build
+	$(BIN)/python -m pytest tests/clients
 
 # The SDK alone, at the oldest versions that it declares, against this server.
 test-oldest: $(INSTALLED)
@@ -26,14 +34,17 @@ lint: $(INSTALLED)
 	$(BIN)/buf lint
 	$(BIN)/hadolint Dockerfile
 
-generate: .venv-protoc/.installed
+# Every language. C++ is generated as it is built, as its code must match the installed protobuf.
+generate: $(INSTALLED) .venv-protoc/.installed
 	rm -f client/python/bellwire/v1/*_pb2*
 	$(PROTOC) --python_out=client/python --pyi_out=client/python $(PROTOS)
 	$(PROTOC) --grpc_python_out=client/python $(filter %_service.proto,$(PROTOS))
+	$(MAKE) -C client/typescript generate
+	$(MAKE) -C client/csharp generate
 
 check-generated: generate
-	git diff --exit-code -- client/python/bellwire/v1
-	test -z "$$(git ls-files --others --exclude-standard client/python/bellwire/v1)"
+	git diff --exit-code -- $(GENERATED)
+	test -z "$$(git ls-files --others --exclude-standard $(GENERATED))"
 
 benchmark: $(INSTALLED)
 	$(BIN)/pip install -q -c constraints.txt -e ".[benchmarks]"

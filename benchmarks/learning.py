@@ -4,6 +4,7 @@ import argparse
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 from common import machine, server, spread
 
@@ -18,12 +19,16 @@ TASKS = {
     "td": ("CartPole-v1", "td", 64, 475, 300_000, 5),
     "retrace": ("CartPole-v1", "retrace", 64, 475, 300_000, 5),
     "lander": ("LunarLander-v3", "retrace", 64, 200, 400_000, 3),
+    "taxi": ("Taxi-v4", "actor_critic", 64, 7.9, 2_000_000, 3),
+    "catch": ("envs:Catch-v0", "actor_critic", 64, 0.9, 300_000, 3),
+    "big-catch": ("envs:BigCatch-v0", "actor_critic", 64, 0.9, 300_000, 1),
 }
 
 
 def bellwire(*arguments):
     command = [sys.executable, "-m", "bellwire_server", *map(str, arguments), "--json"]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout.splitlines()[-1])
+    output = subprocess.run(command, cwd=Path(__file__).parent, stdout=subprocess.PIPE, text=True).stdout
+    return json.loads(output.splitlines()[-1])
 
 
 def measure(address, name):
@@ -37,7 +42,7 @@ def measure(address, name):
     ]
     solved, steps = ([result[key] for result in results] for key in ("solved", "steps"))
     print(f"{name:16} {sum(solved)} of {seeds} reach {target} in {spread(steps, 0)} steps;", end=" ")
-    print(f"greedy: {', '.join(f'{mean:.0f}' for mean in greedy)}", flush=True)
+    print(f"greedy: {', '.join(f'{mean:.3g}' for mean in greedy)}", flush=True)
 
 
 if __name__ == "__main__":

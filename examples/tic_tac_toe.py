@@ -22,11 +22,9 @@ def at_random(observation, mask):
 
 with bellwire.connect(address) as client:
     # Self-play settles into a few lines. Random moves show it the positions that other players reach.
-    run = client.create_run(f"tic-tac-toe-{uuid.uuid4().hex[:6]}", *spaces, **eval(sys.argv[3]), seed=seed)
-    for i in range(3):
-      p=run.play(tables, steps=50_000)
-      print(p.seconds,end=' ')
-      for rival in ("player_2", "player_1"):
-        results = np.array(run.play(tables, episodes=1000, evaluate=True, others={rival: at_random}).returns)
-        print(f"Against a random {rival}: {np.mean(results > 0):.1%} won, {np.mean(results < 0):.1%} lost",end=' ')
-      print()
+    name = f"tic-tac-toe-{uuid.uuid4().hex[:6]}"
+    run = client.create_run(name, *spaces, rule="td", epsilon=0.5, seed=seed)
+    run.play(tables, steps=120_000)
+    for rival in ("player_2", "player_1"):
+        results = np.array(run.play(tables, episodes=2000, evaluate=True, others={rival: at_random}).returns)
+        print(f"Against a random {rival}: {np.mean(results > 0):.1%} won, {np.mean(results < 0):.1%} lost")

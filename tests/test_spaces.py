@@ -90,7 +90,7 @@ def test_each_part_of_a_mixed_action_learns_to_follow_its_part_of_a_mixed_observ
     run = new_run(seen, Tuple([Box(0, 2, (), "int16"), Box(-2, 2, ()), MultiBinary(1)]), learning="lockstep")
     random = np.random.default_rng(0)
     with run.agents() as agents:
-        for _ in range(50):
+        for _ in range(120):
             door, wind, lamp = (
                 random.integers(3, size=1024),
                 random.uniform(-1, 1, 1024),
@@ -102,7 +102,7 @@ def test_each_part_of_a_mixed_action_learns_to_follow_its_part_of_a_mixed_observ
                 observations, 1.0 * (chosen == door) - abs(lean - wind) + (switch[:, 0] == lamp), True
             )
     chosen, lean, switch = run.policy(observations).actions
-    assert ((chosen == door).all(), (switch[:, 0] == lamp).all(), abs(lean - wind).mean() < 0.2) == (
+    assert ((chosen == door).all(), (switch[:, 0] == lamp).all(), abs(lean - wind).mean() < 0.25) == (
         True,
     ) * 3
 

@@ -4,7 +4,7 @@ STEPS ?= 2000
 INSTALLED := node_modules/.package-lock.json
 BUILT := dist/.built
 
-.PHONY: build generate check-generated lint time
+.PHONY: build generate lint time
 
 build: $(BUILT)
 
@@ -12,10 +12,6 @@ build: $(BUILT)
 generate: $(INSTALLED)
 	$(BUF) generate
 	rm src/generated/google/protobuf/descriptor.ts
-
-check-generated: generate
-	git diff --exit-code -- src/generated
-	test -z "$$(git ls-files --others --exclude-standard src/generated)"
 
 lint: $(INSTALLED)
 	node_modules/.bin/prettier --check src/*.ts programs

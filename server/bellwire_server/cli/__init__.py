@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from bellwire import Error
+from bellwire_server.cli.export import export
 from bellwire_server.cli.health import health
 from bellwire_server.cli.serve import serve
 from bellwire_server.cli.train import evaluate, train
@@ -18,7 +19,9 @@ class Commands(click.Group):
             raise click.ClickException(error.message) from None
 
 
-@click.group(cls=Commands, commands=[serve, train, evaluate, health], context_settings={"show_default": True})
+@click.group(
+    cls=Commands, commands=[serve, train, evaluate, export, health], context_settings={"show_default": True}
+)
 @click.version_option(package_name="bellwire")
 def main() -> None:
     """A reinforcement-learning server that simulators in any language call over gRPC."""

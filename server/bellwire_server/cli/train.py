@@ -4,8 +4,7 @@ import contextlib
 import json
 import math
 import secrets
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -16,34 +15,17 @@ import bellwire
 from bellwire import settings as wire_settings
 from bellwire import spaces
 from bellwire.errors import invalid
-from bellwire_server.cli.remote import tls_options
-from bellwire_server.cli.serve import DEFAULT_DATA_DIR, FOLDER, private_server
+from bellwire_server.cli.remote import reach, server_options
 
 COUNT = click.IntRange(min=1)
 SEED = click.IntRange(min=0, max=2**62)
-
-
-def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in (
-        tls_options,
-        click.option(
-            "--token", envvar="BELLWIRE_TOKEN", show_envvar=True, help="For a server that needs one."
-        ),
-        click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object."),
-        click.option(
-            "--data-dir", type=FOLDER, help=f"A private server's folder.  [default: {DEFAULT_DATA_DIR}]"
-        ),
-        click.option(
-            "--server", metavar="HOST:PORT", help="A running server. Without it, a private one starts."
-        ),
-        click.argument("env_id"),
-    ):
-        command = option(command)
-    return command
+AS_JSON = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
 
 
 @click.command()
-@_shared_options
+@click.argument("env_id")
+@server_options
+@AS_JSON
 @click.option("--run", "name", help="The run to create or go on with.  [default: a new one]")
 @click.option("--rule", help="The update rule.  [default: actor_critic]")
 @click.option("--envs", default=64, type=COUNT, help="Copies of the environment.")
@@ -67,7 +49,7 @@ def train(
     given = {"rule": rule} | dict(map(_setting, assignments))
     settings = wire_settings.from_message(wire_settings.to_message(given))
     name = name or f"{env_id}-{secrets.token_hex(3)}"
-    with _environment(env_id, envs) as (env, both), _client(**place) as client:
+    with _environment(env_id, envs) as (env, both), reach(**place) as client:
         try:
             run = client.create_run(name, *both, **{"seed": seed} | settings)
         except bellwire.Error as error:
@@ -90,7 +72,9 @@ def train(
 
 
 @click.command("eval")
-@_shared_options
+@click.argument("env_id")
+@server_options
+@AS_JSON
 @click.option("--run", "name", required=True, help="The run to evaluate.")
 @click.option("--episodes", default=100, type=COUNT, help="How many episodes to average.")
 @click.option(
@@ -109,7 +93,7 @@ def evaluate(
     """Play a run's greedy policy on ENV_ID, and print its mean return. The run learns nothing."""
     with (
         _environment(env_id, min(episodes, 50), time_limit) as (env, both),
-        _client(**place) as client,
+        reach(**place) as client,
     ):
         run = _matching(client.run(name), env_id, both, {})
         with tqdm(total=episodes, unit=" episodes", desc=name, disable=None) as bar:
@@ -172,12 +156,3 @@ def _environment(
         raise invalid(f"cannot make {env_id}: {error}") from error
     with contextlib.closing(env):
         yield env, both
-
-
-@contextlib.contextmanager
-def _client(server: str | None, data_dir: Path | None, **access: Any) -> Iterator[bellwire.Client]:
-    if server and data_dir:
-        raise click.UsageError("give --server or --data-dir, not both")
-    place = contextlib.nullcontext(server) if server else private_server(data_dir or DEFAULT_DATA_DIR)
-    with place as address, bellwire.connect(address, **access if server else {}) as client:
-        yield client
