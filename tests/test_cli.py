@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import onnx
 import pytest
 from click.testing import CliRunner
 
@@ -61,3 +62,10 @@ def test_health_says_that_a_server_is_serving(server):
 def test_neither_the_sdk_nor_the_command_line_imports_torch():
     check = "import sys, bellwire, bellwire_server.cli; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+def test_export_writes_an_onnx_file_and_a_failure_leaves_the_old_one(server, new_run, tmp_path):
+    run, where = new_run(), ("--server", server.address, "--out", tmp_path / "a.onnx")
+    assert bellwire("export", "--run", run.name, *where).exit_code == 0
+    assert "there is no run" in bellwire("export", "--run", "absent", *where).output
+    assert [each.name for each in onnx.load(tmp_path / "a.onnx").graph.input] == ["observations", "masks"]

@@ -1,5 +1,7 @@
 """The actor-critic and the learning modes, on problems whose answers are known."""
 
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -145,3 +147,10 @@ def test_an_update_that_diverges_is_undone_and_the_run_says_so(new_run):
     assert "not finite" in run.info().problem
     constant_loop(run, 4)
     assert (run.info().problem, run.info().updates) == ("", 2)
+
+
+def test_catching_is_learned_from_pixels_with_defaults(new_run, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent.parent / "benchmarks")
+    env = gym.make_vec("envs:Catch-v0", 64, scale=2)
+    run = new_run(env.single_observation_space, env.single_action_space)
+    assert run.play(env, 150_000, target_return=0.8, seed=0).solved

@@ -93,3 +93,19 @@ def test_each_combination_of_discrete_elements_has_its_own_value(new_run, space,
     states, worth = [(a, b) for a in (-1, 0) for b in (10, 11, 12)], [3, -1, 4, 1, -5, 9]
     run.update([Trajectory([s, s], [0], [r], True) for s, r in zip(states, worth, strict=True)], steps=500)
     assert run.values(states).v == pytest.approx(worth, abs=0.1)
+
+
+def test_masked_taxi_takes_the_shortest_way_from_nearly_every_start(new_run):
+    env = gym.make_vec("Taxi-v4", 64)
+    run = new_run(env.single_observation_space, env.single_action_space, rule="td", learning="lockstep")
+    run.play(env, 150_000, seed=0)
+    taxi = gym.make("Taxi-v4").unwrapped
+    chosen = run.policy(range(500), masks=list(map(taxi.action_mask, range(500)))).actions
+    _, after, rewards, over = np.array([[taxi.P[s][a][0] for a in range(6)] for s in range(500)]).transpose(
+        2, 0, 1
+    )
+    best, ours = np.zeros(500), np.zeros(500)
+    for _ in range(200):
+        best = (rewards + (1 - over) * best[after.astype(int)]).max(1)
+        ours = (rewards + (1 - over) * ours[after.astype(int)])[range(500), chosen]
+    assert ours @ taxi.initial_state_distrib == pytest.approx(best @ taxi.initial_state_distrib, abs=0.1)

@@ -38,7 +38,7 @@ class Network(nn.Module):
 
     def forward(self, x: Tensor, extra: Tensor | None = None) -> Tensor:
         (weight, bias), *rest = self._pairs
-        x = weight[x].sum(1) + bias if self.lookup else torch.addmm(bias, x, weight)
+        x = summed_rows(weight, x) + bias if self.lookup else torch.addmm(bias, x, weight)
         if extra is not None and self.extra is not None:
             x = x.addmm(extra, self.extra)
         for depth, (weight, bias) in enumerate(rest):
@@ -89,6 +89,18 @@ class Shape(NamedTuple):
         if self.hidden is None:
             return Table(self.inputs, outputs)
         return Network([self.inputs, *self.hidden, outputs], self.lookup, extra)
+
+
+def served_on_cpu(tensor: Tensor) -> bool:
+    """And so not being captured, as a CUDA graph or for ONNX."""
+    return tensor.is_cpu and not torch.compiler.is_exporting()
+
+
+def summed_rows(weight: Tensor, indices: Tensor) -> Tensor:
+    # The fused form is ten times as fast for many indices, but becomes a loop in ONNX.
+    if indices.shape[1] > 1 and served_on_cpu(indices):
+        return nn.functional.embedding_bag(indices, weight, mode="sum")
+    return weight[indices].sum(1)
 
 
 def draw(tensor: Tensor, random: np.random.Generator, deviation: float) -> None:

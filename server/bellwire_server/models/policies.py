@@ -77,7 +77,8 @@ def noise_for(actions: Layout, rows: int, random: np.random.Generator) -> Array:
     """What `sample` needs to draw an action for each row."""
     if not actions.indexed:
         return random.standard_normal((rows, actions.numbers), np.float32)
-    gumbel = random.gumbel(size=(rows, actions.grid)).astype(np.float32)
+    # Generator.gumbel takes five times as long. An exponential draw of 0 must not lift a masked action.
+    gumbel: Array = -np.log(random.standard_exponential((rows, actions.grid), np.float32) + 1e-30)
     if not actions.numbers:
         return gumbel
     return np.concatenate([gumbel, random.standard_normal((rows, actions.numbers), np.float32)], 1)

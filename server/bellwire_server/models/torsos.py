@@ -11,13 +11,15 @@ from torch import Tensor, nn
 
 from bellwire.errors import not_now
 from bellwire.spaces import Dict, Nest, Path, Space
-from bellwire_server.models.approximators import draw, limit
+from bellwire_server.models.approximators import draw, limit, served_on_cpu, summed_rows
 from bellwire_server.models.encoders import Indices, Vectors
 from bellwire_server.models.images import Convolutions, Pixels
 from bellwire_server.models.layout import Layout
 
 GROUP = "bellwire.networks"
 EMBEDDING = 64
+# A CPU takes a batch in pieces of about this many numbers, which stay in its cache.
+CACHED = 2**21
 # An installed network draws its first weights from torch's one generator.
 ONE_BUILD = threading.Lock()
 
@@ -73,10 +75,13 @@ class Composite(Torso):
             self.size += EMBEDDING
 
     def forward(self, observations: Tensor) -> Tensor:
+        rows = max(CACHED // self.activations, 1)
+        if served_on_cpu(observations) and len(observations) > rows:
+            return torch.cat([self.forward(piece) for piece in torch.split(observations, rows)])
         indices, numbers, images = self._scaled(observations)
         features = [each.forward(image) for each, image in zip(self.convolutions, images, strict=True)]
         if indices is not None:
-            features.append(self.embeddings[self.indices.forward(indices)].sum(1))
+            features.append(summed_rows(self.embeddings, self.indices.forward(indices)))
         if numbers is not None:
             # A few numbers would be drowned out by the features beside them.
             features.append(numbers * max(EMBEDDING / numbers.shape[1], 1) ** 0.5)
