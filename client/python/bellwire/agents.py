@@ -94,7 +94,7 @@ class AsyncAgents:
             taken_log_probs=taken_log_probs,
         )
 
-    async def send(self, observations: Batch, masks: Batch, taken_actions: Batch, **columns: Any) -> Batch:
+    async def send(self, /, observations: Batch, masks: Batch, taken_actions: Batch, **columns: Any) -> Batch:
         """`step` in the contract's terms: `columns` are the other tensors of a StepRequest."""
         request = pb.StepRequest()
         request.CopyFrom(self._template)
