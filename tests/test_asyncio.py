@@ -75,6 +75,18 @@ def test_a_task_goes_on_after_a_cancelled_step_and_after_a_crash(own_server):
     asyncio.run(main())
 
 
+def test_closing_during_a_step_lets_it_finish(server, new_run):
+    async def main(name):
+        async with bellwire.connect_async(server.address) as client:
+            async with (await client.run(name)).agent() as agent:
+                await agent.reset([0, 0])
+                step = asyncio.create_task(agent.step([0, 0], 1))
+                await asyncio.sleep(0)
+            return await asyncio.wait_for(step, 10)
+
+    assert asyncio.run(main(new_run().name)) in (0, 1)
+
+
 def test_connecting_outside_a_loop_says_what_to_do():
     with refused("FAILED_PRECONDITION", "inside a coroutine"):
         bellwire.connect_async()

@@ -156,13 +156,30 @@ def test_a_run_may_be_made_for_just_the_part_of_an_observation_that_is_not_the_m
         assert new_run(space).play(MaskedCountdown(3, "observation"), episodes=2).returns == [6, 6]
 
 
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_a_mask_that_only_reset_gives_binds_an_action_of_the_spaces_own_dtype(new_run, mode):
+    class Opening(Countdown):
+        action_space = gym.spaces.MultiDiscrete([2], dtype=np.int16)
+
+        def reset(self, seed=None, options=None):
+            return super().reset()[0], {"action_mask": np.int8([0, 1])}
+
+        def step(self, action):
+            assert action in self.action_space
+            assert self.time or action == 1
+            return super().step(action)
+
+    env = SyncVectorEnv([lambda n=n: Opening(n) for n in (1, 2, 3)], autoreset_mode=mode)
+    assert new_run(action_space=Opening.action_space).play(env, episodes=6e1).episodes == 60
+
+
 def monte_carlo(new_run):
     return new_run(Discrete(5), rule="monte_carlo", critic="v", gamma=0.5, learning="lockstep")
 
 
 def test_what_comes_on_the_other_sides_turn_is_credited_once_to_the_move_before(new_run):
     run = monte_carlo(new_run)
-    played = run.play([Duel(), Duel(), Duel()], episodes=6)
+    played = run.play([Duel(), Duel(), Duel()], episodes=3)
     # Left's two moves earn 10 and 1,000. Right's earn 100 and nothing: the 1 came before it had moved.
     np.testing.assert_allclose(run.values(range(4)).v, [10 + 0.5 * 1000, 100, 1000, 0], atol=1e-4)
     assert (sorted(played.returns), played.steps, run.info().steps) == ([100] * 3 + [1010] * 3, 12, 12)
@@ -183,7 +200,7 @@ def test_each_side_may_have_a_run_of_its_own_or_a_script(new_run):
 
 
 def test_agents_of_a_parallel_env_come_and_go(new_run, rows_sent):
-    assert new_run(Discrete(5)).play(Relay(), episodes=3).returns == [2, 4, 6]
+    assert new_run(Discrete(5)).play(Relay(), episodes=1).returns == [2, 4, 6]
     for runner, ending in enumerate([TERMINATED, TERMINATED, TRUNCATED]):
         pay = runner + 1
         assert rows_sent[runner] == [

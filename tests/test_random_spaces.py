@@ -26,7 +26,9 @@ def random_space(random, images, depth=0):
                 [random_space(random, images, depth + 1) for _ in range(random.integers(1, 4))]
             )
         case 2:
-            return gym.spaces.Discrete(random.integers(1, 5), start=random.integers(-3, 3))
+            return gym.spaces.Discrete(
+                random.integers(1, 5), start=random.integers(-3, 3), dtype=random.choice(DTYPES[3:7])
+            )
         case 3:
             shape = shape or (2,)
             return gym.spaces.MultiDiscrete(random.integers(1, 5, shape), start=random.integers(-3, 3, shape))

@@ -134,6 +134,17 @@ def test_an_export_has_the_scaling_of_a_trained_run_inside(new_run, action_space
     assert (onnx.load_from_string(content).model_version, b".py" in content) == (run.info().version, False)
 
 
+def test_bounds_that_float32_cannot_hold_are_never_overshot(new_run):
+    run = new_run(action_space=Tuple([Box(0.1, 0.3, (2,), "float64"), Box(-0.3, 0.3, (2,), "float16")]))
+    set_outputs(run, [-9, 9, -9, 9])
+    exported = assert_export_agrees(run, HERE)
+    for name, low in (("actions/0", 0.1), ("actions/1", -0.3)):
+        ((least, most),) = exported[name].tolist()
+        assert low <= least < low + 1e-3
+        assert 0.299 < most <= 0.3
+    run.send(Trajectory(HERE.repeat(2, 0), run.policy(HERE).actions, [0], True, [0]))
+
+
 def test_an_image_means_the_same_with_its_channels_first_or_last(new_run):
     images = np.random.default_rng(0).integers(256, size=(4, 20, 24, 3), dtype=np.uint8)
     values = []

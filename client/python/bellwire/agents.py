@@ -22,6 +22,10 @@ FIRST, MID, TERMINATED, TRUNCATED = (
 )
 
 
+def kind_of(terminated: bool, truncated: bool) -> int:
+    return TERMINATED if terminated else TRUNCATED if truncated else MID
+
+
 class AsyncAgents:
     """The agents of one simulator, which takes one step at a time. Use it in a block, or `close` it.
 
@@ -95,10 +99,9 @@ class AsyncAgents:
         )
 
     async def send(self, /, observations: Batch, masks: Batch, taken_actions: Batch, **columns: Any) -> Batch:
-        """`step` in the contract's terms: `columns` are the other tensors of a StepRequest."""
+        """`step` for observations that are gathered. `columns` are the other tensors of a StepRequest."""
         request = pb.StepRequest()
         request.CopyFrom(self._template)
-        observations = batches.gather(self.observation_space, observations, "observations")
         batches.write(request.observations, observations, "observations")
         if masks is not None:
             batches.write(request.masks, batches.gather_masks(self.action_space, masks), "masks")
@@ -160,7 +163,7 @@ class AsyncAgent:
         `taken_log_prob` how likely that was, if it is known.
         """
         try:
-            kind = TERMINATED if terminated else TRUNCATED if truncated else MID
+            kind = kind_of(terminated, truncated)
         except ValueError as error:
             raise invalid("terminated and truncated must each be one flag; for many, use agents()") from error
         columns = {
@@ -173,7 +176,7 @@ class AsyncAgent:
 
     async def _send(self, kind: int, observation: Any, mask: Any, taken: Any, **columns: Any) -> Any:
         actions = await self._agents.send(
-            [observation],
+            batches.gather(self._agents.observation_space, [observation], "observation"),
             None if mask is None else [mask],
             None if taken is None else [taken],
             kinds=np.array([kind], np.uint8),

@@ -42,7 +42,7 @@ def count(batch: Batch) -> int:
 
 def member(batch: Batch, row: int) -> Any:
     """One row. That of a Discrete is an int."""
-    return apply(lambda a: a.item(row) if a.ndim == 1 and a.dtype == np.int64 else a[row, ...], batch)
+    return apply(lambda a: a.item(row) if a.ndim == 1 and a.dtype.kind in "iu" else a[row, ...], batch)
 
 
 def write(tensor: Tensor, batch: Batch, field: str) -> None:
@@ -68,6 +68,8 @@ def _nest(space: Nest, parts: list[Batch]) -> Batch:
 
 def _gather(space: Space, rows: Any, field: str, masks: bool) -> Batch:
     if rows is None:
+        if "." in field and not masks:
+            raise invalid(f"{field} is missing")
         return None
     if isinstance(rows, np.ndarray) and rows.dtype == object and rows.ndim:
         rows = list(rows)
@@ -117,14 +119,16 @@ def _parts(space: Nest, whole: Any, field: str, optional: bool) -> list[Any]:
 def _side_by_side(space: Leaf, masks: Any) -> Any:
     """Joins the masks of a MultiDiscrete's elements, if they are given as a tuple."""
 
-    def joined(mask: Any) -> Any:
-        nested = isinstance(mask, tuple) and mask and np.iterable(mask[0])
-        return np.concatenate([joined(part) for part in mask], -1) if nested else mask
+    def joined(mask: Any, dimensions: int) -> Any:
+        if not (isinstance(mask, tuple) and mask):
+            return mask
+        parts = [joined(part, dimensions) for part in mask]
+        return np.concatenate(parts, -1) if np.ndim(parts[0]) == dimensions else mask
 
     if not isinstance(space, MultiDiscrete):
         return masks
     try:
-        return list(map(joined, masks)) if isinstance(masks, list) else joined(masks)
+        return [joined(mask, 1) for mask in masks] if isinstance(masks, list) else joined(masks, 2)
     except ValueError as error:
         raise invalid(f"the masks of a MultiDiscrete's elements do not fit together: {error}") from None
 

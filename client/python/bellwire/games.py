@@ -3,7 +3,7 @@
 from collections.abc import Generator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from bellwire.agents import FIRST, MID, TERMINATED, TRUNCATED
+from bellwire.agents import FIRST, MID, kind_of
 from bellwire.errors import invalid
 
 MASK = "action_mask"
@@ -17,8 +17,8 @@ class Row(NamedTuple):
     info: Any
 
 
-# It is sent a dict of the actions of those agents that go on.
-Game: TypeAlias = Generator[list[Row], Any, None]
+# It yields rows, and whether they end the episode. It is sent a dict of the actions of the agents that go on.
+Game: TypeAlias = Generator[tuple[list[Row], bool], Any, None]
 
 
 def game(env: Any, seed: int | None) -> Game:
@@ -38,19 +38,23 @@ def mask_in(observation: Any, info: Any) -> Any:
     """Environments put it in either."""
     if isinstance(observation, Mapping) and MASK in observation:
         return observation[MASK]
-    return info.get(MASK) if info else None
+    return info.get(MASK) if isinstance(info, Mapping) else None
 
 
-def _kind(terminated: bool, truncated: bool) -> int:
-    return TERMINATED if terminated else TRUNCATED if truncated else MID
+def _number(reward: Any) -> float:
+    try:
+        return float(reward.item() if hasattr(reward, "item") else reward)
+    except (TypeError, ValueError):
+        raise invalid(f"a reward must be one number, not {reward!r:.60}") from None
 
 
 def _alone(env: Any, seed: int | None) -> Game:
     observation, info = env.reset(seed=seed)
-    actions = yield [Row(None, FIRST, observation, 0.0, info)]
+    actions = yield [Row(None, FIRST, observation, 0.0, info)], False
     while actions:
         observation, reward, terminated, truncated, info = env.step(actions[None])
-        actions = yield [Row(None, _kind(terminated, truncated), observation, reward, info)]
+        kind = kind_of(terminated, truncated)
+        actions = yield [Row(None, kind, observation, _number(reward), info)], kind != MID
 
 
 def _at_once(env: Any, seed: int | None) -> Game:
@@ -59,12 +63,13 @@ def _at_once(env: Any, seed: int | None) -> Game:
     actions: dict[Any, Any] = {}
     while True:
         newcomers = [agent for agent in env.agents if agent not in actions]
-        actions = yield rows + [Row(a, FIRST, observations[a], 0.0, infos.get(a)) for a in newcomers]
+        rows += [Row(a, FIRST, observations[a], 0.0, infos.get(a)) for a in newcomers]
+        actions = yield rows, all(row.kind > MID for row in rows)
         if not actions:
             return
         observations, rewards, terminated, truncated, infos = env.step(actions)
         rows = [
-            Row(a, _kind(terminated[a], truncated[a]), observations[a], rewards[a], infos.get(a))
+            Row(a, kind_of(terminated[a], truncated[a]), observations[a], _number(rewards[a]), infos.get(a))
             for a in actions
         ]
 
@@ -75,10 +80,9 @@ def _in_turns(env: Any, seed: int | None) -> Game:
     playing: set[Any] = set()
     for agent in env.agent_iter():
         observation, reward, terminated, truncated, info = env.last()
-        kind, actions = _kind(terminated, truncated), {}
-        if agent in playing:
-            actions = yield [Row(agent, kind, observation, reward, info)]
-        elif kind == MID:
-            actions = yield [Row(agent, FIRST, observation, 0.0, info)]
+        kind = kind_of(terminated, truncated)
+        row = Row(agent, kind if agent in playing else FIRST, observation, _number(reward), info)
+        # An agent that is out before its first move has no episode.
+        actions = yield [row] if agent in playing or kind == MID else [], kind != MID and len(env.agents) == 1
         (playing.add if kind == MID else playing.discard)(agent)
         env.step(actions.get(agent))

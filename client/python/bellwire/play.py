@@ -1,5 +1,6 @@
 """Drives environments, at one round trip for each run and environment step."""
 
+import math
 import time
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,8 +20,8 @@ WINDOW = 100
 
 # Gives the action for an observation and a mask.
 Script: TypeAlias = Callable[[Any, Any], Any]
-# After each environment step: the transitions made, and (env, return) for each episode that ended.
-Ticks: TypeAlias = AsyncGenerator[tuple[int, list[tuple[int, float]]], None]
+# After each environment step: the transitions made, and for each env that ended, its agents' returns.
+Ticks: TypeAlias = AsyncGenerator[tuple[int, list[tuple[int, list[float]]]], None]
 
 
 @dataclass
@@ -29,16 +30,13 @@ class Played:
 
     steps: int = 0
     seconds: float = 0.0
-    returns: list[float] = field(default_factory=list)
+    episodes: int = 0
+    returns: list[float] = field(default_factory=list)  # One for each of the run's agents in each episode.
     solved: bool = False
 
     @property
-    def episodes(self) -> int:
-        return len(self.returns)
-
-    @property
     def mean_return(self) -> float | None:
-        """The mean return of the last 100 episodes."""
+        """The mean of the last 100 returns."""
         recent = self.returns[-WINDOW:]
         return sum(recent) / len(recent) if recent else None
 
@@ -63,18 +61,22 @@ async def play(
     envs = getattr(env, "num_envs", len(copies))
     ticks = _vector(agents, env, seed) if hasattr(env, "num_envs") else _games(agents, others, copies, seed)
     # Each env has its share of the episodes, or the quick ones would crowd out the slow.
-    shares = [np.inf if episodes is None else len(range(index, episodes, envs)) for index in range(envs)]
+    shares = [
+        np.inf if episodes in (None, math.inf) else len(range(index, math.ceil(episodes or 0), envs))
+        for index in range(envs)
+    ]
     played, start = Played(), time.perf_counter()
     while not played.solved and (steps is None or played.steps < steps):
         if episodes is not None and played.episodes >= episodes:
             break
         made, ended = await anext(ticks)
         played.steps += made
-        for index, total in ended:
+        for index, returns in ended:
             if shares[index] > 0:
                 shares[index] -= 1
-                played.returns.append(total)
-        if ended and target_return is not None and played.episodes >= WINDOW:
+                played.episodes += 1
+                played.returns += returns
+        if ended and target_return is not None and len(played.returns) >= WINDOW:
             played.solved = sum(played.returns[-WINDOW:]) / WINDOW >= target_return
         played.seconds = time.perf_counter() - start
         if progress:
@@ -90,11 +92,12 @@ async def _games(
     actions: list[Any] = [None] * len(games)
     ids: dict[tuple[int, Any], int] = {}
     totals: dict[tuple[int, Any], float] = {}
+    returns: list[list[float]] = [[] for _ in games]
     while True:
         made, ended = 0, []
         messages: dict[AsyncAgents, list[tuple[int, Row]]] = {}
         for index, each in enumerate(games):
-            rows, actions[index] = each.send(actions[index]), {}
+            (rows, over), actions[index] = each.send(actions[index]), {}
             for row in rows:
                 player, seat = others.get(row.agent, ours), (index, row.agent)
                 if isinstance(player, AsyncAgents):
@@ -103,16 +106,23 @@ async def _games(
                     actions[index][row.agent] = player(row.observation, mask_in(row.observation, row.info))
                 if player is ours and row.kind != FIRST:
                     made += 1
-                    totals[seat] = totals.get(seat, 0.0) + float(row.reward)
+                    totals[seat] = totals.get(seat, 0.0) + row.reward
                     if row.kind != MID:
-                        ended.append((index, totals.pop(seat)))
+                        returns[index].append(totals.pop(seat))
+            if over:
+                ended.append((index, returns[index]))
+                returns[index] = []
         for agents, message in messages.items():
             replies = await agents.send(
-                [_seen(agents, row.observation) for _, row in message],
+                batches.gather(
+                    agents.observation_space,
+                    [_seen(agents, row.observation) for _, row in message],
+                    "observations",
+                ),
                 [mask_in(row.observation, row.info) for _, row in message],
                 None,
                 kinds=np.array([row.kind for _, row in message], np.uint8),
-                rewards=[float(row.reward) for _, row in message],
+                rewards=[row.reward for _, row in message],
                 agent_ids=[ids.setdefault((index, row.agent), len(ids)) for index, row in message],
             )
             for place, (index, row) in enumerate(message):
@@ -122,12 +132,16 @@ async def _games(
 
 
 async def _vector(agents: AsyncAgents, env: Any, seed: int | None) -> Ticks:
+    def gathered(observations: Any) -> Batch:
+        return batches.gather(agents.observation_space, observations, "observations")
+
     def view(observations: Any, info: Any) -> tuple[Batch, Batch]:
+        if not isinstance(info, Mapping):
+            raise invalid("a vector env's info must be a dict; take off its DictInfoToList wrapper")
         masks = mask_in(observations, info)
         if masks is not None and masks is info.get(MASK):
             masks = _without_flags(masks, info.get(f"_{MASK}"))
-        observations = batches.gather(agents.observation_space, _seen(agents, observations), "observations")
-        return observations, batches.gather_masks(agents.action_space, masks)
+        return gathered(_seen(agents, observations)), batches.gather_masks(agents.action_space, masks)
 
     mode = env.metadata.get("autoreset_mode", "NextStep")
     mode = getattr(mode, "value", mode)
@@ -142,42 +156,40 @@ async def _vector(agents: AsyncAgents, env: Any, seed: int | None) -> Ticks:
         made = env.num_envs - int(np.count_nonzero(fresh))
         totals += rewards
         totals[fresh] = 0
-        if mode == "NextStep":
+        if mode == "NextStep" or not len(ended):
             # The step after an ending ignores its action, and brings the next episode's first observation.
             actions = await agents.step(
                 observations, rewards, terminated, truncated, first=fresh, masks=masks
             )
             fresh = over
-        elif not len(ended):
-            actions = await agents.step(observations, rewards, masks=masks)
         else:
-            # The rows that end episodes go first, and then come those of all envs, some of them new.
+            # The rows that end episodes go first. Then come those of all envs, of which some begin one.
+            ids, each = np.concatenate([ended, np.arange(env.num_envs)]), _apart(masks, env.num_envs)
             if mode == "SameStep":
-                finals, last_masks = info["final_obs"][ended], view(seen, info["final_info"])[1]
-                last = batches.gather(
-                    agents.observation_space, [_seen(agents, f) for f in finals], "final_obs"
+                finals, in_info = (
+                    info["final_obs"][ended],
+                    _apart(view(seen, info["final_info"])[1], env.num_envs),
                 )
-                last_masks = _rows(last_masks, ended)
-                if mask_in(finals[0], None) is not None:
-                    last_masks = batches.gather_masks(agents.action_space, [final[MASK] for final in finals])
+                last = gathered([_seen(agents, final) for final in finals])
+                last_masks = [
+                    mask_in(final, {MASK: in_info[row]}) for final, row in zip(finals, ended, strict=True)
+                ]
             else:
-                last, last_masks = _rows((observations, masks), ended)
-                observations, new_masks = view(*env.reset(options={"reset_mask": over}))
-                masks = batches.apply(lambda old, new: np.where(over, new.T, old.T).T, masks, new_masks)  # noqa: B023
-            ids = np.concatenate([ended, np.arange(env.num_envs)])
-            if last_masks is None:
-                last_masks = batches.apply(np.ones_like, _rows(masks, ended))
-            observations, masks = batches.apply(
-                lambda later, sooner: np.concatenate([sooner, later]),
-                (observations, masks),
-                (last, last_masks),
-            )
-            first = np.concatenate([np.zeros(len(ended), bool), over])
+                last, last_masks = _rows(observations, ended), [each[row] for row in ended]
+                observations, masks = view(*env.reset(options={"reset_mask": over}))
+                each = [
+                    new if reset else old
+                    for reset, new, old in zip(over, _apart(masks, env.num_envs), each, strict=True)
+                ]
             replies = await agents.step(
-                observations, rewards[ids], terminated[ids], truncated[ids], first=first, ids=ids, masks=masks
+                batches.apply(lambda *both: np.concatenate(both), last, observations),
+                *(column[ids] for column in (rewards, terminated, truncated)),
+                first=np.concatenate([np.zeros(len(ended), bool), over]),
+                ids=ids,
+                masks=last_masks + each,
             )
             actions = _rows(replies, slice(len(ended), None))
-        yield made, list(zip(ended.tolist(), totals[ended].tolist(), strict=True))
+        yield made, list(zip(ended.tolist(), totals[ended, None].tolist(), strict=True))
         totals[ended] = 0
 
 
@@ -203,3 +215,7 @@ def _without_flags(masks: Any, given: Any) -> Any:
 
 def _rows(batch: Batch, which: Any) -> Batch:
     return batches.apply(lambda array: array[which], batch)
+
+
+def _apart(masks: Batch, rows: int) -> list[Any]:
+    return [None] * rows if masks is None else [_rows(masks, row) for row in range(rows)]

@@ -61,10 +61,13 @@ class AsyncRun:
         average `target_return`, whichever comes first. `seed` seeds the environment.
 
         This run plays all agents but those that `others` maps to another run, or to a function from an
-        observation and a mask to an action. Steps, episodes and returns are those of its own agents.
+        observation and a mask to an action. Steps and returns are those of its own agents.
         """
-        others = dict(others or {})
-        if not all(isinstance(player, AsyncRun) or callable(player) for player in others.values()):
+        others = others or {}
+        if not (
+            isinstance(others, Mapping)
+            and all(isinstance(p, AsyncRun) or callable(p) for p in others.values())
+        ):
             raise invalid("others must map agents to runs, or to functions of an observation and a mask")
         async with contextlib.AsyncExitStack() as stack:
             runs = [self, *(player for player in others.values() if isinstance(player, AsyncRun))]

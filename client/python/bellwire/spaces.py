@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, ClassVar, TypeAlias
 
@@ -17,6 +17,7 @@ from bellwire.v1 import space_pb2
 MAX_ELEMENTS = 2**22
 MAX_ARRAYS = 1024
 MAX_DEPTH = 8
+INT64 = np.dtype(np.int64)
 
 
 class Box:
@@ -59,10 +60,10 @@ class Discrete:
 
     shape: ClassVar[tuple[int, ...]] = ()
     size: ClassVar[int] = 1
-    dtype: ClassVar[np.dtype[Any]] = np.dtype(np.int64)
 
     n: int
     start: int = 0
+    dtype: Any = field(default=INT64, repr=False)
 
     def __post_init__(self) -> None:
         if not (isinstance(self.n, Integral) and isinstance(self.start, Integral)):
@@ -71,14 +72,18 @@ class Discrete:
             raise too_much(f"a discrete space has {self.n:,} values, and the limit is {MAX_ELEMENTS:,}")
         if self.n < 1 or abs(self.start) > 2**52:
             raise invalid(f"a Discrete needs n >= 1 and |start| <= 2^52, but this is {self}")
+        object.__setattr__(self, "dtype", Box(shape=(), dtype=self.dtype).dtype)
+        if (
+            self.dtype.kind not in "iu"
+            or not np.iinfo(self.dtype).min <= self.start <= np.iinfo(self.dtype).max - self.n + 1
+        ):
+            raise invalid(f"the dtype of {self} must be one of integers that holds it, not {self.dtype}")
 
 
 class MultiDiscrete:
     """An array of integers, of which each element is a Discrete."""
 
-    dtype: np.dtype[Any] = np.dtype(np.int64)
-
-    def __init__(self, nvec: ArrayLike, start: ArrayLike | None = None) -> None:
+    def __init__(self, nvec: ArrayLike, start: ArrayLike | None = None, dtype: DTypeLike = INT64) -> None:
         self.nvec = tensors.as_array(nvec, "nvec")
         self.start = np.zeros_like(self.nvec) if start is None else tensors.as_array(start, "start")
         self.shape, self.size = self.nvec.shape, self.nvec.size
@@ -88,6 +93,8 @@ class MultiDiscrete:
         self.nvec, self.start = self.nvec.astype(np.int64), self.start.astype(np.int64)
         Discrete(int(self.nvec.min()), int(self.start.min()))
         Discrete(sum(self.nvec.ravel().tolist()), int(self.start.max()))
+        for value in (self.start.min(), (self.start + self.nvec - 1).max()):
+            self.dtype: np.dtype[Any] = Discrete(1, int(value), dtype).dtype
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, MultiDiscrete) and to_message(self) == to_message(other)
@@ -99,10 +106,8 @@ class MultiDiscrete:
 class MultiBinary(MultiDiscrete):
     """An array of which each element is 0 or 1. `n` is its length, or its shape."""
 
-    dtype = np.dtype(np.int8)
-
     def __init__(self, n: ArrayLike) -> None:
-        super().__init__(np.full(Box(shape=tuple(np.atleast_1d(n))).shape, 2))
+        super().__init__(np.full(Box(shape=tuple(np.atleast_1d(n))).shape, 2), dtype=np.int8)
 
     def __repr__(self) -> str:
         return f"MultiBinary({self.shape})"
@@ -176,9 +181,9 @@ def convert(space: Any) -> Space:
     if "Box" in kinds:
         return Box(space.low, space.high, space.shape, space.dtype)
     if "Discrete" in kinds:
-        return Discrete(int(space.n), int(space.start))
+        return Discrete(int(space.n), int(space.start), space.dtype)
     if "MultiDiscrete" in kinds:
-        return MultiDiscrete(space.nvec, space.start)
+        return MultiDiscrete(space.nvec, space.start, space.dtype)
     if "MultiBinary" in kinds:
         return MultiBinary(space.shape)
     if "Tuple" in kinds:
@@ -197,12 +202,17 @@ def to_message(space: Space) -> space_pb2.Space:
             return space_pb2.Space(tuple=space_pb2.Tuple(spaces=members.values()))
         return space_pb2.Space(dict=space_pb2.Dict(spaces=members))
     if isinstance(space, Discrete):
-        return space_pb2.Space(discrete=space_pb2.Discrete(n=space.n, start=space.start))
+        return space_pb2.Space(
+            discrete=space_pb2.Discrete(n=space.n, start=space.start, dtype=tensors.CODES[space.dtype])
+        )
     if isinstance(space, MultiBinary):
         return space_pb2.Space(multi_binary=space_pb2.MultiBinary(shape=space.shape))
     if isinstance(space, MultiDiscrete):
         many = space_pb2.MultiDiscrete(
-            shape=space.shape, nvec=space.nvec.ravel().tolist(), start=space.start.ravel().tolist()
+            shape=space.shape,
+            nvec=space.nvec.ravel().tolist(),
+            start=space.start.ravel().tolist(),
+            dtype=tensors.CODES[space.dtype],
         )
         return space_pb2.Space(multi_discrete=many)
     box = space_pb2.Box(
@@ -216,7 +226,9 @@ def from_message(message: space_pb2.Space) -> Space:
         case "box":
             return _box(message.box)
         case "discrete":
-            return Discrete(message.discrete.n, message.discrete.start)
+            return Discrete(
+                message.discrete.n, message.discrete.start, _dtype(message.discrete.dtype, np.int64)
+            )
         case "multi_discrete":
             return _multi_discrete(message.multi_discrete)
         case "multi_binary":
@@ -235,22 +247,26 @@ def _multi_discrete(many: space_pb2.MultiDiscrete) -> MultiDiscrete:
             f"a MultiDiscrete of shape {shape} has {len(many.nvec)} nvec and {len(many.start)} starts"
         )
     return MultiDiscrete(
-        np.reshape(many.nvec[:], shape), np.reshape(many.start[:], shape) if many.start else None
+        np.reshape(many.nvec[:], shape),
+        np.reshape(many.start[:], shape) if many.start else None,
+        _dtype(many.dtype, np.int64),
     )
 
 
 def _box(box: space_pb2.Box) -> Box:
-    if box.dtype and box.dtype not in tensors.DTYPES:
-        raise invalid(f"a Box has the unknown dtype {box.dtype}")
-    bare = Box(
-        shape=tuple(box.shape[: tensors.MAX_DIMENSIONS]), dtype=tensors.DTYPES.get(box.dtype, np.float32)
-    )
+    bare = Box(shape=tuple(box.shape[: tensors.MAX_DIMENSIONS]), dtype=_dtype(box.dtype, np.float32))
     bounds = []
     for given, default in ((box.low, bare.low), (box.high, bare.high)):
         if len(given) not in (0, 1, bare.size):
             raise invalid(f"a Box of shape {bare.shape} has a bound of {len(given)} numbers")
         bounds.append(np.reshape(given[:], bare.shape if len(given) > 1 else ()) if given else default)
     return Box(bounds[0], bounds[1], bare.shape, bare.dtype)
+
+
+def _dtype(code: int, default: DTypeLike) -> DTypeLike:
+    if code and code not in tensors.DTYPES:
+        raise invalid(f"a space has the unknown dtype {code}")
+    return tensors.DTYPES.get(code, default)
 
 
 def _bound(bound: Array) -> list[float]:

@@ -68,13 +68,20 @@ class StepStream:
                 # one's reply. Under a new name the episodes go on as they do after a restart.
                 self._simulator_id = uuid.uuid4().hex
             raise
+        else:
+            self._sequence += 1
         finally:
             self._busy = False
-        self._sequence += 1
+            if self._closed:
+                await self._leave()
         return reply
 
     async def close(self) -> None:
-        """Returns once the server knows that the simulator has left."""
+        """Returns once the server knows that the simulator has left. During a step, that step tells it."""
         was_open, self._closed = not self._closed, True
-        if was_open and self._sequence > 1:
+        if was_open and not self._busy:
+            await self._leave()
+
+    async def _leave(self) -> None:
+        if self._sequence > 1:
             await self._stream.close(StepRequest(run=self._run, simulator_id=self._simulator_id, leave=True))

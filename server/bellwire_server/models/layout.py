@@ -131,10 +131,8 @@ class Layout:
         """Splits a policy's "actions", "probs", "mean" or "std" into arrays as the contract has them."""
         for part, array in self.split(name, rows):
             if name == "actions" and part.indexed:
-                array = (array.astype(np.int64, copy=False) + part.low).astype(part.space.dtype, copy=False)
-            elif name == "actions" and part.space.dtype != np.float32:
-                array = array.clip(part.low, part.high).astype(part.space.dtype)
-            yield part.path, array
+                array = array.astype(np.int64, copy=False) + part.low
+            yield part.path, array.astype(part.space.dtype, copy=False) if name == "actions" else array
 
     def split(self, name: str, rows: Any) -> Iterator[tuple[Part, Any]]:
         """`unpack` for arrays or tensors, with the actions left as they are kept."""
@@ -159,6 +157,18 @@ def image_shape(shape: tuple[int, ...]) -> tuple[int, int, int, int]:
     return (math.prod(frames) * a, b, c, 1) if first else (math.prod(frames), a, b, c)
 
 
+def inner_bounds(box: Box) -> Array:
+    """[2, size] of float32: the widest bounds that lie within the Box's, and that its dtype holds exactly."""
+    bounds, inward = np.stack([box.low.ravel(), box.high.ravel()]), np.array([[1], [-1]])
+    with np.errstate(over="ignore", invalid="ignore"):
+        near: Array = bounds.astype(np.float16 if box.dtype == np.float16 else np.float32)
+        # Bounds that are given for float32 mean their nearest float32.
+        outside = ((near - bounds) * inward < 0) & (box.dtype != np.float32)
+        return np.where(outside, np.nextafter(near, (inward * np.inf).astype(near.dtype)), near).astype(
+            np.float32
+        )
+
+
 def _is_bytes(leaf: Leaf) -> bool:
     return leaf.dtype in (np.uint8, np.bool_) or isinstance(leaf, MultiBinary)
 
@@ -180,9 +190,8 @@ def _whole_bounds(box: Box) -> tuple[Array, Array]:
 
 def _check_action(box: Box) -> None:
     if box.dtype.kind == "f":
-        with np.errstate(over="ignore"):
-            if not np.all(box.low.astype(np.float32) < box.high.astype(np.float32)):
-                raise invalid(f"a Box of actions needs low < high, but this is {box!r:.200}")
+        if not np.less(*inner_bounds(box)).all():
+            raise invalid(f"a Box of actions needs low < high, but this is {box!r:.200}")
         return
     low, high = _whole_bounds(box)
     if np.any(low > high) or (high - low + 1).sum(dtype=float) > MAX_ELEMENTS:

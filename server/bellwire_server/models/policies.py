@@ -1,9 +1,12 @@
 """The approximator that gives a distribution over actions."""
 
+from typing import cast
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bellwire.spaces import Box
 from bellwire.tensors import Array
 from bellwire_server.models.approximators import Shape, limit
 from bellwire_server.models.distributions import (
@@ -14,7 +17,7 @@ from bellwire_server.models.distributions import (
     Factored,
     Joint,
 )
-from bellwire_server.models.layout import Layout
+from bellwire_server.models.layout import Layout, inner_bounds
 
 # Bounds beyond this are stand-ins for infinity, and no guide to an action's scale.
 WIDEST = 1e9
@@ -65,8 +68,7 @@ class Policy(nn.Module):
 def bounds_of(actions: Layout) -> Tensor:
     """Each number's low, high, centre and radius. Where a bound is missing, the radius is 1."""
     with np.errstate(over="ignore", invalid="ignore"):
-        pairs = [(part.low.ravel(), part.high.ravel()) for part in actions.numeric]
-        low, high = np.concatenate(pairs, 1).astype(np.float32)
+        low, high = np.concatenate([inner_bounds(cast(Box, part.space)) for part in actions.numeric], 1)
         bounded = (low > -WIDEST) & (high < WIDEST)
         start = np.where(bounded, low, np.clip(-1, low, high - 2))
         radius = np.where(bounded, (high - start) / 2, 1)

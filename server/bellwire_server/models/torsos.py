@@ -121,7 +121,7 @@ class Installed(Torso):
 
     def forward(self, observations: Tensor) -> Tensor:
         layout, (indices, numbers, images) = self._layout, self._scaled(observations)
-        arrays = {part.path: image for part, image in zip(layout.images, images, strict=True)}
+        arrays = {part.path: image.contiguous() for part, image in zip(layout.images, images, strict=True)}
         for parts, columns in ((layout.indexed, indices), (layout.numeric, numbers)):
             if columns is not None:
                 for part, array in zip(parts, columns.split([p.space.size for p in parts], 1), strict=True):  # type: ignore[no-untyped-call]

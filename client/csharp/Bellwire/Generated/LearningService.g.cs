@@ -191,10 +191,7 @@ namespace Bellwire.V1
     /// <summary>One row for each row of the request. Ignore those of rows that end an episode.</summary>
     public sealed partial class StepResponse : IMessage
     {
-        /// <summary>
-        /// [rows, ...] in the action space: int64 for a Discrete or a MultiDiscrete,
-        /// int8 for a MultiBinary, and a Box's own dtype.
-        /// </summary>
+        /// <summary>[rows, ...] in the action space and of its dtype, which is int8 for a MultiBinary.</summary>
         public Tensor? Actions { get; set; }
         /// <summary>
         /// [rows] float32: the log-probability of each action. For a Box it is a log

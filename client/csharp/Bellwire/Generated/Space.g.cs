@@ -114,11 +114,14 @@ namespace Bellwire.V1
     {
         public long N { get; set; }
         public long Start { get; set; }
+        /// <summary>The type of its actions in replies, int64 if unspecified.</summary>
+        public Dtype Dtype { get; set; }
 
         void IMessage.Write(Writer writer)
         {
             if (N != 0) writer.Tag(8).Int64(N);
             if (Start != 0) writer.Tag(16).Int64(Start);
+            if (Dtype != 0) writer.Tag(24).Int32((int)Dtype);
         }
 
         void IMessage.ReadField(Reader reader, uint tag)
@@ -127,6 +130,7 @@ namespace Bellwire.V1
             {
                 case 8: N = reader.Int64(); break;
                 case 16: Start = reader.Int64(); break;
+                case 24: Dtype = (Dtype)reader.Int32(); break;
                 default: reader.Skip(tag); break;
             }
         }
@@ -141,6 +145,8 @@ namespace Bellwire.V1
         public List<long> Nvec { get; } = new();
         /// <summary>Each element's start. If empty, all are 0.</summary>
         public List<long> Start { get; } = new();
+        /// <summary>As in Discrete.</summary>
+        public Dtype Dtype { get; set; }
 
         void IMessage.Write(Writer writer)
         {
@@ -162,6 +168,7 @@ namespace Bellwire.V1
                 foreach (var item in Start) writer.Int64(item);
                 writer.End(start);
             }
+            if (Dtype != 0) writer.Tag(32).Int32((int)Dtype);
         }
 
         void IMessage.ReadField(Reader reader, uint tag)
@@ -174,6 +181,7 @@ namespace Bellwire.V1
                 case 18: reader.Packed(Nvec, reader => reader.Int64()); break;
                 case 24: Start.Add(reader.Int64()); break;
                 case 26: reader.Packed(Start, reader => reader.Int64()); break;
+                case 32: Dtype = (Dtype)reader.Int32(); break;
                 default: reader.Skip(tag); break;
             }
         }

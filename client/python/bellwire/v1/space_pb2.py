@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from bellwire.v1 import tensor_pb2 as bellwire_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x62\x65llwire/v1/space.proto\x12\x0b\x62\x65llwire.v1\x1a\x18\x62\x65llwire/v1/tensor.proto\"\x8b\x02\n\x05Space\x12\x1f\n\x03\x62ox\x18\x01 \x01(\x0b\x32\x10.bellwire.v1.BoxH\x00\x12)\n\x08\x64iscrete\x18\x02 \x01(\x0b\x32\x15.bellwire.v1.DiscreteH\x00\x12\x34\n\x0emulti_discrete\x18\x03 \x01(\x0b\x32\x1a.bellwire.v1.MultiDiscreteH\x00\x12#\n\x05tuple\x18\x04 \x01(\x0b\x32\x12.bellwire.v1.TupleH\x00\x12\x30\n\x0cmulti_binary\x18\x05 \x01(\x0b\x32\x18.bellwire.v1.MultiBinaryH\x00\x12!\n\x04\x64ict\x18\x06 \x01(\x0b\x32\x11.bellwire.v1.DictH\x00\x42\x06\n\x04kind\"R\n\x03\x42ox\x12\r\n\x05shape\x18\x01 \x03(\x03\x12!\n\x05\x64type\x18\x02 \x01(\x0e\x32\x12.bellwire.v1.Dtype\x12\x0b\n\x03low\x18\x03 \x03(\x01\x12\x0c\n\x04high\x18\x04 \x03(\x01\"$\n\x08\x44iscrete\x12\t\n\x01n\x18\x01 \x01(\x03\x12\r\n\x05start\x18\x02 \x01(\x03\";\n\rMultiDiscrete\x12\r\n\x05shape\x18\x01 \x03(\x03\x12\x0c\n\x04nvec\x18\x02 \x03(\x03\x12\r\n\x05start\x18\x03 \x03(\x03\"\x1c\n\x0bMultiBinary\x12\r\n\x05shape\x18\x01 \x03(\x03\"+\n\x05Tuple\x12\"\n\x06spaces\x18\x01 \x03(\x0b\x32\x12.bellwire.v1.Space\"x\n\x04\x44ict\x12-\n\x06spaces\x18\x01 \x03(\x0b\x32\x1d.bellwire.v1.Dict.SpacesEntry\x1a\x41\n\x0bSpacesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.bellwire.v1.Space:\x02\x38\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x62\x65llwire/v1/space.proto\x12\x0b\x62\x65llwire.v1\x1a\x18\x62\x65llwire/v1/tensor.proto\"\x8b\x02\n\x05Space\x12\x1f\n\x03\x62ox\x18\x01 \x01(\x0b\x32\x10.bellwire.v1.BoxH\x00\x12)\n\x08\x64iscrete\x18\x02 \x01(\x0b\x32\x15.bellwire.v1.DiscreteH\x00\x12\x34\n\x0emulti_discrete\x18\x03 \x01(\x0b\x32\x1a.bellwire.v1.MultiDiscreteH\x00\x12#\n\x05tuple\x18\x04 \x01(\x0b\x32\x12.bellwire.v1.TupleH\x00\x12\x30\n\x0cmulti_binary\x18\x05 \x01(\x0b\x32\x18.bellwire.v1.MultiBinaryH\x00\x12!\n\x04\x64ict\x18\x06 \x01(\x0b\x32\x11.bellwire.v1.DictH\x00\x42\x06\n\x04kind\"R\n\x03\x42ox\x12\r\n\x05shape\x18\x01 \x03(\x03\x12!\n\x05\x64type\x18\x02 \x01(\x0e\x32\x12.bellwire.v1.Dtype\x12\x0b\n\x03low\x18\x03 \x03(\x01\x12\x0c\n\x04high\x18\x04 \x03(\x01\"G\n\x08\x44iscrete\x12\t\n\x01n\x18\x01 \x01(\x03\x12\r\n\x05start\x18\x02 \x01(\x03\x12!\n\x05\x64type\x18\x03 \x01(\x0e\x32\x12.bellwire.v1.Dtype\"^\n\rMultiDiscrete\x12\r\n\x05shape\x18\x01 \x03(\x03\x12\x0c\n\x04nvec\x18\x02 \x03(\x03\x12\r\n\x05start\x18\x03 \x03(\x03\x12!\n\x05\x64type\x18\x04 \x01(\x0e\x32\x12.bellwire.v1.Dtype\"\x1c\n\x0bMultiBinary\x12\r\n\x05shape\x18\x01 \x03(\x03\"+\n\x05Tuple\x12\"\n\x06spaces\x18\x01 \x03(\x0b\x32\x12.bellwire.v1.Space\"x\n\x04\x44ict\x12-\n\x06spaces\x18\x01 \x03(\x0b\x32\x1d.bellwire.v1.Dict.SpacesEntry\x1a\x41\n\x0bSpacesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.bellwire.v1.Space:\x02\x38\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -29,15 +29,15 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_BOX']._serialized_start=336
   _globals['_BOX']._serialized_end=418
   _globals['_DISCRETE']._serialized_start=420
-  _globals['_DISCRETE']._serialized_end=456
-  _globals['_MULTIDISCRETE']._serialized_start=458
-  _globals['_MULTIDISCRETE']._serialized_end=517
-  _globals['_MULTIBINARY']._serialized_start=519
-  _globals['_MULTIBINARY']._serialized_end=547
-  _globals['_TUPLE']._serialized_start=549
-  _globals['_TUPLE']._serialized_end=592
-  _globals['_DICT']._serialized_start=594
-  _globals['_DICT']._serialized_end=714
-  _globals['_DICT_SPACESENTRY']._serialized_start=649
-  _globals['_DICT_SPACESENTRY']._serialized_end=714
+  _globals['_DISCRETE']._serialized_end=491
+  _globals['_MULTIDISCRETE']._serialized_start=493
+  _globals['_MULTIDISCRETE']._serialized_end=587
+  _globals['_MULTIBINARY']._serialized_start=589
+  _globals['_MULTIBINARY']._serialized_end=617
+  _globals['_TUPLE']._serialized_start=619
+  _globals['_TUPLE']._serialized_end=662
+  _globals['_DICT']._serialized_start=664
+  _globals['_DICT']._serialized_end=784
+  _globals['_DICT_SPACESENTRY']._serialized_start=719
+  _globals['_DICT_SPACESENTRY']._serialized_end=784
 # @@protoc_insertion_point(module_scope)

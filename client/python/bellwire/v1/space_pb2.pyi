@@ -35,22 +35,26 @@ class Box(_message.Message):
     def __init__(self, shape: _Optional[_Iterable[int]] = ..., dtype: _Optional[_Union[_tensor_pb2.Dtype, str]] = ..., low: _Optional[_Iterable[float]] = ..., high: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class Discrete(_message.Message):
-    __slots__ = ("n", "start")
+    __slots__ = ("n", "start", "dtype")
     N_FIELD_NUMBER: _ClassVar[int]
     START_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
     n: int
     start: int
-    def __init__(self, n: _Optional[int] = ..., start: _Optional[int] = ...) -> None: ...
+    dtype: _tensor_pb2.Dtype
+    def __init__(self, n: _Optional[int] = ..., start: _Optional[int] = ..., dtype: _Optional[_Union[_tensor_pb2.Dtype, str]] = ...) -> None: ...
 
 class MultiDiscrete(_message.Message):
-    __slots__ = ("shape", "nvec", "start")
+    __slots__ = ("shape", "nvec", "start", "dtype")
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     NVEC_FIELD_NUMBER: _ClassVar[int]
     START_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
     shape: _containers.RepeatedScalarFieldContainer[int]
     nvec: _containers.RepeatedScalarFieldContainer[int]
     start: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, shape: _Optional[_Iterable[int]] = ..., nvec: _Optional[_Iterable[int]] = ..., start: _Optional[_Iterable[int]] = ...) -> None: ...
+    dtype: _tensor_pb2.Dtype
+    def __init__(self, shape: _Optional[_Iterable[int]] = ..., nvec: _Optional[_Iterable[int]] = ..., start: _Optional[_Iterable[int]] = ..., dtype: _Optional[_Union[_tensor_pb2.Dtype, str]] = ...) -> None: ...
 
 class MultiBinary(_message.Message):
     __slots__ = ("shape",)

@@ -128,10 +128,7 @@ export interface StepRequest {
 
 /** One row for each row of the request. Ignore those of rows that end an episode. */
 export interface StepResponse {
-  /**
-   * [rows, ...] in the action space: int64 for a Discrete or a MultiDiscrete,
-   * int8 for a MultiBinary, and a Box's own dtype.
-   */
+  /** [rows, ...] in the action space and of its dtype, which is int8 for a MultiBinary. */
   actions:
     | Tensor
     | undefined;

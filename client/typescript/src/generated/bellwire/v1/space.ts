@@ -46,6 +46,8 @@ export interface Box {
 export interface Discrete {
   n: bigint;
   start: bigint;
+  /** The type of its actions in replies, int64 if unspecified. */
+  dtype: Dtype;
 }
 
 /** An array of integers, of which each element is a Discrete. */
@@ -56,6 +58,8 @@ export interface MultiDiscrete {
   nvec: bigint[];
   /** Each element's start. If empty, all are 0. */
   start: bigint[];
+  /** As in Discrete. */
+  dtype: Dtype;
 }
 
 /** An array of which each element is 0 or 1. */
@@ -344,7 +348,7 @@ export const Box: MessageFns<Box> = {
 };
 
 function createBaseDiscrete(): Discrete {
-  return { n: 0n, start: 0n };
+  return { n: 0n, start: 0n, dtype: 0 };
 }
 
 export const Discrete: MessageFns<Discrete> = {
@@ -360,6 +364,9 @@ export const Discrete: MessageFns<Discrete> = {
         throw new globalThis.Error("value provided for field message.start of type int64 too large");
       }
       writer.uint32(16).int64(message.start);
+    }
+    if (message.dtype !== 0) {
+      writer.uint32(24).int32(message.dtype);
     }
     return writer;
   },
@@ -393,6 +400,14 @@ export const Discrete: MessageFns<Discrete> = {
             message.start = reader.int64() as bigint;
             continue;
           }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.dtype = reader.int32() as any;
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -412,12 +427,13 @@ export const Discrete: MessageFns<Discrete> = {
     const message = createBaseDiscrete();
     message.n = (object.n !== undefined && object.n !== null) ? BigInt(object.n) : 0n;
     message.start = (object.start !== undefined && object.start !== null) ? BigInt(object.start) : 0n;
+    message.dtype = object.dtype ?? 0;
     return message;
   },
 };
 
 function createBaseMultiDiscrete(): MultiDiscrete {
-  return { shape: [], nvec: [], start: [] };
+  return { shape: [], nvec: [], start: [], dtype: 0 };
 }
 
 export const MultiDiscrete: MessageFns<MultiDiscrete> = {
@@ -451,6 +467,9 @@ export const MultiDiscrete: MessageFns<MultiDiscrete> = {
         writer.int64(v);
       }
       writer.join();
+    }
+    if (message.dtype !== 0) {
+      writer.uint32(32).int32(message.dtype);
     }
     return writer;
   },
@@ -522,6 +541,14 @@ export const MultiDiscrete: MessageFns<MultiDiscrete> = {
 
             break;
           }
+          case 4: {
+            if (tag !== 32) {
+              break;
+            }
+
+            message.dtype = reader.int32() as any;
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -542,6 +569,7 @@ export const MultiDiscrete: MessageFns<MultiDiscrete> = {
     message.shape = object.shape?.map((e) => BigInt(e)) || [];
     message.nvec = object.nvec?.map((e) => BigInt(e)) || [];
     message.start = object.start?.map((e) => BigInt(e)) || [];
+    message.dtype = object.dtype ?? 0;
     return message;
   },
 };
