@@ -43,17 +43,25 @@ def folder_of_only_run(server):
 def test_ten_updates_equal_five_a_restart_and_five_more(tmp_path, database_url):
     server = Server(tmp_path / "data", "--database", database_url).start()
     kinds = {
-        "retrace": {"replay_size": 150, "replay_sequences": 4, "target_period": 3, "epsilon_steps": 500},
-        "policy_gradient": {"minibatch_size": 16},
+        "retrace": {
+            "rule": "retrace",
+            "replay_size": 150,
+            "replay_sequences": 4,
+            "target_period": 3,
+            "epsilon_steps": 500,
+        },
+        "policy_gradient": {"rule": "policy_gradient", "minibatch_size": 16},
+        "agent57": {"preset": "agent57", "replay_size": 300, "replay_sequences": 4, "bandit_epsilon": 0.1},
     }
 
     def train(run, rounds):
         """Each round leaves an upload, a part of an episode and some steps waiting for the next."""
+        named = {"episode": "open", "state": np.zeros(64) if run.name.startswith("agent57") else None}
         for number in rounds:
             if number:
                 run.update()
-                run.send([Trajectory([[1, 1], [2, 2]], [0], [1], True, [-1], episode="open")])
-            part = Trajectory([[0, 0], [1, 1]], [0], [1], False, [-1], episode="open", partial=True)
+                run.send([Trajectory([[1, 1], [2, 2]], [0], [1], True, [-1], **named)])
+            part = Trajectory([[0, 0], [1, 1]], [0], [1], False, [-1], **named, partial=True)
             run.send([*episode(number), part])
             with run.agent() as agent:
                 agent.step([1, 1], agent.reset([0, 0]), truncated=True)
@@ -62,10 +70,7 @@ def test_ten_updates_equal_five_a_restart_and_five_more(tmp_path, database_url):
 
     try:
         with bellwire.connect(server.address) as client:
-            pairs = [
-                [create(client, f"{rule} {n}", rule=rule, **more) for n in "12"]
-                for rule, more in kinds.items()
-            ]
+            pairs = [[create(client, f"{rule} {n}", **more) for n in "12"] for rule, more in kinds.items()]
             for stopped, unbroken in pairs:
                 train(stopped, range(6))
                 train(unbroken, range(11))

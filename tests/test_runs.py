@@ -10,6 +10,7 @@ import bellwire
 from bellwire import Box, Discrete
 from bellwire.settings import FIELDS
 from bellwire_server.experience.replay import ReplaySettings
+from bellwire_server.exploration.settings import ExplorationSettings
 from bellwire_server.models.model import ModelSettings
 from bellwire_server.rules import RULES
 from bellwire_server.runtime.blueprint import RunSettings
@@ -47,7 +48,7 @@ def test_settings_are_shown_resolved_and_zero_stays_zero(new_run):
 
 
 def test_every_setting_in_the_contract_is_read_by_something():
-    groups = RunSettings, ModelSettings, ReplaySettings, *RULES.values()
+    groups = RunSettings, ModelSettings, ReplaySettings, ExplorationSettings, *RULES.values()
     assert {field.name for group in groups for field in dataclasses.fields(group)} == set(FIELDS)
 
 

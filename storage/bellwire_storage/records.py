@@ -28,6 +28,15 @@ class Contents(NamedTuple):
     facts: dict[str, Any]
 
 
+def under(group: str, tensors: Tensors) -> Tensors:
+    return {f"{group}/{name}": array for name, array in tensors.items()}
+
+
+def within(group: str, tensors: Tensors) -> Tensors:
+    """The inverse of `under`."""
+    return {name.partition("/")[2]: array for name, array in tensors.items() if name.startswith(f"{group}/")}
+
+
 class Saved(NamedTuple):
     """A run's state. Its experience is kept in segments, so that no checkpoint writes any of it twice."""
 

@@ -6,13 +6,14 @@ from bellwire.client import AsyncClient, connect_async
 from bellwire.errors import Error
 from bellwire.experience import Trajectory, Transitions
 from bellwire.play import Played
-from bellwire.results import Checkpoint, Episode, Metric, Policy, RunInfo, Targets, Update, Values
+from bellwire.results import Arm, Checkpoint, Episode, Metric, Policy, RunInfo, Targets, Update, Values
 from bellwire.run import AsyncRun
 from bellwire.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 __all__ = [
     "Agent",
     "Agents",
+    "Arm",
     "AsyncAgent",
     "AsyncAgents",
     "AsyncClient",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, fields
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -35,6 +35,7 @@ class Trajectory:
 
     To send an episode in parts, give each the same `episode` name, which no other client may be using,
     and mark all but the last as `partial`. A part begins with the last observation of the one before.
+    In a run with memory each part needs the `state` from before that observation, which is zeros at first.
     """
 
     observations: Batch
@@ -47,6 +48,7 @@ class Trajectory:
     intrinsic_rewards: ArrayLike | None = None
     episode: str = ""
     partial: bool = False
+    state: ArrayLike | None = None
 
 
 @dataclass
@@ -96,8 +98,18 @@ def write(
     tensors.write(whole.endings, [_ending(trajectory) for trajectory in trajectories], "endings")
     for name, parts in columns.items():
         batches.write(getattr(whole, name), _joined(name, parts, lengths), name)
+    tensors.write(whole.states, _states(trajectories), "states")
     if any(trajectory.episode != "" for trajectory in trajectories):
         whole.episodes.extend(str(trajectory.episode) for trajectory in trajectories)
+
+
+def _states(trajectories: list[Trajectory]) -> list[Any] | None:
+    """A whole episode begins with zeros. If a part has no state, the server says so."""
+    given = [each.state for each in trajectories if each.state is not None]
+    if not given or any(each.state is None and each.episode != "" for each in trajectories):
+        return None
+    blank = np.zeros_like(as_array(given[0], "state"))
+    return [blank if each.state is None else each.state for each in trajectories]
 
 
 def _ending(trajectory: Trajectory) -> int:

@@ -37,7 +37,15 @@ def _plain(message: Any, name: str) -> Any:
             return value.ToDatetime(timezone.utc)
         case int() | float() | str():
             return value
-    return dict(sorted(value.items()))
+    return list(map(Arm.from_message, value)) if name == "arms" else dict(sorted(value.items()))
+
+
+@dataclass(frozen=True)
+class Arm(Result):
+    beta: float
+    gamma: float
+    episodes: int
+    mean_return: float | None
 
 
 @dataclass(frozen=True)
@@ -61,6 +69,7 @@ class RunInfo(Result):
     cut_episodes: int
     evaluations: int
     evaluation_return: float | None
+    arms: list[Arm]
 
 
 @dataclass(frozen=True)
@@ -75,6 +84,7 @@ class Values(Result):
     intrinsic_v: Array | None
     extrinsic_q: Array | None
     intrinsic_q: Array | None
+    states: Array | None
 
 
 @dataclass(frozen=True)
@@ -101,6 +111,7 @@ class Policy:
     probs: Batch
     mean: Batch
     std: Batch
+    states: Array | None
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,8 @@ import uuid
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from bellwire import batches, experience, spaces
 from bellwire import settings as wire_settings
 from bellwire.agents import AsyncAgent, AsyncAgents
@@ -28,20 +30,20 @@ class AsyncRun:
         self.observation_space = spaces.from_message(message.observation_space)
         self.action_space = spaces.from_message(message.action_space)
 
-    def agents(self, *, realtime: bool = False, evaluate: bool = False) -> AsyncAgents:
+    def agents(self, *, realtime: bool = False, evaluate: bool = False, arm: int = 0) -> AsyncAgents:
         """Opens a simulator that steps many agents in one message.
 
         A `realtime` one is never slowed for the learner. One that is to `evaluate` acts greedily,
-        teaches nothing and is reported apart.
+        by the `arm` that is named. It teaches nothing, and is reported apart.
         """
         template = learning_service_pb2.StepRequest(
-            run=self.name, realtime=bool(realtime), evaluate=bool(evaluate)
+            run=self.name, realtime=bool(realtime), evaluate=bool(evaluate), arm=_count(arm, "arm", least=0)
         )
         return AsyncAgents(self._connection, template, self.observation_space, self.action_space)
 
-    def agent(self, *, realtime: bool = False, evaluate: bool = False) -> AsyncAgent:
+    def agent(self, *, realtime: bool = False, evaluate: bool = False, arm: int = 0) -> AsyncAgent:
         """Opens a simulator with one agent."""
-        return AsyncAgent(self.agents(realtime=realtime, evaluate=evaluate))
+        return AsyncAgent(self.agents(realtime=realtime, evaluate=evaluate, arm=arm))
 
     async def play(
         self,
@@ -52,6 +54,7 @@ class AsyncRun:
         target_return: float | None = None,
         seed: int | None = None,
         evaluate: bool = False,
+        arm: int = 0,
         others: "Mapping[Any, AsyncRun | Script] | None" = None,
         progress: Callable[[Played], object] | None = None,
     ) -> Played:
@@ -72,7 +75,9 @@ class AsyncRun:
         async with contextlib.AsyncExitStack() as stack:
             runs = [self, *(player for player in others.values() if isinstance(player, AsyncRun))]
             opened = {
-                run: await stack.enter_async_context(run.agents(evaluate=evaluate))
+                run: await stack.enter_async_context(
+                    run.agents(evaluate=evaluate, arm=arm if run is self else 0)
+                )
                 for run in dict.fromkeys(runs)
             }
             players = {
@@ -109,34 +114,62 @@ class AsyncRun:
             experience.write(request.experience, data, self.observation_space, self.action_space)
         return Update.from_message(await self._call("Update", request))
 
-    async def targets(self, /, data: Data, **settings: Any) -> Targets:
+    async def targets(self, /, data: Data, *, arm: int = 0, **settings: Any) -> Targets:
         """What `update` would learn from `data`, by the learner's own weights. Nothing changes."""
         request = query_service_pb2.ComputeTargetsRequest(
-            run=self.name, settings=wire_settings.to_message(settings)
+            run=self.name, settings=wire_settings.to_message(settings), arm=_count(arm, "arm", least=0)
         )
         experience.write(request.experience, data, self.observation_space, self.action_space)
         return Targets.from_message(await self._call("ComputeTargets", request))
 
-    async def values(self, observations: Batch, *, masks: Batch = None, actions: Batch = None) -> Values:
+    async def values(
+        self,
+        observations: Batch,
+        *,
+        masks: Batch = None,
+        actions: Batch = None,
+        states: ArrayLike | None = None,
+        lengths: ArrayLike | None = None,
+        arm: int = 0,
+    ) -> Values:
         """The critic's estimates for a batch of observations, in reward units.
 
-        A Q critic over Box actions gives `q` for the `actions` that are passed.
+        A Q critic over Box actions gives `q` for the `actions` that are passed. A run with memory goes on
+        from the `states` of an earlier answer. With `lengths`, the observations are histories end to end,
+        and the answer is for the last of each.
         """
-        request = query_service_pb2.GetValuesRequest(run=self.name)
+        request = query_service_pb2.GetValuesRequest(run=self.name, arm=_count(arm, "arm", least=0))
         batches.write(request.actions, batches.gather(self.action_space, actions, "actions"), "actions")
-        return Values.from_message(await self._ask("GetValues", request, observations, masks))
+        return Values.from_message(
+            await self._ask("GetValues", request, observations, masks, states, lengths)
+        )
 
-    async def policy(self, observations: Batch, *, masks: Batch = None) -> Policy:
-        """The action probabilities and greedy actions for a batch of observations."""
-        request = query_service_pb2.GetPolicyRequest(run=self.name)
-        reply = await self._ask("GetPolicy", request, observations, masks)
-        columns = reply.actions, reply.probs, reply.mean, reply.std
-        return Policy(reply.version, *(batches.read(column, self.action_space) for column in columns))
+    async def policy(
+        self,
+        observations: Batch,
+        *,
+        masks: Batch = None,
+        states: ArrayLike | None = None,
+        lengths: ArrayLike | None = None,
+        arm: int = 0,
+    ) -> Policy:
+        """The action probabilities and greedy actions for a batch of observations, given as to `values`."""
+        request = query_service_pb2.GetPolicyRequest(run=self.name, arm=_count(arm, "arm", least=0))
+        reply = await self._ask("GetPolicy", request, observations, masks, states, lengths)
+        actions, probs, mean, std = (
+            batches.read(getattr(reply, name), self.action_space)
+            for name in ("actions", "probs", "mean", "std")
+        )
+        return Policy(reply.version, actions, probs, mean, std, batches.read(reply.states, spaces.Box()))
 
-    async def _ask(self, call: str, request: Any, observations: Batch, masks: Batch) -> Any:
+    async def _ask(
+        self, call: str, request: Any, observations: Batch, masks: Batch, states: object, lengths: object
+    ) -> Any:
         observations = batches.gather(self.observation_space, observations, "observations")
         batches.write(request.observations, observations, "observations")
         batches.write(request.masks, batches.gather_masks(self.action_space, masks), "masks")
+        batches.write(request.states, states, "states")
+        batches.write(request.lengths, lengths, "lengths")
         return await self._call(call, request)
 
     async def info(self) -> RunInfo:

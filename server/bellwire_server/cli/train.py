@@ -28,6 +28,7 @@ AS_JSON = click.option("--json", "as_json", is_flag=True, help="Print the result
 @AS_JSON
 @click.option("--run", "name", help="The run to create or go on with.  [default: a new one]")
 @click.option("--rule", help="The update rule.  [default: actor_critic]")
+@click.option("--preset", help="A bundle of settings, such as agent57.")
 @click.option("--envs", default=64, type=COUNT, help="Copies of the environment.")
 @click.option("--seed", type=SEED, help="Seeds the run and the environments.")
 @click.option("--target-return", type=float, help="Stop when the last 100 episodes average this.")
@@ -38,6 +39,7 @@ def train(
     as_json: bool,
     name: str | None,
     rule: str | None,
+    preset: str | None,
     envs: int,
     seed: int | None,
     target_return: float | None,
@@ -46,7 +48,7 @@ def train(
     **place: Any,
 ) -> None:
     """Train on the Gymnasium environment ENV_ID. The exit status is 1 if a target is not reached."""
-    given = {"rule": rule} | dict(map(_setting, assignments))
+    given = {"rule": rule, "preset": preset} | dict(map(_setting, assignments))
     settings = wire_settings.from_message(wire_settings.to_message(given))
     name = name or f"{env_id}-{secrets.token_hex(3)}"
     with _environment(env_id, envs) as (env, both), reach(**place) as client:
@@ -80,6 +82,7 @@ def train(
 @click.option(
     "--time-limit", default=10_000, type=COUNT, help="Steps in an episode, if the env sets no limit."
 )
+@click.option("--arm", default=0, type=click.IntRange(min=0), help="Which of several policies. 0 exploits.")
 @click.option("--seed", type=SEED, help="Seeds the environments.")
 def evaluate(
     env_id: str,
@@ -87,6 +90,7 @@ def evaluate(
     name: str,
     episodes: int,
     time_limit: int,
+    arm: int,
     seed: int | None,
     **place: Any,
 ) -> None:
@@ -102,6 +106,7 @@ def evaluate(
                 episodes=episodes,
                 seed=seed,
                 evaluate=True,
+                arm=arm,
                 progress=lambda p: bar.update(p.episodes - bar.n),
             ).returns
     mean = math.fsum(returns) / len(returns)

@@ -27,6 +27,7 @@ class Rows(NamedTuple):
     log_probs: Array
     masks: Any  # None allows every action.
     versions: Any  # One for all rows, or one for each.
+    states: Any = None  # If there is a recurrent core.
 
 
 class Overrides(NamedTuple):
@@ -121,6 +122,8 @@ class Collector:
             roles=roles,
             lacks=(roles == PAUSE) * np.uint8(Lacks.NOTHING if self._whole_episodes else Lacks.ENDING),
             versions=rows.versions[order, None],
+            episodes=episodes[sent, None],
+            states=rows.states.take(order, 0),
             observations=rows.observations.take(order, 0),
             masks=rows.masks.take(order, 0),
             actions=rows.actions.take(order, 0),
@@ -143,10 +146,13 @@ class Collector:
         self._bytes += MESSAGE_BYTES + len(rows.kinds) * self._row_bytes(rows)
 
     def _row_bytes(self, rows: Rows) -> int:
-        return (rows.observations.nbytes + rows.actions.nbytes) // len(rows.kinds) + self._choices + 40
+        states = 0 if rows.states is None else rows.states.nbytes
+        return (
+            (rows.observations.nbytes + rows.actions.nbytes + states) // len(rows.kinds) + self._choices + 40
+        )
 
     def _joined(self) -> Rows:
-        *columns, masks, versions = zip(*self._log, strict=True)
+        *columns, masks, versions, states = zip(*self._log, strict=True)
         sizes = [len(kinds) for kinds in columns[1]]
         allowed = np.ones((sum(sizes), self._choices), bool)
         chosen_by = np.empty(sum(sizes), np.int64)
@@ -156,4 +162,9 @@ class Collector:
             chosen_by[span] = version
             if mask is not None:
                 allowed[span] = mask
-        return Rows._make([*map(np.concatenate, columns), allowed, chosen_by])
+        recurrent = (
+            np.zeros((sum(sizes), 0), np.float32)
+            if states[0] is None or not states[0].size
+            else np.concatenate(states)
+        )
+        return Rows._make([*map(np.concatenate, columns), allowed, chosen_by, recurrent])

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from bellwire_server.experience.tape import STEP, Lacks, Tape, join
+from bellwire.tensors import Array
+from bellwire_server.experience.tape import STEP, Draw, Lacks, Tape, join
 
 
 class Queue:
@@ -41,8 +42,8 @@ class Queue:
         self.span = self.span[0], self.span[1] + len(tape.roles)
         return 0
 
-    def draw(self, everything: bool) -> tuple[Tape, int]:
-        """Takes whole sequences, for a batch or all that one pass can hold, and counts their steps.
+    def draw(self, everything: bool) -> Draw:
+        """Takes whole sequences, for a batch or all that one pass can hold.
 
         It makes a new list, so that a shallow copy of the queue from before can undo it.
         """
@@ -53,21 +54,21 @@ class Queue:
         self.waiting -= batch.transitions
         self.nbytes -= batch.nbytes
         self.span = self.span[0] + rows, self.span[1]
-        return batch, batch.transitions
+        return Draw(batch, batch.transitions)
 
     def discard(self) -> int:
         """Gives up on what waits, and returns its transitions."""
-        return self.draw(everything=True)[1]
+        return self.draw(everything=True).new
 
     def since(self, row: int) -> Tape | None:
         """What it holds from that row on."""
         wanted = self.span[1] - max(row, self.span[0])
         return join(self._tapes).rows(slice(-wanted, None)) if wanted else None
 
-    def facts(self) -> dict[str, Any]:
-        return {"span": self.span}
+    def save(self) -> tuple[dict[str, Array], dict[str, Any]]:
+        return {}, {"span": self.span}
 
-    def restore(self, facts: dict[str, Any], segments: list[Tape]) -> None:
+    def restore(self, tensors: dict[str, Array], facts: dict[str, Any], segments: list[Tape]) -> None:
         """`segments` end with the rows that it held."""
         start, stop = facts["span"]
         self.span = start, start

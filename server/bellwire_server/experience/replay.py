@@ -1,5 +1,6 @@
 """Experience that is kept, and learned from in random sequences."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,10 +10,13 @@ import torch
 from torch import Tensor
 
 from bellwire.tensors import Array
-from bellwire_server.experience.tape import PAUSE, STEP, Lacks, Tape
+from bellwire_server.experience.priorities import Priorities
+from bellwire_server.experience.tape import PAUSE, STEP, Draw, Lacks, Tape
 
 # A tape's first columns are bookkeeping, and stay on the host.
-ON_HOST = 3
+ON_HOST = 4
+# So that every window keeps a chance.
+LEAST_ERROR = 1e-3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +25,18 @@ class ReplaySettings:
     replay_sequences: int = 32
     sequence_length: int = 8
     samples_per_insert: float = 8.0
+    burn_in: int = 0
+    priority_exponent: float = 0.0
+    importance_exponent: float = 0.6
+
+    @property
+    def window(self) -> int:
+        return self.burn_in + self.sequence_length + 1
+
+    @property
+    def stride(self) -> int:
+        """Windows that have priorities overlap by half."""
+        return max(self.sequence_length // 2, 1)
 
 
 class Replay:
@@ -51,6 +67,15 @@ class Replay:
         self.drawn_at = 0  # What `added` was at the last draw.
         self.waiting = 0  # Transitions since then.
         self.credit = 0.0  # Steps that are yet to be sampled.
+        self._priorities = Priorities(capacity // settings.stride + 1) if settings.priority_exponent else None
+        self.highest = 1.0  # Of recent priorities, which is what a new window gets.
+        self._drawn: Array | None = None
+
+    def __copy__(self) -> "Replay":
+        """Enough to undo draws."""
+        twin = object.__new__(Replay)
+        vars(twin).update(vars(self), _priorities=copy.copy(self._priorities))
+        return twin
 
     @property
     def span(self) -> tuple[int, int]:
@@ -85,30 +110,53 @@ class Replay:
         on_device = torch.from_numpy(places).to(self._columns[0].device)
         for stored, column in zip(self._columns, kept[ON_HOST:], strict=True):
             stored.index_copy_(0, on_device, torch.from_numpy(column).to(stored.device))
+        if self._priorities:
+            self._priorities.set(np.unique(places // self._settings.stride), self.highest)
         self.waiting += tape.transitions - int(dropped)
         self.credit += self._settings.samples_per_insert * kept.transitions
         return int(dropped)
 
-    def draw(self, everything: bool) -> tuple[Tape, int]:
-        """Returns a sample, and the transitions that have come since the last one."""
-        sequences, length = self._settings.replay_sequences, self._settings.sequence_length
-        size = min(self.added, self._capacity)
+    def draw(self, everything: bool) -> Draw:
+        """A window is `burn_in` rows that teach nothing, its steps, and the observation after them."""
+        settings, size = self._settings, min(self.added, self._capacity)
         while True:
-            if size <= sequences * (length + 1):
+            importance = np.ones((settings.replay_sequences, settings.window, 1), np.float32)
+            importance[:, : settings.burn_in] = 0
+            if size <= settings.replay_sequences * settings.window:
                 # While all of it fits in a sample, no row needs to be there twice.
-                windows = np.arange(size)[None]
+                places, self._drawn = (self.added - size + np.arange(size)[None]) % self._capacity, None
+                importance = np.ones((1, size, 1), np.float32)
             else:
+                if self._priorities is None:
+                    starts = self.added - size + self._random.integers(size, size=settings.replay_sequences)
+                else:
+                    self._drawn, chances = self._priorities.draw(settings.replay_sequences, self._random)
+                    starts = self._drawn * settings.stride
+                    importance *= chances[:, None, None] ** -settings.importance_exponent
                 # A window may wrap from the newest row to the oldest, as the newest ends a sequence.
-                windows = (self._random.integers(size, size=(sequences, 1)) + np.arange(length + 1)) % size
-            places = (self.added - size + windows) % self._capacity
-            roles, lacks, versions = (book[places] for book in self._books)
+                places = (starts[:, None] + np.arange(settings.window) - settings.burn_in) % size
+            roles, *books = (book[places] for book in self._books)
             roles[:, -1] = np.minimum(roles[:, -1], PAUSE)
-            if (roles == STEP).any():
+            self._counted = (roles == STEP) & (importance > 0)
+            if self._counted.any():
                 break
-        books = (book.reshape(-1, 1) for book in (roles, lacks, versions))
+        importance /= importance[self._counted].max()
         credit, new = self.credit, self.discard()
-        self.credit = max(credit - sequences * length, 0)
-        return Tape(*books, *self._gather(self._columns, places.ravel())), new
+        self.credit = max(credit - settings.replay_sequences * settings.sequence_length, 0)
+        books = [book.reshape(-1, 1) for book in (roles, *books)]
+        tape = Tape(*books, *self._gather(self._columns, places.ravel()))
+        return Draw(tape, new, importance.reshape(-1, 1) if settings.burn_in or self._priorities else None)
+
+    def prioritize(self, errors: Array) -> None:
+        """Takes |δ| for each row of the last draw. A window's priority is 0.9 max|δ| + 0.1 mean|δ|."""
+        if self._priorities is None or self._drawn is None:
+            return
+        counted = self._counted[:, :, 0]
+        errors = np.where(counted, np.nan_to_num(errors.reshape(counted.shape), nan=0, posinf=0), 0)
+        mixed = 0.9 * errors.max(1) + 0.1 * errors.sum(1) / np.maximum(counted.sum(1), 1)
+        priorities = (mixed + LEAST_ERROR) ** self._settings.priority_exponent
+        self._priorities.set(self._drawn, priorities)
+        self.highest = max(0.99 * self.highest, float(priorities.max()))
 
     def discard(self) -> int:
         """Gives up on the updates that are due, and returns the transitions that waited for them."""
@@ -122,12 +170,17 @@ class Replay:
         columns = (column.index_select(0, on_device).cpu().numpy() for column in self._columns)
         return Tape(*(book[places] for book in self._books), *columns) if len(places) else None
 
-    def facts(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("added", "drawn_at", "waiting", "credit")}
+    def save(self) -> tuple[dict[str, Array], dict[str, Any]]:
+        tensors = {"priorities": self._priorities.values.flatten()} if self._priorities else {}
+        return tensors, {
+            name: getattr(self, name) for name in ("added", "drawn_at", "waiting", "credit", "highest")
+        }
 
-    def restore(self, facts: dict[str, Any], segments: list[Tape]) -> None:
+    def restore(self, tensors: dict[str, Array], facts: dict[str, Any], segments: list[Tape]) -> None:
         """`segments` end with the rows that it held."""
         self.added = facts["added"] - sum(len(segment.roles) for segment in segments)
         for segment in segments:
             self.add(segment)
+        if self._priorities:
+            self._priorities.set(np.arange(len(tensors["priorities"])), tensors["priorities"])
         vars(self).update(facts)

@@ -20,6 +20,7 @@ class Moves(NamedTuple):
     ended: bool = False
     returns: Array = NONE  # Of the episodes that finished...
     lengths: Array = NONE  # ...and their transitions.
+    finished: Array = NONE  # Their numbers.
     abandoned: Array = NONE  # Episodes that will have no more rows, but did not finish.
 
 
@@ -27,11 +28,12 @@ class Roster:
     """A simulator's open episodes, in columns sorted by agent id.
 
     A `resumed` simulator has episodes whose beginnings the server does not know. They are picked up
-    from their next observation, and their returns, being partial, are not reported.
+    from their next observation, and their returns, being partial, are not reported. Those that were
+    `parked` when the server stopped, as a row of agent ids over one of episodes, keep their numbers.
     """
 
-    def __init__(self, resumed: bool, max_agents: int) -> None:
-        self.resumed, self._max_agents = resumed, max_agents
+    def __init__(self, resumed: bool, max_agents: int, parked: Array | None = None) -> None:
+        self.resumed, self._max_agents, self._parked = resumed, max_agents, parked
         self.ids = self.episodes = self._lengths = NONE
         self._returns = self._heard = np.zeros(0)
         self._all_heard = -np.inf
@@ -69,6 +71,8 @@ class Roster:
         going = (~new).nonzero()[0]
         source = before[going]
         episodes = next_episode - 1 + new.cumsum()
+        if self._parked is not None:
+            self._unpark(ids, new & ~first, episodes)
         lengths = np.zeros(len(ids), np.int64)
         returns = np.where(first, 0.0, np.nan)
         episodes[going] = self.episodes[source]
@@ -95,8 +99,16 @@ class Roster:
             bool(ending.any()),
             returns[finished],
             lengths[finished],
+            episodes[finished],
             abandoned,
         )
+
+    def _unpark(self, ids: Array, picked_up: Array, episodes: Array) -> None:
+        assert self._parked is not None
+        agents, numbers = self._parked
+        back = picked_up & np.isin(ids, agents)
+        episodes[back] = numbers[agents.searchsorted(ids[back])]
+        self._parked = self._parked[:, ~np.isin(agents, ids)]
 
     def expire(self, cutoff: float) -> Array:
         """Cuts the episodes whose agents were last heard before `cutoff`, and returns them."""

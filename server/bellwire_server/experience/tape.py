@@ -37,11 +37,13 @@ class Tape(NamedTuple):
     roles: Any
     lacks: Any  # Marked on a sequence's last row at least.
     versions: Any  # That chose the action.
+    episodes: Any  # A number that no other open episode has.
     observations: Any  # As their Layout has them. So are actions.
     masks: Any  # A column for each value of each choice.
     actions: Any
     log_probs: Any  # Of the action, under the policy that chose it.
     rewards: Any  # One for each head.
+    states: Any  # Of the recurrent core, before the observation.
 
     @property
     def transitions(self) -> int:
@@ -67,7 +69,7 @@ class Tape(NamedTuple):
         known: Tensor = self.log_probs < UNKNOWN / 2
         return known
 
-    def discounts(self, gamma: float) -> Tensor:
+    def discounts(self, gamma: Tensor | float) -> Tensor:
         """γ, or 0 where the step terminates."""
         return gamma * following(self.roles != TERMINAL) * self.weights()
 
@@ -75,11 +77,24 @@ class Tape(NamedTuple):
         """λ, or 0 where the sequence has no further step, so nothing leaks in from the next one."""
         return lambda_ * following(self.weights())
 
+    def firsts(self) -> Tensor:
+        """True for the rows that begin a sequence."""
+        firsts: Tensor = (self.roles != STEP).roll(1, 0)
+        return firsts
+
     def starts(self) -> Tensor:
         """For each row, the row at which its sequence begins."""
         rows = torch.arange(len(self.roles), device=self.roles.device)[:, None]
-        starts: Tensor = (rows * (self.roles != STEP).roll(1, 0)).cummax(0).values
+        starts: Tensor = (rows * self.firsts()).cummax(0).values
         return starts
+
+
+class Draw(NamedTuple):
+    """What an update learns from."""
+
+    tape: Tape
+    new: int = 0  # Transitions that no update had the chance of before.
+    importance: Any = None  # Each row's weight in the loss, if not all are 1.
 
 
 def following(column: Tensor) -> Tensor:

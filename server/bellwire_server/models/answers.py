@@ -8,24 +8,23 @@ from bellwire_server.models.model import Model
 from bellwire_server.operators import backups
 
 
-def policy(model: Model, observations: Tensor, masks: Tensor | None) -> dict[str, Tensor]:
-    features = model.encoder.forward(observations)
+def policy(model: Model, arm: int, features: Tensor, masks: Tensor | None) -> dict[str, Tensor]:
     if model.policy is not None:
         return model.policy.forward(features, masks).describe()
     q = model.q(features)
-    greedy = model.probs("greedy", features, masks, q).argmax(1, keepdim=True)
-    return {"actions": greedy, "probs": model.probs("epsilon_greedy", features, masks, q)}
+    greedy = model.probs("greedy", features, masks, q)[:, :, arm].argmax(1, keepdim=True)
+    return {"actions": greedy, "probs": model.probs("epsilon_greedy", features, masks, q)[:, :, arm]}
 
 
 def values(
-    model: Model, evaluated: str, observations: Tensor, masks: Tensor | None, actions: Tensor | None
+    model: Model, evaluated: str, arm: int, features: Tensor, masks: Tensor | None, actions: Tensor | None
 ) -> dict[str, Tensor]:
     """For a Q critic, V is the mean of Q under the `evaluated` policy."""
-    critic, features = model.critic, model.encoder.forward(observations)
+    critic = model.critic
     assert critic is not None
     if isinstance(critic, DiscreteQ):
         q = critic.all(features)
-        heads = {"v": backups.expectation(q, model.probs(evaluated, features, masks, q)), "q": q}
+        heads = {"v": backups.expectation(q, model.probs(evaluated, features, masks, q)[:, :, arm]), "q": q}
     elif model.settings.critic == "q":
         heads = {"v": critic.expected(features, model.distribution(features, masks))}
         if actions is not None:
@@ -34,16 +33,19 @@ def values(
         heads = {"v": critic.forward(features)}
     answer = {}
     for name, column in heads.items():
-        for label, head in by_head(model, name, column).items():
+        for label, head in by_head(model, arm, name, column).items():
             answer[label] = head.where(masks, -torch.inf) if masks is not None and head.ndim == 2 else head
     if "q" in answer:
         answer["advantages"] = (answer["q"].t() - answer["v"]).t()
     return answer
 
 
-def by_head(model: Model, name: str, column: Tensor) -> dict[str, Tensor]:
-    """The mix under `name`, and the heads apart if there are two."""
-    answer = {name: model.mix(column)[..., 0]}
-    if column.shape[-1] == 2:
-        answer |= {f"extrinsic_{name}": column[..., 0], f"intrinsic_{name}": column[..., 1]}
+def by_head(model: Model, arm: int, name: str, column: Tensor) -> dict[str, Tensor]:
+    """An arm's mix under `name`, and its heads apart if there are two."""
+    answer = {name: model.mix(column)[..., arm]}
+    if model.arms.heads == 2:
+        answer |= {
+            f"extrinsic_{name}": column[..., arm],
+            f"intrinsic_{name}": column[..., model.arms.count + arm],
+        }
     return answer

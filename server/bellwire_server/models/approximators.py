@@ -20,17 +20,17 @@ class Layer(nn.Module):
 
 
 class Network(nn.Module):
-    """A multi-layer perceptron, with tanh after the first hidden layer and ReLU after the others.
+    """A multi-layer perceptron, with ReLU after each hidden layer, but tanh after the model's `first`.
 
     With `lookup`, its inputs are the positions of the ones in a row of zeros. It takes `extra` more
     inputs as floats.
     """
 
-    def __init__(self, sizes: list[int], lookup: bool, extra: int) -> None:
+    def __init__(self, sizes: list[int], lookup: bool, extra: int, first: bool = True) -> None:
         super().__init__()
         shapes = list(itertools.pairwise(sizes))
         limit(sum(inputs * outputs for inputs, outputs in shapes) + extra * sizes[1])
-        self.lookup = lookup
+        self.lookup, self._first = lookup, first
         self.layers = nn.ModuleList(Layer(*shape) for shape in shapes)
         self.extra = nn.Parameter(torch.zeros(extra, sizes[1])) if extra else None
         # On a few rows, finding a parameter through its modules takes longer than using it.
@@ -42,12 +42,12 @@ class Network(nn.Module):
         if extra is not None and self.extra is not None:
             x = x.addmm(extra, self.extra)
         for depth, (weight, bias) in enumerate(rest):
-            x = torch.addmm(bias, x.relu_() if depth else x.tanh_(), weight)
+            x = torch.addmm(bias, x.tanh_() if self._first and not depth else x.relu_(), weight)
         return x
 
-    def initialize(self, random: np.random.Generator) -> None:
-        """The last layer stays zero, so a new policy is uniform and a new critic says 0."""
-        for depth, (weight, bias) in enumerate(self._pairs[:-1]):
+    def initialize(self, random: np.random.Generator, last: bool = False) -> None:
+        """Unless it is asked for, the `last` layer stays zero: a new policy is uniform, and a critic 0."""
+        for depth, (weight, bias) in enumerate(self._pairs if last else self._pairs[:-1]):
             draw(weight, random, 0.6 if self.lookup and not depth else 0.6 * len(weight) ** -0.5)
             # Without biases tanh makes only odd functions, and a value is often an even one.
             draw(bias, random, 0.4)
@@ -61,6 +61,24 @@ class Network(nn.Module):
         bias.data.view(-1, len(gain)).mul_(gain).add_(shift)
         if self.extra is not None and len(self._pairs) == 1:
             self.extra.data.mul_(gain)
+
+
+class Pair(nn.Module):
+    """Two networks whose outputs are the halves of each of `outputs` groups. Neither disturbs the other."""
+
+    def __init__(self, extrinsic: Network, intrinsic: Network, outputs: int) -> None:
+        super().__init__()
+        self.extrinsic, self.intrinsic, self._outputs = extrinsic, intrinsic, outputs
+
+    def forward(self, x: Tensor, extra: Tensor | None = None) -> Tensor:
+        halves = (network.forward(x, extra) for network in (self.extrinsic, self.intrinsic))
+        return torch.cat([torch.unflatten(half, 1, (self._outputs, -1)) for half in halves], 2).flatten(1)
+
+    def rescale(self, gain: Tensor, shift: Tensor) -> None:
+        for network, *halves in zip(
+            (self.extrinsic, self.intrinsic), gain.chunk(2), shift.chunk(2), strict=True
+        ):
+            network.rescale(*halves)
 
 
 class Table(nn.Module):
@@ -84,11 +102,15 @@ class Shape(NamedTuple):
     inputs: int
     lookup: bool
     hidden: list[int] | None
+    first: bool = True
 
-    def build(self, outputs: int, extra: int = 0) -> Network | Table:
+    def build(self, outputs: int, extra: int = 0, arms: int = 1, heads: int = 1) -> Network | Pair | Table:
+        """Each output is a number for each head of each arm."""
         if self.hidden is None:
-            return Table(self.inputs, outputs)
-        return Network([self.inputs, *self.hidden, outputs], self.lookup, extra)
+            return Table(self.inputs, outputs * arms * heads)
+        sizes = [self.inputs, *self.hidden, outputs * arms]
+        network, *others = (Network(sizes, self.lookup, extra, self.first) for _ in range(heads))
+        return Pair(network, others[0], outputs) if others else network
 
 
 def served_on_cpu(tensor: Tensor) -> bool:

@@ -1,10 +1,11 @@
-"""Estimates of returns. The last dimension of each is the heads: extrinsic, and perhaps intrinsic."""
+"""Estimates of returns. The last dimension of each is the heads of all arms."""
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bellwire_server.models.approximators import Network, Shape
+from bellwire_server.models.approximators import Shape, Table
+from bellwire_server.models.arms import Arms
 from bellwire_server.models.distributions import Categorical, ClippedNormal, Distribution
 from bellwire_server.models.layout import Layout
 from bellwire_server.models.moments import Moments
@@ -20,12 +21,12 @@ class Critic(nn.Module):
     """V(s). Inside, values may be squashed by h and standardised. Outside, they are in reward units."""
 
     def __init__(
-        self, shape: Shape, heads: int, normalize: bool, transform: bool, outputs: int = 1, extra: int = 0
+        self, shape: Shape, arms: Arms, normalize: bool, transform: bool, outputs: int = 1, extra: int = 0
     ) -> None:
         super().__init__()
-        self.heads, self.transform = heads, transform
-        self.approximator = shape.build(outputs * heads, extra)
-        self.moments = Moments(heads, memory=20_000) if normalize else None
+        self.heads, self.transform = arms.count * arms.heads, transform
+        self.approximator = shape.build(outputs, extra, arms.count, arms.heads)
+        self.moments = Moments(self.heads, memory=20_000) if normalize else None
 
     def raw(self, features: Tensor, actions: Tensor | None) -> Tensor:
         """The approximator's output for what was done: the part that a transition trains."""
@@ -40,9 +41,11 @@ class Critic(nn.Module):
 
     def loss(self, features: Tensor, actions: Tensor, targets: Tensor) -> Tensor:
         """δ²/2 for each row, in the units used inside."""
-        targets = h(targets) if self.transform else targets
-        targets = targets if self.moments is None else self.moments.standardize(targets)
-        return 0.5 * (self.raw(features, actions) - targets).square().sum(1, keepdim=True)
+        return 0.5 * (self.raw(features, actions) - self.inside(targets)).square().sum(1, keepdim=True)
+
+    def inside(self, values: Tensor) -> Tensor:
+        values = h(values) if self.transform else values
+        return values if self.moments is None else self.moments.standardize(values)
 
     def observe(self, targets: Tensor, values: Tensor, weights: Tensor) -> None:
         """Moves the scale toward that of `targets`, and lets the bias take up the errors' mean.
@@ -53,7 +56,7 @@ class Critic(nn.Module):
         Left to gradient steps, an error that all states share is learned through the features, as
         differences between states that do not exist. A policy then chases those.
         """
-        if self.moments is None or not isinstance(self.approximator, Network):
+        if self.moments is None or isinstance(self.approximator, Table):
             return
         if self.transform:
             targets, values = h(targets), h(values)
@@ -69,10 +72,13 @@ class Critic(nn.Module):
 
 
 class DiscreteQ(Critic):
-    """Q(s, ·), with an output for each action."""
+    """Q(s, ·), with an output for each action. If `duelling`, those are advantages over one more, V(s)."""
 
-    def __init__(self, shape: Shape, heads: int, normalize: bool, transform: bool, actions: Layout) -> None:
-        super().__init__(shape, heads, normalize, transform, outputs=actions.choices)
+    def __init__(
+        self, shape: Shape, arms: Arms, normalize: bool, transform: bool, actions: Layout, duelling: bool
+    ) -> None:
+        super().__init__(shape, arms, normalize, transform, outputs=actions.choices + duelling)
+        self._duelling = duelling
 
     def all(self, features: Tensor) -> Tensor:
         """[rows, actions, heads]."""
@@ -87,7 +93,11 @@ class DiscreteQ(Critic):
         return backups.expectation(self.all(features), policy.log_probs.exp())
 
     def _raw_all(self, features: Tensor) -> Tensor:
-        return torch.unflatten(self.approximator.forward(features), 1, (-1, self.heads))
+        outputs = torch.unflatten(self.approximator.forward(features), 1, (-1, self.heads))
+        if not self._duelling:
+            return outputs
+        value, advantages = outputs.tensor_split([1], 1)
+        return advantages + (value - advantages.mean(1, keepdim=True))
 
 
 class BoxQ(Critic):
@@ -96,8 +106,8 @@ class BoxQ(Critic):
     bounds: Tensor
     noise: Tensor
 
-    def __init__(self, shape: Shape, heads: int, normalize: bool, transform: bool, actions: Layout) -> None:
-        super().__init__(shape, heads, normalize, transform, extra=actions.numbers)
+    def __init__(self, shape: Shape, arms: Arms, normalize: bool, transform: bool, actions: Layout) -> None:
+        super().__init__(shape, arms, normalize, transform, extra=actions.numbers)
         self.register_buffer("bounds", bounds_of(actions), persistent=False)
         # The same draws every time, so that a query is repeatable. They have mean 0 and variance 1 exactly.
         noise = np.random.default_rng(0).standard_normal((PAIRS, 1, actions.numbers), np.float32)

@@ -1,25 +1,28 @@
 """A run's policy and critic, with everything that one version consists of."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from bellwire.errors import too_much
 from bellwire.tensors import Array
 from bellwire_server.models.approximators import Network, Shape
+from bellwire_server.models.arms import Arms
 from bellwire_server.models.critics import BoxQ, Critic, DiscreteQ
 from bellwire_server.models.distributions import NEVER, Categorical, Distribution
-from bellwire_server.models.encoders import Indices, Vectors
+from bellwire_server.models.flat import Flat
 from bellwire_server.models.layout import Layout
+from bellwire_server.models.memory import Memory
 from bellwire_server.models.moments import Moments
 from bellwire_server.models.policies import Policy
-from bellwire_server.models.torsos import Composite, Installed, Torso
-from bellwire_server.operators import backups, transforms
+from bellwire_server.models.torsos import Composite, Installed, Torso, built_in
+from bellwire_server.operators import backups
 
 BUILT_IN = "table", "mlp", "cnn"
+# How many different ε there are, where it is spread.
+LEVELS = 64
 MAX_ROWS = 2**21
 # The numbers that a forward pass holds.
 MAX_ACTIVATIONS = 2**28
@@ -42,61 +45,70 @@ class ModelSettings:
     epsilon: float = 0.01
     epsilon_start: float = 1.0
     epsilon_steps: int = 30_000
+    epsilon_spread: float = 0.0
+    memory: str = "none"
+    memory_size: int = 64
+    duelling: bool = False
+    arms: int = 1
+    gamma_min: float
 
     @property
     def heads(self) -> int:
         return 1 if self.intrinsic_weight is None else 2
 
+    @property
+    def state_size(self) -> int:
+        return 0 if self.memory == "none" else self.memory_size
 
-class Model(nn.Module):
-    """All weights and normalisers are views of `flat`, so one copy publishes or restores a version."""
+
+class Model(Flat):
+    """`lane` is how many rows in a row the gradient of a recurrent core flows through."""
 
     epsilon: Tensor
+    exponents: Tensor
 
     def __init__(
-        self, observations: Layout, actions: Layout, settings: ModelSettings, device: torch.device
+        self, observations: Layout, actions: Layout, settings: ModelSettings, lane: int, device: torch.device
     ) -> None:
         super().__init__()
         self.settings = settings
-        table = settings.model == "table"
-        self.encoder = _encoder(observations, settings)
+        table, normalize = settings.model == "table", settings.normalize_observations
+        self.encoder = encoder = (
+            built_in(observations, normalize, joint=table)
+            if settings.model in BUILT_IN
+            else Installed(observations, normalize, settings.model, settings.seed)
+        )
         hidden = [settings.hidden_size] * settings.hidden_layers
-        shape = Shape(self.encoder.size, self.encoder.lookup, None if table else hidden)
+        shape = Shape(encoder.size, encoder.lookup, None if table else hidden)
+        self.memory = None
+        if settings.state_size:
+            self.memory = Memory(
+                encoder.size, encoder.lookup, settings.hidden_size, settings.state_size, lane
+            )
+            shape = Shape(self.memory.size, False, hidden, first=False)
+        self.arms = Arms(settings.arms, settings.intrinsic_weight, settings.gamma_min)
         self.policy = Policy(shape, actions) if settings.policy == "network" else None
-        self.critic = _critic(shape, actions, settings)
+        self.critic = _critic(shape, self.arms, actions, settings)
         self.advantages = Moments(1, memory=256) if self.policy and not table else None
         if self.policy is None:
             self.register_buffer("epsilon", torch.tensor([settings.epsilon_start]))
-        self.to(device)
+        spread = torch.linspace(0, settings.epsilon_spread, LEVELS if settings.epsilon_spread else 1)
+        self.register_buffer("exponents", 1 + spread, persistent=False)
 
         # The width of a mask, and the most rows that one pass may have.
         self.choices = actions.choices
-        lookups = len(observations.sizes) if shape.lookup else 1
-        outputs = (actions.grid + actions.numbers) * settings.heads
+        lookups = len(observations.sizes) if encoder.lookup else 1
+        outputs = (actions.grid + actions.numbers) * settings.heads * settings.arms
         width = max(outputs, sum(shape.hidden or []), lookups * (shape.hidden or [outputs])[0])
-        width += self.encoder.activations if isinstance(self.encoder, Torso) else 0
+        width += 8 * settings.state_size + (encoder.activations if isinstance(encoder, Torso) else 0)
         self.max_rows = min(MAX_ROWS, MAX_ACTIVATIONS // width)
         if self.max_rows < 2:
             raise too_much(f"the model holds {width:,} numbers for each row, which is too many to learn with")
-
-        # What learns comes first. An installed network may also have tied, frozen and constant tensors.
-        tensors: dict[str, Tensor] = {n: p for n, p in self.named_parameters() if p.requires_grad}
-        placed = set(map(id, tensors.values()))
-        for name, tensor in self.state_dict(keep_vars=True).items():
-            if tensor.dtype == torch.float32 and id(tensor) not in placed:
-                tensors[name] = tensor
-                placed.add(id(tensor))
-        self.flat = torch.cat([tensor.detach().ravel() for tensor in tensors.values()])
-        self._layout: dict[str, tuple[slice, torch.Size]] = {}
-        start = 0
-        for name, tensor in tensors.items():
-            span = slice(start, start := start + tensor.numel())
-            tensor.data = self.flat[span].view(tensor.shape)
-            self._layout[name] = span, tensor.shape
+        self.flatten(device)
 
     def initialize(self, random: np.random.Generator) -> None:
         for module in self.modules():
-            if isinstance(module, Network | Composite):
+            if isinstance(module, Network | Composite | Memory):
                 module.initialize(random)
 
     def anneal(self, transitions: int) -> None:
@@ -105,9 +117,33 @@ class Model(nn.Module):
             settings, left = self.settings, max(1 - transitions / self.settings.epsilon_steps, 0)
             self.epsilon.fill_(settings.epsilon + left * (settings.epsilon_start - settings.epsilon))
 
+    def step(self, observations: Tensor, states: Tensor | None) -> tuple[Tensor, dict[str, Tensor]]:
+        """The features of one observation of each agent and, if there is memory, its next "states"."""
+        features = self.encoder.forward(observations)
+        if states is None or self.memory is None:
+            return features, {}
+        features, states = self.memory.step(features, states)
+        return features, {"states": states}
+
+    def unroll(self, observations: Tensor, states: Tensor, starts: Tensor) -> Tensor:
+        """The features of sequences that lie end to end."""
+        features = self.encoder.forward(observations)
+        return (
+            features
+            if self.memory is None
+            else self.memory.unroll(features, states, starts, self.memory.lane)[0]
+        )
+
+    @torch.no_grad()
+    def recall(self, observations: Array, lengths: Array, first: Array) -> Array:
+        """Every row's state, for sequences of these lengths and these first states."""
+        assert self.memory is not None
+        features = self.encoder.forward(torch.from_numpy(observations).to(self.flat.device))
+        return self.memory.recall(features, lengths, first)
+
     def mix(self, values: Tensor) -> Tensor:
-        """The heads as the one value that the policy follows."""
-        return transforms.mix(values, self.settings.intrinsic_weight)
+        """The heads as the one value that each arm's policy follows."""
+        return self.arms.mix(values)
 
     def q(self, features: Tensor) -> Tensor:
         """[rows, actions, heads]."""
@@ -115,59 +151,32 @@ class Model(nn.Module):
         return self.critic.all(features)
 
     def probs(self, policy: str, features: Tensor, masks: Tensor | None, q: Tensor) -> Tensor:
-        """The "greedy", "epsilon_greedy" or "network" policy. The first two follow the mix of `q`."""
+        """[rows, actions, arms] of the "greedy", "epsilon_greedy" or "network" policy.
+
+        The first two follow the mix of `q`. Where ε is spread, it is that of an episode on average.
+        """
         if policy == "network":
             assert self.policy is not None
-            return self.policy.forward(features, masks).describe()["probs"]
-        scores = self.mix(q)[:, :, 0]
-        return (
-            backups.greedy(scores, masks)
-            if policy == "greedy"
-            else backups.epsilon_greedy(scores, masks, self.epsilon)
-        )
+            return self.policy.forward(features, masks).describe()["probs"][:, :, None]
+        scores, masks = self.mix(q), None if masks is None else masks[:, :, None]
+        if policy == "greedy":
+            return backups.greedy(scores, masks)
+        return backups.epsilon_greedy(scores, masks, (self.epsilon**self.exponents).mean())
 
-    def distribution(self, features: Tensor, masks: Tensor | None) -> Distribution:
-        """The policy that acts."""
+    def distribution(
+        self, features: Tensor, masks: Tensor | None, arms: Tensor | None = None, levels: Tensor | None = None
+    ) -> Distribution:
+        """The policy that acts, by each row's arm and level of ε. Without them it is the first of both."""
         if (policy := self.policy) is not None:
             return policy.forward(features, masks)
-        return Categorical(
-            self.probs("epsilon_greedy", features, masks, self.q(features)).log().clamp_(min=NEVER)
-        )
-
-    def parts(self) -> dict[str, tuple[list[nn.Parameter], Tensor]]:
-        """The parameters of the encoder, the policy and the critic, each as a list and as one flat view."""
-        parts = {}
-        for part, module in self.named_children():
-            if named := {name: p for name, p in module.named_parameters(part) if p.requires_grad}:
-                spans = [self._layout[name][0] for name in named]
-                parts[part] = list(named.values()), self.flat[spans[0].start : spans[-1].stop]
-        return parts
-
-    def named(self, flat: Array) -> dict[str, Array]:
-        """Splits a copy of `flat` into views of its tensors."""
-        return {name: flat[span].reshape(shape) for name, (span, shape) in self._layout.items()}
-
-    def assign(self, named: Mapping[str, Array]) -> None:
-        """Overwrites the tensors of those names."""
-        for name, array in named.items():
-            self.flat[self._layout[name][0]].copy_(torch.from_numpy(array).ravel())
+        scores = self.mix(self.q(features))
+        scores = scores[:, :, 0] if arms is None else scores.take_along_dim(arms[:, None], 2)[:, :, 0]
+        epsilon = self.epsilon if levels is None else self.epsilon ** self.exponents[levels]
+        return Categorical(backups.epsilon_greedy(scores, masks, epsilon).log().clamp_(min=NEVER))
 
 
-def _encoder(layout: Layout, settings: ModelSettings) -> Vectors | Indices | Torso:
-    normalize = settings.normalize_observations
-    if settings.model not in BUILT_IN:
-        return Installed(layout, normalize, settings.model, settings.seed)
-    if layout.discrete:
-        return Indices(layout.sizes, joint=settings.model == "table")
-    return (
-        Composite(layout, normalize)
-        if layout.indexed or layout.images
-        else Vectors(layout.numbers, normalize)
-    )
-
-
-def _critic(shape: Shape, actions: Layout, settings: ModelSettings) -> Critic | None:
-    common = shape, settings.heads, settings.normalize_returns, settings.value_transform
+def _critic(shape: Shape, arms: Arms, actions: Layout, settings: ModelSettings) -> Critic | None:
+    common = shape, arms, settings.normalize_returns, settings.value_transform
     if settings.critic == "q":
-        return BoxQ(*common, actions) if actions.numbers else DiscreteQ(*common, actions)
+        return BoxQ(*common, actions) if actions.numbers else DiscreteQ(*common, actions, settings.duelling)
     return Critic(*common) if settings.critic == "v" else None

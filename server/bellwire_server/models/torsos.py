@@ -130,6 +130,16 @@ class Installed(Torso):
         return features
 
 
+def built_in(layout: Layout, normalize: bool, joint: bool = False) -> Vectors | Indices | Composite:
+    if layout.discrete:
+        return Indices(layout.sizes, joint)
+    return (
+        Composite(layout, normalize)
+        if layout.indexed or layout.images
+        else Vectors(layout.numbers, normalize)
+    )
+
+
 @functools.cache
 def installed() -> dict[str, EntryPoint]:
     return {point.name: point for point in entry_points(group=GROUP)}

@@ -19,8 +19,8 @@ def taken(q: Tensor, actions: Tensor) -> Tensor:
 
 
 def expectation(q: Tensor, probs: Tensor) -> Tensor:
-    """Σ_a π(a|s) Q(s, a)."""
-    return (q * probs[:, :, None]).sum(1)
+    """Σ_a π(a|s) Q(s, a), under one π or under one for each head."""
+    return (q * (probs if probs.ndim == 3 else probs[:, :, None])).sum(1)
 
 
 def greedy(scores: Tensor, masks: Tensor | None = None) -> Tensor:

@@ -17,6 +17,9 @@ def h_inverse(y: Tensor, epsilon: float = EPSILON) -> Tensor:
     return y.sign() * u * (u + 2)
 
 
-def mix(values: Tensor, beta: float | None) -> Tensor:
-    """Q^e + β Q^i over the last dimension, which has one head if β is None. Values are in reward units."""
-    return values if beta is None else values[..., :1] + beta * values[..., 1:]
+def mix(values: Tensor, beta: Tensor | float | None) -> Tensor:
+    """Q^e + β Q^i from the halves of the last dimension, unless β is None. Values are in reward units."""
+    if beta is None:
+        return values
+    extrinsic, intrinsic = values.chunk(2, -1)
+    return extrinsic + beta * intrinsic

@@ -51,6 +51,13 @@ class Reader:
     def actions(self, tensor: Tensor, field: str = "action") -> Array:
         return self._points(tensor, field, self._run.blueprint.actions, bounded=True)
 
+    def states(self, tensor: Tensor) -> Array:
+        if not (size := self._run.blueprint.model.state_size):
+            raise invalid(f'run "{self._run.identity.name}" has no memory, and so no states')
+        states = self._finite(self._shaped(tensor, "state", (size,)), "state")
+        self.require(states, abs(states) <= 1.001, "state", "a number from -1 to 1, as the run gave it")
+        return states
+
     def log_probs(self, tensor: Tensor, field: str) -> Array:
         log_probs = self._finite(self._shaped(tensor, field, ()), field)
         if not self._run.blueprint.actions.numbers:
@@ -174,6 +181,12 @@ def read_settings(message: Settings) -> dict[str, Any]:
             f"setting number {unknown[0].field_number} is unknown to this server, which may be too old"
         )
     return settings.from_message(message)
+
+
+def read_arm(run: Run, arm: int) -> int:
+    if arm >= (arms := run.blueprint.model.arms):
+        raise invalid(f'arm is {arm}, but those of run "{run.identity.name}" are 0 to {arms - 1}')
+    return arm
 
 
 def read_id(text: str, field: str) -> str:

@@ -10,7 +10,7 @@ from bellwire.errors import invalid
 from bellwire.v1 import learning_service_pb2 as pb
 from bellwire_server.experience.collector import Overrides
 from bellwire_server.experience.tape import UNKNOWN
-from bellwire_server.rpc.columns import Reader, read_id, read_settings, write_nested
+from bellwire_server.rpc.columns import Reader, read_arm, read_id, read_settings, write_nested
 from bellwire_server.rpc.uploads import read_upload
 from bellwire_server.runtime.actor import Step
 from bellwire_server.runtime.run import Run
@@ -66,6 +66,8 @@ def _decode_step(run: Run, request: pb.StepRequest) -> Step:
     simulator = read_id(request.simulator_id, "simulator_id")
     if not request.sequence:
         raise invalid("sequence is missing; a simulator numbers its messages from 1")
+    if request.arm and not request.evaluate:
+        raise invalid("only an evaluation names its arm; in training the bandit picks one")
     reader = Reader(run)
     kinds = reader.kinds(request.kinds, "kind")
     ids = (
@@ -91,6 +93,7 @@ def _decode_step(run: Run, request: pb.StepRequest) -> Step:
         rewards,
         masks,
         _overrides(reader, request),
+        read_arm(run, request.arm),
     )
 
 

@@ -1,12 +1,18 @@
 """QueryService."""
 
+import numpy as np
+
+from bellwire import tensors
 from bellwire.errors import invalid
-from bellwire.tensors import Array
 from bellwire.v1 import query_service_pb2 as pb
-from bellwire_server.rpc.columns import Reader, read_settings, write_all, write_nested
+from bellwire_server.rpc.columns import Reader, read_arm, read_settings, write_all, write_nested
 from bellwire_server.rpc.uploads import read_upload
+from bellwire_server.runtime.actor import Question
 from bellwire_server.runtime.run import Run
 from bellwire_server.runtime.runs import Runs
+
+# A history is gone through a step at a time, while other calls wait.
+MAX_HISTORY = 10_000
 
 
 class QueryService:
@@ -17,34 +23,50 @@ class QueryService:
 
     async def GetValues(self, request: pb.GetValuesRequest) -> pb.GetValuesResponse:
         run = self._runs[request.run]
-        observations, masks = _decode(run, request)
-        actions = None
+        question = _decode(run, request)
         if request.HasField("actions"):
             if run.blueprint.model.critic != "q" or run.blueprint.actions.indexed:
                 raise invalid("actions are for a Q critic over a Box; over a Discrete, q has every action")
-            actions = Reader(run, len(observations)).actions(request.actions)
+            rows = len(question.observations if question.lengths is None else question.lengths)
+            question = question._replace(actions=Reader(run, rows).actions(request.actions))
         reply = pb.GetValuesResponse(version=run.actor.version)
-        write_all(reply, run.actor.values(observations, masks, actions))
+        write_all(reply, run.actor.values(question))
         return reply
 
     async def GetPolicy(self, request: pb.GetPolicyRequest) -> pb.GetPolicyResponse:
         run = self._runs[request.run]
         reply = pb.GetPolicyResponse(version=run.actor.version)
-        for name, column in run.actor.policy(*_decode(run, request)).items():
+        columns = run.actor.policy(_decode(run, request))
+        tensors.write(reply.states, columns.pop("states", None), "states")
+        for name, column in columns.items():
             write_nested(getattr(reply, name), run.blueprint.actions.unpack(name, column))
         return reply
 
     async def ComputeTargets(self, request: pb.ComputeTargetsRequest) -> pb.ComputeTargetsResponse:
         run = self._runs[request.run]
         version, columns = await run.targets(
-            read_settings(request.settings), read_upload(run, request.experience).tape
+            read_settings(request.settings),
+            read_upload(run, request.experience).tape,
+            read_arm(run, request.arm),
         )
         reply = pb.ComputeTargetsResponse(version=version)
         write_all(reply, columns)
         return reply
 
 
-def _decode(run: Run, request: pb.GetValuesRequest | pb.GetPolicyRequest) -> tuple[Array, Array | None]:
-    reader = Reader(run)
-    observations = reader.observations(request.observations)
-    return observations, reader.masks(request.masks) if request.HasField("masks") else None
+def _decode(run: Run, request: pb.GetValuesRequest | pb.GetPolicyRequest) -> Question:
+    reader, size, lengths = Reader(run), run.blueprint.model.state_size, None
+    if request.HasField("lengths"):
+        if not size:
+            raise invalid(
+                f'run "{run.identity.name}" has no memory, so ask about the last observations alone'
+            )
+        lengths = reader.integers(request.lengths, "length", 1, MAX_HISTORY)
+    observations = (reader if lengths is None else Reader(run, int(lengths.sum()))).observations(
+        request.observations
+    )
+    masks = reader.masks(request.masks) if request.HasField("masks") else None
+    states = np.zeros((reader.rows or 0, size), np.float32) if size else None
+    if request.HasField("states"):
+        states = reader.states(request.states)
+    return Question(read_arm(run, request.arm), observations, masks, None, states, lengths)

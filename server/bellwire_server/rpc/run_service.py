@@ -86,7 +86,20 @@ def _describe(identity: Identity, run: Run | Error) -> pb.Run:
         evaluation_return=run.history.evaluation.mean_return,
         metrics=run.progress.metrics,
         problem=run.problem,
+        arms=_arms(run),
         cut_episodes=run.progress.cut_episodes,
     )
     message.MergeFrom(progress)
     return message
+
+
+def _arms(run: Run) -> list[pb.Arm]:
+    arms, minds = run.actor.model.arms, run.actor.minds
+    if minds is None or isinstance(gammas := arms.gammas(run.blueprint.rule.gamma), int | float):
+        return []
+    return [
+        pb.Arm(beta=beta, gamma=gamma, episodes=episodes, mean_return=mean if episodes else None)
+        for beta, gamma, episodes, mean in zip(
+            arms.betas.tolist(), gammas.tolist(), *minds.bandit.standings(), strict=False
+        )
+    ]

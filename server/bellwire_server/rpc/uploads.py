@@ -1,5 +1,6 @@
 """Checks uploaded experience, and lays it out as a tape."""
 
+import hashlib
 from typing import Any
 
 import numpy as np
@@ -54,10 +55,24 @@ def _trajectories(run: Run, message: Trajectories) -> Upload:
     tape.roles[:] = STEP
     tape.roles[lasts, 0] = np.where(endings == TERMINATED, TERMINAL, CUT)
     tape.lacks[lasts[endings == MID]] = Lacks.ENDING
+    tape.episodes[:, 0] = _numbers(names, len(lengths)).repeat(lengths + 1)
+    if message.HasField("states"):
+        tape.states[lasts - lengths] = each.states(message.states)
+    elif named.any() and run.blueprint.model.state_size:
+        raise invalid("in a run with memory, trajectories that have names need their states")
     if message.HasField("masks"):
         tape.masks[:] = states.masks(message.masks, live=tape.roles[:, 0] != TERMINAL)
     _fill_steps(run, tape, np.flatnonzero(tape.roles == STEP), reader(lengths), message)
     return Upload(tape, names if named.any() else [])
+
+
+def _numbers(names: list[str], count: int) -> Array:
+    """Stepped episodes count up from 0, and these lie below it. A name always gives the same number."""
+    numbers = -1 - np.arange(count)
+    for index, name in enumerate(names):
+        if name:
+            numbers[index] = -(2**32) - int.from_bytes(hashlib.sha256(name.encode()).digest()[:7])
+    return numbers
 
 
 def _transitions(run: Run, message: Transitions) -> Tape:

@@ -16,7 +16,7 @@ from bellwire_server.models.model import Model
 from bellwire_server.operators.losses import clipped_surrogate
 from bellwire_server.operators.returns import retrace_traces, traced_returns
 from bellwire_server.rules.policies import PolicyRule
-from bellwire_server.rules.rule import Columns
+from bellwire_server.rules.rule import Columns, features_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +28,7 @@ class ActorCritic(PolicyRule):
 
     def targets(self, model: Model, target: Model, tape: Tape) -> Columns:
         assert model.critic is not None
-        features = model.encoder(tape.observations)
+        features = features_of(model, tape)
         policy = model.distribution(features, tape.masks)
         log_probs = policy.log_prob(tape.actions)
         ratios, values = self.ratios(log_probs, tape), model.critic.expected(features, policy)

@@ -15,7 +15,7 @@ from bellwire_server.experience.tape import Lacks, Tape
 from bellwire_server.models.model import Model, ModelSettings
 from bellwire_server.operators.losses import score_loss
 from bellwire_server.rules.policies import PolicyRule
-from bellwire_server.rules.rule import Columns
+from bellwire_server.rules.rule import Columns, features_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +36,7 @@ class PolicyGradient(PolicyRule):
         return super().needs() | Lacks.ORDER | Lacks.ENDING
 
     def targets(self, model: Model, target: Model, tape: Tape) -> Columns:
-        features = model.encoder(tape.observations)
+        features = features_of(model, tape)
         ratios = self.ratios(model.distribution(features, tape.masks).log_prob(tape.actions), tape)
         if model.critic is None:
             # V-trace clips ratios at 1 and leaves the rest to the critic. Without one they count in full,

@@ -13,7 +13,7 @@ from bellwire.errors import invalid
 from bellwire_server.experience.tape import Lacks, Tape, following
 from bellwire_server.models.model import Model, ModelSettings
 from bellwire_server.operators.returns import retrace_traces, traced_returns
-from bellwire_server.rules.rule import Columns, Given, Rule
+from bellwire_server.rules.rule import Columns, Given, Rule, rewards_of
 from bellwire_server.rules.values import estimate, replay_defaults
 
 
@@ -27,11 +27,7 @@ class Retrace(Rule):
     @classmethod
     def defaults(cls, given: Given) -> dict[str, Any]:
         policy = "network" if given.get("target_policy") == "network" else "epsilon_greedy"
-        return (
-            super().defaults(given)
-            | replay_defaults(given)
-            | {"replay": True, "policy": policy, "horizon": 16}
-        )
+        return super().defaults(given) | replay_defaults(given) | {"replay": True, "policy": policy}
 
     def check(self, model: ModelSettings, discrete_observations: bool) -> None:
         super().check(model, discrete_observations)
@@ -41,6 +37,9 @@ class Retrace(Rule):
     def needs(self) -> Lacks:
         return Lacks.LOG_PROBS if self.lambda_ else Lacks.NOTHING
 
+    def off_policy(self, model: ModelSettings) -> bool:
+        return model.policy == "epsilon_greedy"
+
     def evaluated(self, model: ModelSettings) -> str:
         return self.target_policy
 
@@ -48,6 +47,8 @@ class Retrace(Rule):
         critic = estimate(model, target, tape, self.target_policy)
         ratios = (critic.chances.log() - tape.log_probs).exp()
         traces = retrace_traces(tape.lambdas(self.lambda_), following(ratios))
-        next_values, discounts = following(critic.expected), tape.discounts(self.gamma)
-        targets = traced_returns(tape.rewards, discounts, next_values, following(critic.taken), traces)
+        next_values = following(critic.expected)
+        targets = traced_returns(
+            *rewards_of(model, tape, self.gamma), next_values, following(critic.taken), traces
+        )
         return critic.columns(model, next_values, targets, traces)

@@ -21,6 +21,15 @@ REMEDIES = {
 }
 
 
+def features_of(model: Model, tape: Tape) -> Tensor:
+    return model.unroll(tape.observations, tape.states, tape.firsts())
+
+
+def rewards_of(model: Model, tape: Tape, gamma: float) -> tuple[Tensor, Tensor]:
+    """The rewards and the discounts for each head of each arm."""
+    return model.arms.by_head(tape.rewards), tape.discounts(model.arms.gammas(gamma))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Rule(ABC):
     """A rule's fields are its settings. Its maths is pure tensor code, which CUDA graphs capture."""
@@ -69,8 +78,12 @@ class Rule(ABC):
         """The policy whose values a Q critic learns: "greedy", "epsilon_greedy" or "network"."""
         return model.policy
 
+    def off_policy(self, model: ModelSettings) -> bool:
+        """Whether it learns Q for a policy of its own from what any other did, as arms need."""
+        return False
+
     def rate(self, part: str) -> float:
-        """The learning rate of the "policy", the "critic" or the "encoder" that they share."""
+        """The learning rate of the "policy", the "critic" or what they share."""
         return 0.0 if part == "policy" else self.learning_rate
 
     @abstractmethod

@@ -11,7 +11,7 @@ from typing import Any
 from bellwire_server.experience.tape import PAUSE, Lacks, Tape, following
 from bellwire_server.models.model import Model, ModelSettings
 from bellwire_server.operators.returns import traced_returns
-from bellwire_server.rules.rule import Columns, Given, Rule
+from bellwire_server.rules.rule import Columns, Given, Rule, rewards_of
 from bellwire_server.rules.values import estimate, replay_defaults
 
 
@@ -30,7 +30,7 @@ class TD(Rule):
             given["model"] == "table" and given["learning"] != "manual"
         )
         defaults = super().defaults(given) | {"replay": not online}
-        if given.get("replay", not online):
+        if replay := given.get("replay", not online):
             defaults |= replay_defaults(given)
         if "lambda_" in given:
             defaults["n_steps"] = 0
@@ -42,7 +42,9 @@ class TD(Rule):
                 "sequence_length": length,
                 "replay_sequences": max(256 // length, 8),
             }
-        elif "average_period" in defaults and given["learning"] != "manual":
+        elif (
+            replay and given["critic"] == "q" and given["model"] != "table" and given["learning"] != "manual"
+        ):
             # With one-step targets, a Q network's greedy policy is too often poor when training looks good.
             defaults["n_steps"] = 4
         return defaults
@@ -52,6 +54,9 @@ class TD(Rule):
 
     def needs(self) -> Lacks:
         return Lacks.ORDER if self.backup == "sarsa" else Lacks.NOTHING
+
+    def off_policy(self, model: ModelSettings) -> bool:
+        return model.policy == "epsilon_greedy" and self.backup != "sarsa"
 
     def evaluated(self, model: ModelSettings) -> str:
         return "greedy" if self.backup.endswith("q_learning") else model.policy
@@ -65,8 +70,8 @@ class TD(Rule):
             values = critic.taken.where(tape.roles >= PAUSE, values)
         else:
             traces = traces * following(critic.chances)
-        next_values, discounts = following(values), tape.discounts(self.gamma)
+        next_values = following(values)
         targets = traced_returns(
-            tape.rewards, discounts, next_values, following(critic.taken), traces, self.n_steps
+            *rewards_of(model, tape, self.gamma), next_values, following(critic.taken), traces, self.n_steps
         )
         return critic.columns(model, next_values, targets, traces)

@@ -8,7 +8,7 @@ from torch import Tensor
 from bellwire_server.experience.tape import Tape
 from bellwire_server.models.model import Model
 from bellwire_server.operators import backups
-from bellwire_server.rules.rule import Columns, Given
+from bellwire_server.rules.rule import Columns, Given, features_of
 
 
 class Estimates(NamedTuple):
@@ -32,17 +32,17 @@ class Estimates(NamedTuple):
 
 
 def estimate(model: Model, target: Model, tape: Tape, policy: str, target_chooses: bool = False) -> Estimates:
-    """The policy is the same for both heads. It follows the model's Q, unless `target_chooses`."""
+    """An arm's policy is the same for both its heads. It follows the model's Q, unless `target_chooses`."""
     assert model.critic is not None and target.critic is not None  # noqa: PT018
-    features = model.encoder(tape.observations)
+    features = features_of(model, tape)
     if model.settings.critic == "v":
         values = model.critic(features)
-        stale = values if target is model else target.critic(target.encoder(tape.observations))
+        stale = values if target is model else target.critic(features_of(target, tape))
         return Estimates(values, stale, stale, torch.ones_like(tape.log_probs), None)
     q = model.q(features)
-    stale = q if target is model else target.q(target.encoder(tape.observations))
-    probs = model.probs(policy, features, tape.masks, stale if target_chooses else q)
-    values, chances = backups.taken(q, tape.actions), probs.gather(1, tape.actions)
+    stale = q if target is model else target.q(features_of(target, tape))
+    probs = model.arms.by_arm(model.probs(policy, features, tape.masks, stale if target_chooses else q))
+    values, chances = backups.taken(q, tape.actions), backups.taken(probs, tape.actions)
     advantages = values - backups.expectation(q, probs)
     return Estimates(
         values, backups.taken(stale, tape.actions), backups.expectation(stale, probs), chances, advantages
@@ -58,4 +58,6 @@ def replay_defaults(given: Given) -> dict[str, Any]:
         # A log is kept whole, while a run that improves by itself has more use for what is recent.
         steadying["replay_size"] = 200_000
     sample = {"sequence_length": 4, "replay_sequences": 128, "samples_per_insert": 32.0}
+    if given["memory"] != "none":
+        sample = {"sequence_length": 16, "burn_in": 4, "replay_sequences": 32, "samples_per_insert": 8.0}
     return {"max_minibatches": 1, "hidden_size": 128, "batch_size": 256} | sample | steadying

@@ -1,9 +1,9 @@
 """The side of a run that answers: it steps agents, collects what they do and serves queries."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +19,8 @@ from bellwire_server.models.policies import noise_for
 from bellwire_server.runtime.blueprint import Blueprint
 from bellwire_server.runtime.devices import Graphed
 from bellwire_server.runtime.history import History
+from bellwire_server.runtime.minds import Mind, Minds
+from bellwire_storage.records import under, within
 
 MAX_SIMULATORS = 65_536
 MAX_AGENTS = 2**20
@@ -37,6 +39,18 @@ class Step(NamedTuple):
     rewards: Array  # One for each head.
     masks: Array | None
     overrides: Overrides | None = None
+    arm: int = 0
+
+
+class Question(NamedTuple):
+    """A query, decoded and checked. With `lengths` its observations are histories, end to end."""
+
+    arm: int
+    observations: Array
+    masks: Array | None = None
+    actions: Array | None = None
+    states: Array | None = None
+    lengths: Array | None = None
 
 
 class Actions(NamedTuple):
@@ -52,6 +66,7 @@ class Ticket:
     step: Step
     moves: Moves
     agents: int
+    mind: Mind | None
     reply: Actions | None = None
 
 
@@ -84,10 +99,41 @@ class Actor:
         self.simulators: dict[str, Simulator] = {}
         self.version = 0
         self._sample = Graphed(self._sample_actions, device)
-        self._policy = Graphed(partial(answers.policy, self.model), device)
-        self._values = Graphed(
-            partial(answers.values, self.model, blueprint.rule.evaluated(blueprint.model)), device
-        )
+        self._answer = Graphed(self._answer_rows, device)
+        self._evaluated, settings = blueprint.rule.evaluated(blueprint.model), blueprint.model
+        self.minds = None
+        if settings.state_size or settings.arms > 1 or settings.epsilon_spread:
+            self.minds = Minds(blueprint, len(self.model.exponents), self.random)
+        # The open episodes of simulators that have yet to come back after a stop, and since when.
+        self._parked: dict[str, Array] = {}
+        self._started = time.monotonic()
+        self._parting: dict[str, Array] = {}
+
+    def save(self) -> tuple[dict[str, Array], dict[str, Any]]:
+        tensors = {"bandit": self.minds.bandit.window} if self.minds else {}
+        return tensors | self._parting, {
+            "random": self.random.bit_generator.state,
+            "episode": self._next_episode,
+        }
+
+    def restore(self, tensors: dict[str, Array], facts: dict[str, Any]) -> None:
+        self.random.bit_generator.state, self._next_episode = facts["random"], facts["episode"]
+        self._parked = within("parked", tensors)
+        if self.minds:
+            self.minds.bandit.window = tensors["bandit"]
+            if self._parked:
+                self.minds.restore(within("minds", tensors))
+
+    def park(self) -> bool:
+        """Has `save` keep the open episodes, if there are any. After a crash they would be out of date."""
+        self.act()
+        rosters = {name: simulator.roster for name, simulator in self.simulators.items()}
+        parked = self._parked | {
+            name: np.stack([each.ids, each.episodes]) for name, each in rosters.items() if len(each.ids)
+        }
+        if parked:
+            self._parting = under("parked", parked) | under("minds", self.minds.save() if self.minds else {})
+        return bool(parked)
 
     def publish(self, weights: Array, version: int) -> None:
         self.model.flat.copy_(torch.from_numpy(weights))
@@ -105,19 +151,30 @@ class Actor:
                     f"simulator {step.simulator!r} sent message {step.sequence} after {last.sequence}; "
                     f"expected {last.sequence + 1}"
                 )
+            if simulator.latest.reply is None:
+                self.act()
             if step.evaluate != last.evaluate:
                 raise invalid(f"simulator {step.simulator!r} changed evaluate; use another simulator id")
         elif len(self.simulators) >= MAX_SIMULATORS:
             raise too_much(f"a run may have {MAX_SIMULATORS:,} simulators; let those that are done leave")
         now = time.monotonic()
-        roster = simulator.roster if simulator else Roster(step.sequence > 1, self._max_agents)
+        roster = (
+            simulator.roster
+            if simulator
+            else Roster(step.sequence > 1, self._max_agents, self._parked.get(step.simulator))
+        )
         moves = roster.advance(step.ids, step.kinds, step.rewards[:, 0], self._next_episode, now)
         self._next_episode += moves.begun
-        ticket = Ticket(step, moves, len(roster.ids))
+        self._parked.pop(step.simulator, None)
+        mind = self.minds.advance(moves, step.kinds, step.evaluate) if self.minds else None
+        ticket = Ticket(step, moves, len(roster.ids), mind)
         self.simulators[step.simulator] = Simulator(roster, ticket, now)
         if step.evaluate:
-            actions = self.policy(step.observations, step.masks)["actions"]
-            ticket.reply = Actions(actions, np.zeros(len(actions), np.float32), self.version)
+            states = mind.states if mind and self.model.memory else None
+            answer = self.policy(Question(step.arm, step.observations, step.masks, states=states))
+            if self.minds and states is not None:
+                self.minds.remember(moves.episodes, step.kinds, answer["states"])
+            ticket.reply = Actions(answer["actions"], np.zeros(len(step.ids), np.float32), self.version)
             self._history.evaluation.add(moves.returns, moves.lengths, self._history.steps)
         else:
             self._waiting.append(ticket)
@@ -133,7 +190,10 @@ class Actor:
         if any(ticket.step.masks is not None for ticket in tickets):
             masks = _stacked([self._masks(ticket.step) for ticket in tickets])
         noise = noise_for(self._actions, len(observations), self.random)
-        chosen = self._sample.fetch(observations, masks, noise, rows=len(observations))
+        mind = [_stacked(columns) for columns in zip(*(t.mind for t in tickets if t.mind), strict=True)]
+        if not self.model.memory:
+            del mind[2:]
+        chosen = self._sample.fetch(observations, masks, noise, *mind, rows=len(observations))
         start = 0
         for ticket in tickets:
             step, moves = ticket.step, ticket.moves
@@ -141,7 +201,11 @@ class Actor:
             actions, log_probs = chosen["actions"][span], chosen["log_probs"][span]
             ticket.reply = Actions(actions, log_probs, self.version)
             sent = moves.episodes, step.kinds, step.observations, step.rewards
-            rows = Rows(*sent, actions, log_probs, step.masks, self.version)
+            rows = Rows(
+                *sent, actions, log_probs, step.masks, self.version, ticket.mind and ticket.mind.states
+            )
+            if self.minds and "states" in chosen:
+                self.minds.remember(moves.episodes, step.kinds, chosen["states"][span])
             if step.overrides:
                 self.collector.override(step.overrides)
             self.collector.add(rows, moves, step.simulator, ticket.agents)
@@ -152,7 +216,7 @@ class Actor:
         self.act()
         if simulator := self.simulators.pop(simulator_id, None):
             self.collector.leave(simulator_id)
-            self.collector.abandon(simulator.roster.episodes)
+            self._abandon(simulator.roster.episodes)
 
     def expire(self, idle_seconds: float) -> None:
         """Forgets the simulators, and the agents, that have been silent for that long."""
@@ -162,29 +226,68 @@ class Actor:
             if simulator.seen < cutoff:
                 self.forget(name)
             elif len(simulator.roster.ids) > 1:
-                self.collector.abandon(simulator.roster.expire(cutoff))
+                self._abandon(simulator.roster.expire(cutoff))
+        while self._parked and self._started < cutoff:
+            self._abandon(self._parked.popitem()[1][1])
 
     def take(self) -> Tape | None:
         self.act()
         return self.collector.take()
 
-    def policy(self, observations: Array, masks: Array | None) -> dict[str, Array]:
-        return self._policy.fetch(observations, masks, rows=len(observations))
+    def policy(self, question: Question) -> dict[str, Array]:
+        return self._ask("policy", question)
 
-    def values(self, observations: Array, masks: Array | None, actions: Array | None) -> dict[str, Array]:
+    def values(self, question: Question) -> dict[str, Array]:
         if self.model.critic is None:
             raise not_now("the run has no critic, and so no values; create one with critic=v")
-        return self._values.fetch(observations, masks, actions, rows=len(observations))
+        return self._ask("values", question)
+
+    def _ask(self, what: str, question: Question) -> dict[str, Array]:
+        arm, observations, masks, actions, states, lengths = question
+        if lengths is not None and states is not None:
+            last = lengths.cumsum() - 1
+            observations, states = observations[last], self.model.recall(observations, lengths, states)[last]
+        return self._answer.fetch(what, arm, observations, masks, actions, states, rows=len(observations))
+
+    def _abandon(self, episodes: Array) -> None:
+        self.collector.abandon(episodes)
+        if self.minds and len(episodes):
+            self.minds.drop(episodes)
+
+    @torch.inference_mode()
+    def _answer_rows(
+        self,
+        what: str,
+        arm: int,
+        observations: Tensor,
+        masks: Tensor | None,
+        actions: Tensor | None,
+        states: Tensor | None,
+    ) -> dict[str, Tensor]:
+        features, answer = self.model.step(observations, states)
+        if what == "policy":
+            return answer | answers.policy(self.model, arm, features, masks)
+        return answer | answers.values(self.model, self._evaluated, arm, features, masks, actions)
 
     def _masks(self, step: Step) -> Array:
         return np.ones((len(step.ids), self.model.choices), bool) if step.masks is None else step.masks
 
     @torch.inference_mode()
-    def _sample_actions(self, observations: Tensor, masks: Tensor | None, noise: Tensor) -> dict[str, Tensor]:
-        policy = self.model.distribution(self.model.encoder.forward(observations), masks)
-        actions = policy.sample(noise)
-        return {"actions": actions, "log_probs": policy.log_prob(actions)}
+    def _sample_actions(
+        self,
+        observations: Tensor,
+        masks: Tensor | None,
+        noise: Tensor,
+        arms: Tensor | None = None,
+        levels: Tensor | None = None,
+        states: Tensor | None = None,
+    ) -> dict[str, Tensor]:
+        features, chosen = self.model.step(observations, states)
+        policy = self.model.distribution(features, masks, arms, levels)
+        chosen["actions"] = actions = policy.sample(noise)
+        chosen["log_probs"] = policy.log_prob(actions)
+        return chosen
 
 
-def _stacked(columns: list[Array]) -> Array:
+def _stacked(columns: Sequence[Array]) -> Array:
     return columns[0] if len(columns) == 1 else np.concatenate(columns)

@@ -13,16 +13,21 @@ from bellwire.spaces import Space
 from bellwire.v1.settings_pb2 import allowed
 from bellwire_server.experience.replay import ReplaySettings
 from bellwire_server.experience.tape import Lacks, Tape
+from bellwire_server.exploration.settings import ExplorationSettings
 from bellwire_server.models.encoders import states_in
 from bellwire_server.models.layout import Layout
 from bellwire_server.models.model import Model, ModelSettings
 from bellwire_server.models.torsos import installed
 from bellwire_server.rules import RULES
 from bellwire_server.rules.rule import Given, Rule
+from bellwire_server.runtime.presets import PRESETS
 
 Group = TypeVar("Group")
 
 MAX_AUTOMATIC_TABLE = 100_000
+MAX_LANE = 256
+# Episodic novelty is about 8 for a new observation, and lifelong novelty alone up to 4.
+INTRINSIC_WEIGHTS = {"episodic": 0.03, "both": 0.03, "lifelong": 0.3}
 NETWORK_SETTINGS = {
     "hidden_layers",
     "hidden_size",
@@ -30,6 +35,7 @@ NETWORK_SETTINGS = {
     "normalize_returns",
     "target_period",
     "average_period",
+    "duelling",
 }
 # What another rule takes over from the run's own, in an update that names it.
 INHERITED = "gamma", "learning_rate", "step_size_power", "max_grad_norm"
@@ -38,6 +44,7 @@ INHERITED = "gamma", "learning_rate", "step_size_power", "max_grad_norm"
 @dataclass(frozen=True, kw_only=True)
 class RunSettings:
     rule: str
+    preset: str | None = None
     learning: str
     horizon: int = 16
     batch_size: int = 1024
@@ -52,6 +59,7 @@ class Blueprint:
     run: RunSettings
     model: ModelSettings
     replay: ReplaySettings
+    exploration: ExplorationSettings
     rule: Rule
 
     @classmethod
@@ -59,15 +67,22 @@ class Blueprint:
         _check_ranges(given)
         observations = Layout.of_observations(observation_space, given.get("model", "auto"))
         actions = Layout.of_actions(action_space)
-        settings = _with_defaults(observations, actions, given)
-        blueprint = cls(
-            observations,
-            actions,
-            _pick(RunSettings, settings),
-            _pick(ModelSettings, settings),
-            _pick(ReplaySettings, settings),
-            _pick(RULES[settings["rule"]], settings),
-        )
+
+        def build(preset: Given) -> Blueprint:
+            settings = _with_defaults(observations, actions, {**preset, **given})
+            return cls(
+                observations,
+                actions,
+                _pick(RunSettings, settings),
+                _pick(ModelSettings, settings),
+                _pick(ReplaySettings, settings),
+                _pick(ExplorationSettings, settings),
+                _pick(RULES[settings["rule"]], settings),
+            )
+
+        # What is given may leave a part of the preset with no effect.
+        preset = PRESETS.get(given.get("preset", ""), {})
+        blueprint = build({name: preset[name] for name in preset.keys() & build(preset).settings().keys()})
         blueprint._check()
         blueprint._check_rule(blueprint.run.rule, blueprint.rule)
         if unread := sorted(set(given) - set(shown := blueprint.settings())):
@@ -99,21 +114,38 @@ class Blueprint:
         model, unused = self.model, self.rule.unused(self.model)
         for names, applies in (
             (NETWORK_SETTINGS, model.model == "table"),
-            ({"hidden_size"}, not model.hidden_layers),
+            ({"hidden_size"}, not (model.hidden_layers or model.state_size)),
+            ({"memory_size", "burn_in"}, not model.state_size),
+            ({"duelling"}, model.critic != "q" or not self.actions.one_choice),
+            ({"importance_exponent"}, not self.replay.priority_exponent),
+            ({"novelty_learning_rate"}, self.exploration.novelty == "none"),
+            ({"episodic_memory", "episodic_constant"}, not self.exploration.episodic),
+            ({"gamma_min", "bandit_window", "bandit_epsilon", "bandit_bonus"}, model.arms == 1),
             ({"normalize_observations"}, self.observations.discrete),
             ({"normalize_returns", "value_transform"}, model.critic == "none"),
             ({"target_period"}, self.rule.trains_policy),
             ({"average_period"}, self.run.learning == "manual"),
-            ({"epsilon", "epsilon_start", "epsilon_steps"}, model.policy == "network"),
+            ({"epsilon", "epsilon_start", "epsilon_steps", "epsilon_spread"}, model.policy == "network"),
             (set(asdict(self.replay)), not self.run.replay),
         ):
             unused |= names if applies else set()
-        everything = asdict(self.run) | asdict(model) | asdict(self.replay) | asdict(self.rule)
+        everything = (
+            asdict(self.run)
+            | asdict(model)
+            | asdict(self.replay)
+            | asdict(self.exploration)
+            | asdict(self.rule)
+        )
         return {name: value for name, value in everything.items() if name not in unused and value is not None}
 
     @property
     def whole_episodes(self) -> bool:
         return Lacks.ENDING in self.rule.needs()
+
+    @property
+    def needs_order(self) -> bool:
+        """Whatever the rule needs, these cannot do with loose transitions."""
+        return bool(self.model.state_size) or self.exploration.episodic
 
     @property
     def replay_rows(self) -> int:
@@ -124,6 +156,8 @@ class Blueprint:
             roles=np.zeros((rows, 1), np.uint8),
             lacks=np.zeros((rows, 1), np.uint8),
             versions=np.zeros((rows, 1), np.int64),
+            episodes=np.zeros((rows, 1), np.int64),
+            states=np.zeros((rows, self.model.state_size), np.float32),
             observations=self.observations.blank(rows),
             masks=np.ones((rows, self.actions.choices), bool),
             actions=self.actions.blank(rows),
@@ -136,7 +170,8 @@ class Blueprint:
         return torch.device("cpu") if self.model.model == "table" else offered
 
     def build(self, device: torch.device) -> Model:
-        return Model(self.observations, self.actions, self.model, device)
+        lane = self.replay.window if self.run.replay else min(self.run.horizon, MAX_LANE) + 1
+        return Model(self.observations, self.actions, self.model, lane, device)
 
     def _check(self) -> None:
         model = self.model
@@ -144,6 +179,10 @@ class Blueprint:
             raise invalid("a table needs discrete observations and Discrete actions; use model=mlp")
         if model.model == "cnn" and not self.observations.images:
             raise invalid("model=cnn needs a Box of 2 to 4 dimensions, at least 3 by 3; use model=mlp")
+        if model.model == "table" and model.state_size:
+            raise invalid("a table has no memory; use model=mlp")
+        if model.arms > 1 and model.gamma_min > self.rule.gamma:
+            raise invalid(f"gamma_min, {model.gamma_min}, must be no more than gamma, {self.rule.gamma}")
         if model.policy == "epsilon_greedy" and model.critic != "q":
             raise invalid("policy=epsilon_greedy needs critic=q")
         if not self.run.replay:
@@ -165,6 +204,10 @@ class Blueprint:
                 raise invalid(
                     "critic=q needs one Discrete action, or only floats; use actor_critic with critic=v"
                 )
+        if self.model.arms > 1 and not rule.off_policy(self.model):
+            raise invalid(
+                "several arms need retrace, or td without sarsa, and policy=epsilon_greedy; or set arms=1"
+            )
         rule.check(self.model, self.observations.discrete)
 
 
@@ -174,6 +217,7 @@ def _with_defaults(observations: Layout, actions: Layout, given: Given) -> dict[
         "seed": secrets.randbits(31),
         "learning": "auto",
         "model": "auto",
+        "memory": "none",
         **given,
     }
     rule = RULES[chosen["rule"]]
@@ -184,7 +228,12 @@ def _with_defaults(observations: Layout, actions: Layout, given: Given) -> dict[
             and actions.one_choice
             and states_in(observations.sizes) * actions.choices <= MAX_AUTOMATIC_TABLE
         )
-        tabular = small and not rule.trains_policy and NETWORK_SETTINGS.isdisjoint(given)
+        tabular = (
+            small
+            and not rule.trains_policy
+            and NETWORK_SETTINGS.isdisjoint(given)
+            and chosen["memory"] == "none"
+        )
         chosen["model"] = "table" if tabular else "cnn" if observations.images else "mlp"
 
     defaults: dict[str, Any] = {
@@ -195,6 +244,10 @@ def _with_defaults(observations: Layout, actions: Layout, given: Given) -> dict[
         defaults |= {"horizon": 1, "batch_size": 1 if chosen["learning"] == "lockstep" else 64}
     if observations.images:
         defaults |= {"hidden_layers": 1, "experience_bytes": 2**30}
+    if chosen["memory"] != "none":
+        defaults |= {"hidden_layers": 1, "horizon": 64}
+    defaults["intrinsic_weight"] = INTRINSIC_WEIGHTS.get(given.get("novelty", ""))
+    defaults["gamma_min"] = given.get("gamma", rule.gamma) ** 10
     defaults |= rule.defaults(chosen)
     implied = {
         then: given[when]

@@ -16,13 +16,14 @@ from bellwire.errors import invalid, not_now, too_much
 from bellwire.tensors import Array
 from bellwire_server.experience.queue import Queue
 from bellwire_server.experience.replay import Replay
-from bellwire_server.experience.tape import CUT, PAUSE, STEP, Lacks, Tape
+from bellwire_server.experience.tape import CUT, PAUSE, STEP, Draw, Lacks, Tape
 from bellwire_server.rules.rule import Rule
 from bellwire_server.runtime import devices
 from bellwire_server.runtime.blueprint import Blueprint
+from bellwire_server.runtime.curiosity import Curiosity
 from bellwire_server.runtime.recent import Recent
 from bellwire_server.runtime.trainer import Trainer
-from bellwire_storage.records import Contents, Saved
+from bellwire_storage.records import Contents, Saved, under, within
 
 Work = Generator[None, None, "Progress"]
 
@@ -66,7 +67,7 @@ class Learner:
         self._random = np.random.default_rng([blueprint.model.seed, 0])
         self._trainer = Trainer(blueprint, device, self._random)
         self._model = self._trainer.model
-        sample = blueprint.replay.replay_sequences * (blueprint.replay.sequence_length + 1)
+        sample = blueprint.replay.replay_sequences * blueprint.replay.window
         if run.replay and sample > (limit := self._model.max_rows):
             raise too_much(
                 f"a sample of the replay would have {sample:,} rows, and this run's limit is {limit:,}"
@@ -81,6 +82,8 @@ class Learner:
                 eager=blueprint.model.model == "table",
             )
         )
+        curious = blueprint.exploration.novelty != "none"
+        self._curiosity = Curiosity(blueprint, device, self._random) if curious else None
         self._progress = Progress()
         self._requests = Recent()
 
@@ -90,10 +93,16 @@ class Learner:
             self._model.initialize(self._random)
             self._trainer.publish()
             self._trainer.refresh_target()
+            if self._curiosity:
+                self._curiosity.networks.initialize(self._random)
         else:
             tensors, facts = saved.checkpoint
             self._trainer.restore(tensors)
-            self._experience.restore(facts["experience"], [Tape(**segment) for segment in saved.segments])
+            if self._curiosity:
+                self._curiosity.restore(within("novelty", tensors))
+            self._experience.restore(
+                tensors, facts["experience"], [Tape(**segment) for segment in saved.segments]
+            )
             self._random.bit_generator.state = facts["random"]
             self._progress, self._requests = Progress(**facts["progress"]), Recent(facts["updates"])
         self._progress.version = version
@@ -101,16 +110,16 @@ class Learner:
 
     def save(self, rows_saved: int) -> Saved:
         """Of the experience, only the rows after the first `rows_saved` are returned, as a segment."""
+        tensors, experience = self._experience.save()
+        tensors |= self._trainer.save() | under("novelty", self._curiosity.save() if self._curiosity else {})
         facts = {
             "random": self._random.bit_generator.state,
             "progress": vars(self._progress).copy(),
             "updates": dict(self._requests),
-            "experience": self._experience.facts(),
+            "experience": experience,
         }
         tape = self._experience.since(rows_saved)
-        return Saved(
-            Contents(self._trainer.save(), facts), [tape._asdict()] if tape else [], self._experience.span
-        )
+        return Saved(Contents(tensors, facts), [tape._asdict()] if tape else [], self._experience.span)
 
     def receive(self, tape: Tape | None, stepped: bool, may_learn: bool) -> Work:
         """Keeps new experience, and learns as much as is due. A batch of steps is learned from as one."""
@@ -118,6 +127,9 @@ class Learner:
         if tape is not None:
             lag = progress.version - float(tape.versions[tape.roles == STEP].mean())
             progress.metrics = progress.metrics | {"policy_lag": lag}
+            tape = self._completed(tape, stepped, keep=True)
+            if self._curiosity:
+                progress.metrics |= yield from self._curiosity.learn(tape)
             progress.dropped += experience.add(tape)
         if not (may_learn and experience.due):
             return self._report()
@@ -147,14 +159,16 @@ class Learner:
         ):
             # The run has got there first, by itself.
             return self._report(answer=(progress.version, {}, None))
-        draws = self._draws(rule, steps) if tape is None else itertools.repeat((tape, 0), steps)
+        draws = (
+            self._draws(rule, steps) if tape is None else itertools.repeat(Draw(self._completed(tape)), steps)
+        )
         progress = yield from self._learn(rule, draws, explained=steps - 1)
         if progress.answer is not None:
             self._requests.add(request_id, progress.answer[:2])
         return progress
 
-    def targets(self, rule: Rule, tape: Tape) -> Progress:
-        return self._report(answer=self._trainer.explain(rule, tape))
+    def targets(self, rule: Rule, tape: Tape, arm: int) -> Progress:
+        return self._report(answer=self._trainer.explain(rule, self._completed(tape), arm))
 
     def set_weights(self, named: dict[str, Array]) -> Progress:
         known = self._model.named(devices.to_array(self._trainer.published))
@@ -171,7 +185,16 @@ class Learner:
         self._progress.version += 1
         return self._report(weights=devices.to_array(self._trainer.publish()))
 
-    def _draws(self, rule: Rule, steps: int) -> Iterator[tuple[Tape, int]]:
+    def _completed(self, tape: Tape, stepped: bool = False, keep: bool = False) -> Tape:
+        """Adds intrinsic rewards, and the states of an upload, which has them only where sequences begin."""
+        if self._model.memory and not stepped:
+            lengths = np.diff(np.flatnonzero(tape.roles != STEP), prepend=-1)
+            tape = tape._replace(
+                states=self._model.recall(tape.observations, lengths, tape.states[lengths.cumsum() - lengths])
+            )
+        return self._curiosity.reward(tape, keep) if self._curiosity else tape
+
+    def _draws(self, rule: Rule, steps: int) -> Iterator[Draw]:
         experience = self._experience
         if experience.empty:
             raise not_now("the run has no experience to learn from; step it or send it some")
@@ -183,26 +206,33 @@ class Learner:
                     "no whole episodes, as it is a replay; pass them to the update, or use replay=False"
                 )
             raise not_now(f"this rule cannot learn from the run's experience, which has {objection}")
-        tape = None
+        draw = None
         for _ in range(steps):
             # A queue is emptied by the first draw, whose tape then serves for all steps.
-            tape, new = (tape, 0) if tape and experience.empty else experience.draw(everything=True)
-            yield tape, new
+            yield (draw := Draw(draw.tape) if draw and experience.empty else experience.draw(everything=True))
 
-    def _learn(self, rule: Rule, draws: Iterable[tuple[Tape, int]], explained: int | None) -> Work:
+    def _learn(self, rule: Rule, draws: Iterable[Draw], explained: int | None) -> Work:
         """Makes an update of each draw. Those that were asked for have an `explained` one, for its errors."""
         before, trainer = self._progress, self._trainer
         progress, period = replace(before, problem=""), self._blueprint.model.target_period
         totals: dict[str, float] = {}
         errors = None
         with self._undoable() as undo_weights:
-            for number, (tape, new) in enumerate(draws):
+            for number, draw in enumerate(draws):
+                tape = draw.tape
                 if number == explained:
                     errors = trainer.explain(rule, tape)["td_errors"]
-                for name, value in (yield from trainer.learn(rule, tape)).items():
+                measured, surprises = yield from trainer.learn(rule, draw)
+                if (
+                    isinstance(self._experience, Replay)
+                    and draw.importance is not None
+                    and surprises is not None
+                ):
+                    self._experience.prioritize(surprises)
+                for name, value in measured.items():
                     totals[name] = totals.get(name, 0) + value
                 progress.updates += 1
-                progress.learned += new
+                progress.learned += draw.new
                 if self._model.critic is None:
                     progress.cut_episodes += int(np.count_nonzero(np.isin(tape.roles, (CUT, PAUSE))))
                 if period and progress.updates % period == 0:

@@ -13,6 +13,7 @@ from bellwire.errors import not_now
 from bellwire.tensors import Array
 from bellwire_server.models import answers
 from bellwire_server.models.layout import Layout, Part
+from bellwire_server.models.memory import Memory
 from bellwire_server.runtime.blueprint import Blueprint
 
 # The oldest that torch writes, and so the one that most engines read.
@@ -39,10 +40,14 @@ class Graph(nn.Module):
             .to(dtype)
             for part, given in zip(parts, inputs, strict=False)
         ]
-        observations = torch.cat(columns, 1)
-        masks = torch.cat(inputs[len(parts) :], 1) if blueprint.actions.indexed else None
-        outputs = {}
-        for name, rows in answers.policy(model, observations, masks).items():
+        masks = inputs[len(parts) : len(parts) + len(blueprint.actions.indexed)]
+        allowed = torch.cat(masks, 1) if masks else None
+        features, outputs = model.encoder.forward(torch.cat(columns, 1)), {}
+        if model.memory:
+            features, outputs["next_states"] = _after_history(
+                model.memory, features, inputs[0].shape[1], inputs[-1]
+            )
+        for name, rows in answers.policy(model, 0, features, allowed).items():
             for part, array in blueprint.actions.split(name, rows):
                 if name == "actions":
                     array = array.long() + torch.tensor(part.low) if part.indexed else array
@@ -50,7 +55,7 @@ class Graph(nn.Module):
                 outputs[_name(name, part)] = array
         if model.critic is not None:
             evaluated = blueprint.rule.evaluated(blueprint.model)
-            outputs |= answers.values(model, evaluated, observations, masks, None)
+            outputs |= answers.values(model, evaluated, 0, features, allowed, None)
         return outputs
 
 
@@ -70,6 +75,11 @@ def export(blueprint: Blueprint, weights: Array, version: int) -> bytes:
     }
     for part in blueprint.actions.indexed:
         inputs[_name("masks", part)] = torch.ones(3, part.choices.stop - part.choices.start, dtype=torch.bool)
+    dimensions = {name: {0: "rows"} for name in inputs}
+    if size := blueprint.model.state_size:
+        for name in list(inputs)[: len(layout.parts)]:
+            inputs[name], dimensions[name] = torch.stack([inputs[name]] * 5, 1), {0: "rows", 1: "steps"}
+        inputs["states"], dimensions["states"] = torch.zeros(3, size), {0: "rows"}
     example = tuple(inputs.values())
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
@@ -79,7 +89,7 @@ def export(blueprint: Blueprint, weights: Array, version: int) -> bytes:
                 (example,),
                 input_names=list(inputs),
                 output_names=list(graph(example)),
-                dynamic_shapes=(tuple({0: "rows"} for _ in example),),
+                dynamic_shapes=(tuple(dimensions.values()),),
                 opset_version=OPSET,
                 verbose=False,
             )
@@ -95,6 +105,31 @@ def export(blueprint: Blueprint, weights: Array, version: int) -> bytes:
     program.model.graph.metadata_props.clear()
     program.model.model_version = version
     return bytes(program.model_proto.SerializeToString())
+
+
+def _after_history(memory: Memory, features: Tensor, steps: int, states: Tensor) -> tuple[Tensor, Tensor]:
+    """`Memory.step` for the last of each row's observations. A traced loop would have a fixed length."""
+    cell, seen = memory.cell, memory.stem.forward(features).tanh()
+    seen = seen.reshape(states.shape[0], steps, cell.input_size)
+
+    def gates(tensor: Tensor) -> Tensor:
+        reset, update, new = tensor.chunk(3)
+        return torch.cat([update, reset, new])[None]
+
+    weights = (
+        gates(cell.weight_ih),
+        gates(cell.weight_hh),
+        torch.cat([gates(cell.bias_ih), gates(cell.bias_hh)], 1),
+    )
+    _, last = torch.onnx.ops.symbolic_multi_out(
+        "GRU",
+        (seen.transpose(0, 1), *weights, None, states[None]),
+        {"hidden_size": cell.hidden_size, "linear_before_reset": 1},
+        dtypes=(torch.float32,) * 2,
+        shapes=((steps, 1, *states.shape), (1, *states.shape)),
+        version=OPSET,
+    )
+    return torch.cat([seen[:, -1], last[0]], 1), last[0]
 
 
 def _name(field: str, part: Part) -> str:

@@ -1,10 +1,29 @@
 """Turns a gradient into a change of weights."""
 
+from collections.abc import Mapping
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 BETAS = 0.9, 0.999
 EPSILON = 1e-5
+
+
+def gradients(
+    loss: Tensor, parts: Mapping[str, tuple[list[nn.Parameter], Tensor]], shares: Tensor | None = None
+) -> dict[str, Tensor]:
+    """One flat gradient for each part of a model."""
+    parameters = [parameter for each, _ in parts.values() for parameter in each]
+    found = iter(torch.autograd.grad(loss, parameters, shares, materialize_grads=True))
+    return {part: torch.cat([next(found).ravel() for _ in each]) for part, (each, _) in parts.items()}
+
+
+def state_of(optimizers: Mapping[str, "Adam | TableSteps"]) -> dict[str, Tensor]:
+    return {
+        f"optimizer/{part}.{name}": tensor
+        for part, each in optimizers.items()
+        for name, tensor in each.state.items()
+    }
 
 
 class Adam:

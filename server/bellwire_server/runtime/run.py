@@ -75,7 +75,7 @@ class Run:
         if saved:
             tensors, facts = saved.checkpoint
             self.history.restore(facts["history"])
-            self.actor.random.bit_generator.state = facts["actor_random"]
+            self.actor.restore(tensors, facts["actor"])
             self._assembler.restore(tensors, facts["open_uploads"])
             self._dropped, self.uploads = facts["dropped"], facts["uploads"]
             self.upload_ids = Recent(dict.fromkeys(facts["upload_ids"]))
@@ -83,10 +83,10 @@ class Run:
 
     def save(self, rows_saved: int) -> Awaitable[Saved]:
         """The run as it is now, and as its learner will be once it has done what it has been sent."""
-        tensors, open_uploads = self._assembler.save()
+        (tensors, open_uploads), (acting, actor) = self._assembler.save(), self.actor.save()
         facts = {
             "history": self.history.save(),
-            "actor_random": self.actor.random.bit_generator.state,
+            "actor": actor,
             "open_uploads": open_uploads,
             "dropped": self._dropped + self.actor.collector.transitions,
             "uploads": self.uploads,
@@ -96,19 +96,22 @@ class Run:
 
         async def whole() -> Saved:
             saved: Saved = await learner
-            saved.checkpoint.tensors.update(tensors)
+            saved.checkpoint.tensors.update(tensors | acting)
             saved.checkpoint.facts.update(facts)
             return saved
 
         return whole()
 
-    def wind_down(self) -> None:
-        """Hands the learner all steps so far to keep, and starts no more learning."""
+    def wind_down(self) -> bool:
+        """Hands the learner all steps so far, and starts no more learning. True if episodes are open."""
         self._lag = None
         self._caught_up.set()
-        self.actor.expire(idle_seconds=-1)
+        parked = self.actor.park()
+        if self.blueprint.whole_episodes:
+            self.actor.expire(idle_seconds=-1)
         if tape := self.actor.take():
             self._send(tape, stepped=True, may_learn=False)
+        return parked
 
     def close(self, error: Error) -> None:
         """What is under way, and what is asked later, fails with `error`."""
@@ -142,7 +145,7 @@ class Run:
     async def make_room(self, upload: Upload) -> None:
         """Returns when the upload can be accepted, or refuses it."""
         blueprint, tape = self.blueprint, upload.tape
-        _check_usable(blueprint.rule, tape, linked=bool(upload.episodes))
+        self._check_usable(blueprint.rule, tape, linked=bool(upload.episodes))
         self._assembler.check(upload)
         await self._catch_up()
         if blueprint.run.replay and len(tape.roles) > blueprint.replay_rows:
@@ -175,7 +178,7 @@ class Run:
             raise too_much(f"the update has {steps:,} steps, and the limit is {MAX_UPDATE_STEPS:,}")
         rule = self.blueprint.vary(settings)
         if tape is not None:
-            _check_usable(rule, tape)
+            self._check_usable(rule, tape)
         elif collected := self.actor.take():
             self._send(collected, stepped=True, may_learn=False)
         progress = await self._order("update", request_id, rule, tape, steps)
@@ -183,10 +186,10 @@ class Run:
             raise not_now(progress.problem)
         return progress.answer
 
-    async def targets(self, settings: Given, tape: Tape) -> tuple[int, dict[str, Array]]:
+    async def targets(self, settings: Given, tape: Tape, arm: int) -> tuple[int, dict[str, Array]]:
         rule = self.blueprint.vary(settings)
-        _check_usable(rule, tape)
-        progress = await self._order("targets", rule, tape)
+        self._check_usable(rule, tape)
+        progress = await self._order("targets", rule, tape, arm)
         return progress.version, progress.answer
 
     def weights(self) -> bytes:
@@ -272,9 +275,10 @@ class Run:
             self._send(None, stepped=False)
         self._caught_up.set()
 
-
-def _check_usable(rule: Rule, tape: Tape, linked: bool = False) -> None:
-    """Parts of episodes that are `linked` by their names will be put together."""
-    lacks = tape.lacking()
-    if objection := rule.objection(lacks & ~Lacks.ENDING if linked else lacks):
-        raise invalid(f"this rule cannot learn from {objection}")
+    def _check_usable(self, rule: Rule, tape: Tape, linked: bool = False) -> None:
+        """Parts of episodes that are `linked` by their names will be put together."""
+        lacks = tape.lacking()
+        if objection := rule.objection(lacks & ~Lacks.ENDING if linked else lacks):
+            raise invalid(f"this rule cannot learn from {objection}")
+        if Lacks.ORDER in lacks and self.blueprint.needs_order:
+            raise invalid("memory and episodic novelty cannot do with loose transitions; send trajectories")

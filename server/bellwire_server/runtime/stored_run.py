@@ -129,9 +129,9 @@ class StoredRun:
 
     async def stop(self) -> None:
         """Saves all that there is."""
-        self.run.wind_down()
+        parked = self.run.wind_down()
         async with self._uploading:
-            if self.changed or self.run.busy:
+            if parked or self.changed or self.run.busy:
                 await self.save(requested=False)
             await self._archive.call(Store.release_versions, self._id, self._saved.version)
 

@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 from bellwire.tensors import Array
-from bellwire_server.experience.tape import STEP, Tape
+from bellwire_server.experience.tape import STEP, Draw, Tape
 from bellwire_server.models.answers import by_head
 from bellwire_server.operators.backups import td_errors
 from bellwire_server.operators.returns import lambda_returns
-from bellwire_server.rules.rule import Columns, Rule
+from bellwire_server.rules.rule import Columns, Rule, rewards_of
 from bellwire_server.runtime.blueprint import Blueprint
 from bellwire_server.runtime.devices import Graphed, to_array
-from bellwire_server.runtime.optimizers import Adam, TableSteps
+from bellwire_server.runtime.optimizers import Adam, TableSteps, gradients, state_of
 
 
 class Trainer:
@@ -24,16 +24,12 @@ class Trainer:
     """
 
     def __init__(self, blueprint: Blueprint, device: torch.device, random: np.random.Generator) -> None:
-        self._random = random
+        self._random, self._prioritized = random, bool(blueprint.replay.priority_exponent)
         self.model = self.target = blueprint.build(device)
         self._parts = self.model.parts()
         optimizer = TableSteps if blueprint.model.model == "table" else Adam
         self._optimizers = {part: optimizer(flat) for part, (_, flat) in self._parts.items()}
-        self.state = {
-            f"optimizer/{part}.{name}": tensor
-            for part, optimizer in self._optimizers.items()
-            for name, tensor in optimizer.state.items()
-        }
+        self.state = state_of(self._optimizers)
         if blueprint.model.target_period:
             self.target = blueprint.build(device)
             self.state["target"] = self.target.flat
@@ -68,64 +64,82 @@ class Trainer:
         share = 1 - (1 - 1 / period) ** averaged_updates if period and averaged_updates else 1
         return self.published.lerp_(self.model.flat, share) if period else self.published
 
-    def learn(self, rule: Rule, tape: Tape) -> Generator[None, None, dict[str, float]]:
-        """Pauses after each gradient step. Returns the means of their measurements."""
-        batch = self._prepare(rule, *tape)
-        rows = np.flatnonzero(tape.roles == STEP)
-        pieces = min(max(round(len(rows) / rule.minibatch_size), 1), rule.max_minibatches)
+    def learn(self, rule: Rule, draw: Draw) -> Generator[None, None, tuple[dict[str, float], Array | None]]:
+        """Pauses after each gradient step. Returns their mean measurements and, for priorities, each |δ|."""
+        counted = draw.tape.roles == STEP
+        weights = counted.astype(np.float32) if draw.importance is None else counted * draw.importance
+        batch = self._prepare(rule, weights, *draw.tape)
+        errors = to_array(batch["errors"])[: len(weights)] if "errors" in batch else None
         totals: dict[str, float] = {}
         for _ in range(rule.epochs):
-            for piece in np.array_split(self._random.permutation(rows), pieces) if pieces > 1 else [rows]:
-                shares = np.full((len(piece), 1), 1 / len(piece), np.float32)
-                for name, value in self._descend.fetch(rule, batch, piece, shares).items():
-                    totals[name] = totals.get(name, 0) + value.item() / (rule.epochs * pieces)
+            pieces = self._minibatches(rule, weights)
+            for rows, shares in pieces:
+                for name, value in self._descend.fetch(rule, batch, rows, shares).items():
+                    totals[name] = totals.get(name, 0) + value.item() / (rule.epochs * len(pieces))
                 yield
-        return totals
+        return totals, errors
 
-    def explain(self, rule: Rule, tape: Tape) -> dict[str, Array]:
+    def explain(self, rule: Rule, tape: Tape, arm: int = 0) -> dict[str, Array]:
         """What `learn` would aim at, for each transition."""
         rows = np.flatnonzero(tape.roles == STEP)
-        return {name: column[rows] for name, column in self._explain.fetch(rule, *tape).items()}
+        return {name: column[rows] for name, column in self._explain.fetch(rule, arm, *tape).items()}
+
+    def _minibatches(self, rule: Rule, weights: Array) -> list[tuple[Array, Array]]:
+        """Rows, and their shares of the loss. A model with memory takes whole lanes of them."""
+        lane, counted = self.model.memory.lane if self.model.memory else 1, np.flatnonzero(weights)
+        lanes = np.unique(counted // lane) if lane > 1 else counted
+        count = min(max(round(len(counted) / rule.minibatch_size), 1), rule.max_minibatches, len(lanes))
+        pieces = []
+        for piece in np.array_split(self._random.permutation(lanes), count) if count > 1 else [lanes]:
+            rows = (piece[:, None] * lane + np.arange(lane)).ravel()
+            # The last lane may run past the tape, whose last row has no weight.
+            shares = weights[rows := np.minimum(rows, len(weights) - 1)]
+            pieces.append((rows, shares / np.float32(np.count_nonzero(shares))))
+        return pieces
 
     @torch.no_grad()
-    def _explain_batch(self, rule: Rule, *columns: Tensor) -> Columns:
+    def _explain_batch(self, rule: Rule, arm: int, *columns: Tensor) -> Columns:
         model, tape = self.model, Tape(*columns)
-        batch, discounts = rule.targets(model, self.target, tape), tape.discounts(rule.gamma)
+        batch, terms = rule.targets(model, self.target, tape), rewards_of(model, tape, rule.gamma)
         heads = {
             "values": batch["values"],
-            "returns": lambda_returns(tape.rewards, discounts, batch["next_values"], tape.lambdas(1)),
-            "td_errors": td_errors(batch["values"], tape.rewards, discounts, batch["next_values"]),
+            "returns": lambda_returns(*terms, batch["next_values"], tape.lambdas(1)),
+            "td_errors": td_errors(batch["values"], *terms, batch["next_values"]),
         }
-        mixed = {name: model.mix(column)[:, 0] for name, column in heads.items()}
-        mixed |= {name: batch[name][:, 0] for name in ("advantages", "traces")}
-        return mixed | by_head(model, "targets", batch["targets"])
+        mixed = {name: model.mix(column)[:, arm] for name, column in heads.items()}
+        mixed |= {name: batch[name][:, arm] for name in ("advantages", "traces")}
+        return mixed | by_head(model, arm, "targets", batch["targets"])
 
     @torch.no_grad()
-    def _prepare_batch(self, rule: Rule, *columns: Tensor) -> Columns:
+    def _prepare_batch(self, rule: Rule, weights: Tensor, *columns: Tensor) -> Columns:
         """Works out the targets, and then lets the normalisers see the batch."""
         model, tape = self.model, Tape(*columns)
-        batch, weights = rule.targets(model, self.target, tape), tape.weights()
+        batch = rule.targets(model, self.target, tape)
         if model.critic is not None and rule.rate("critic"):
             model.critic.observe(batch["targets"], batch["values"], weights)
+        if model.critic is not None and self._prioritized:
+            batch["errors"] = (
+                model.critic.inside(batch["targets"]) - model.critic.inside(batch["values"])
+            ).norm(dim=1)
         if model.advantages is not None and rule.rate("policy"):
             model.advantages.observe(batch["advantages"], weights)
         if any(map(rule.rate, self._parts)):
             model.encoder.observe(tape.observations, weights)
-        return batch | {"observations": tape.observations, "masks": tape.masks, "actions": tape.actions}
+        return batch | tape._asdict() | {"firsts": tape.firsts()}
 
     def _gradient_step(self, rule: Rule, batch: Columns, rows: Tensor, shares: Tensor) -> Columns:
         minibatch = Minibatch(batch, rows)
-        minibatch["features"] = self.model.encoder.forward(minibatch["observations"])
+        minibatch["features"] = self.model.unroll(
+            minibatch["observations"], minibatch["states"], minibatch["firsts"]
+        )
         if "counted" in batch:
             shares = shares * minibatch["counted"]
         losses = rule.losses(self.model, minibatch)
-        parts = [part for part in self._parts if part != "policy" or rule.trains_policy]
-        parameters = [parameter for part in parts for parameter in self._parts[part][0]]
-        gradients = iter(torch.autograd.grad(losses["loss"], parameters, shares, materialize_grads=True))
+        parts = {part: each for part, each in self._parts.items() if part != "policy" or rule.trains_policy}
+        found = gradients(losses["loss"], parts, shares)
         with torch.no_grad():
             norms = []
-            for part in parts:
-                gradient = torch.cat([next(gradients).ravel() for _ in self._parts[part][0]])
+            for part, gradient in found.items():
                 norms.append(norm := gradient.norm())
                 optimizer = self._optimizers[part]
                 if isinstance(optimizer, TableSteps):
@@ -146,7 +160,8 @@ class Trainer:
             return states * model.choices + torch.arange(model.choices)
         if model.settings.critic == "q":
             states = states * model.choices + rows["actions"]
-        return states * model.settings.heads + torch.arange(model.settings.heads)
+        heads = model.settings.heads * model.settings.arms
+        return states * heads + torch.arange(heads)
 
 
 class Minibatch(dict[str, Tensor]):

@@ -69,6 +69,12 @@ namespace Bellwire.V1
         /// wait for their ending, or until there is no more room.
         /// </summary>
         public List<string> Episodes { get; } = new();
+        /// <summary>
+        /// [N, memory_size] for a run with memory: the state before each trajectory, as
+        /// a query or an export returned it. If absent, each begins an episode, so
+        /// trajectories that have names need it.
+        /// </summary>
+        public Tensor? States { get; set; }
 
         void IMessage.Write(Writer writer)
         {
@@ -81,6 +87,7 @@ namespace Bellwire.V1
             if (Masks != null) writer.Tag(58).Message(Masks);
             if (IntrinsicRewards != null) writer.Tag(66).Message(IntrinsicRewards);
             foreach (var item in Episodes) writer.Tag(74).String(item);
+            if (States != null) writer.Tag(82).Message(States);
         }
 
         void IMessage.ReadField(Reader reader, uint tag)
@@ -96,6 +103,7 @@ namespace Bellwire.V1
                 case 58: Masks = reader.Message(new Tensor()); break;
                 case 66: IntrinsicRewards = reader.Message(new Tensor()); break;
                 case 74: Episodes.Add(reader.String()); break;
+                case 82: States = reader.Message(new Tensor()); break;
                 default: reader.Skip(tag); break;
             }
         }

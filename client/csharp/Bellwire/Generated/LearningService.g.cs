@@ -144,6 +144,8 @@ namespace Bellwire.V1
         /// but a policy does not, and earlier steps bootstrap from before it.
         /// </summary>
         public Tensor? TakenLogProbs { get; set; }
+        /// <summary>With `evaluate`: the arm that acts. 0 exploits.</summary>
+        public uint Arm { get; set; }
 
         void IMessage.Write(Writer writer)
         {
@@ -162,6 +164,7 @@ namespace Bellwire.V1
             if (TakenActions != null) writer.Tag(106).Message(TakenActions);
             if (Overridden != null) writer.Tag(114).Message(Overridden);
             if (TakenLogProbs != null) writer.Tag(122).Message(TakenLogProbs);
+            if (Arm != 0) writer.Tag(128).UInt32(Arm);
         }
 
         void IMessage.ReadField(Reader reader, uint tag)
@@ -183,6 +186,7 @@ namespace Bellwire.V1
                 case 106: TakenActions = reader.Message(new Tensor()); break;
                 case 114: Overridden = reader.Message(new Tensor()); break;
                 case 122: TakenLogProbs = reader.Message(new Tensor()); break;
+                case 128: Arm = reader.UInt32(); break;
                 default: reader.Skip(tag); break;
             }
         }

@@ -46,6 +46,19 @@ namespace Bellwire.V1
         public Tensor? Masks { get; set; }
         /// <summary>[rows, ...] for a Q critic over Box actions: the actions to value.</summary>
         public Tensor? Actions { get; set; }
+        /// <summary>
+        /// For a run with memory, [N, memory_size]: the states that an earlier reply
+        /// gave. If absent, the observations begin their episodes.
+        /// </summary>
+        public Tensor? States { get; set; }
+        /// <summary>
+        /// For a run with memory, [N]: the observations are N histories of these
+        /// lengths, end to end. The other tensors, and the answers, have a row for the
+        /// last observation of each.
+        /// </summary>
+        public Tensor? Lengths { get; set; }
+        /// <summary>The arm to ask. 0 exploits.</summary>
+        public uint Arm { get; set; }
 
         void IMessage.Write(Writer writer)
         {
@@ -53,6 +66,9 @@ namespace Bellwire.V1
             if (Observations != null) writer.Tag(18).Message(Observations);
             if (Masks != null) writer.Tag(26).Message(Masks);
             if (Actions != null) writer.Tag(34).Message(Actions);
+            if (States != null) writer.Tag(42).Message(States);
+            if (Lengths != null) writer.Tag(50).Message(Lengths);
+            if (Arm != 0) writer.Tag(56).UInt32(Arm);
         }
 
         void IMessage.ReadField(Reader reader, uint tag)
@@ -63,6 +79,9 @@ namespace Bellwire.V1
                 case 18: Observations = reader.Message(new Tensor()); break;
                 case 26: Masks = reader.Message(new Tensor()); break;
                 case 34: Actions = reader.Message(new Tensor()); break;
+                case 42: States = reader.Message(new Tensor()); break;
+                case 50: Lengths = reader.Message(new Tensor()); break;
+                case 56: Arm = reader.UInt32(); break;
                 default: reader.Skip(tag); break;
             }
         }
@@ -92,6 +111,8 @@ namespace Bellwire.V1
         public Tensor? IntrinsicV { get; set; }
         public Tensor? ExtrinsicQ { get; set; }
         public Tensor? IntrinsicQ { get; set; }
+        /// <summary>For a run with memory, [rows, memory_size] float32: the states to send with the next observations.</summary>
+        public Tensor? States { get; set; }
 
         void IMessage.Write(Writer writer)
         {
@@ -103,6 +124,7 @@ namespace Bellwire.V1
             if (IntrinsicV != null) writer.Tag(50).Message(IntrinsicV);
             if (ExtrinsicQ != null) writer.Tag(58).Message(ExtrinsicQ);
             if (IntrinsicQ != null) writer.Tag(66).Message(IntrinsicQ);
+            if (States != null) writer.Tag(74).Message(States);
         }
 
         void IMessage.ReadField(Reader reader, uint tag)
@@ -117,6 +139,7 @@ namespace Bellwire.V1
                 case 50: IntrinsicV = reader.Message(new Tensor()); break;
                 case 58: ExtrinsicQ = reader.Message(new Tensor()); break;
                 case 66: IntrinsicQ = reader.Message(new Tensor()); break;
+                case 74: States = reader.Message(new Tensor()); break;
                 default: reader.Skip(tag); break;
             }
         }
@@ -130,12 +153,19 @@ namespace Bellwire.V1
         public Tensor? Observations { get; set; }
         /// <summary>[rows, ...] true where an action is allowed, as Space describes.</summary>
         public Tensor? Masks { get; set; }
+        /// <summary>As in GetValuesRequest.</summary>
+        public Tensor? States { get; set; }
+        public Tensor? Lengths { get; set; }
+        public uint Arm { get; set; }
 
         void IMessage.Write(Writer writer)
         {
             if (!string.IsNullOrEmpty(Run)) writer.Tag(10).String(Run);
             if (Observations != null) writer.Tag(18).Message(Observations);
             if (Masks != null) writer.Tag(26).Message(Masks);
+            if (States != null) writer.Tag(34).Message(States);
+            if (Lengths != null) writer.Tag(42).Message(Lengths);
+            if (Arm != 0) writer.Tag(48).UInt32(Arm);
         }
 
         void IMessage.ReadField(Reader reader, uint tag)
@@ -145,6 +175,9 @@ namespace Bellwire.V1
                 case 10: Run = reader.String(); break;
                 case 18: Observations = reader.Message(new Tensor()); break;
                 case 26: Masks = reader.Message(new Tensor()); break;
+                case 34: States = reader.Message(new Tensor()); break;
+                case 42: Lengths = reader.Message(new Tensor()); break;
+                case 48: Arm = reader.UInt32(); break;
                 default: reader.Skip(tag); break;
             }
         }
@@ -167,6 +200,8 @@ namespace Bellwire.V1
         /// </summary>
         public Tensor? Mean { get; set; }
         public Tensor? Std { get; set; }
+        /// <summary>As in GetValuesResponse.</summary>
+        public Tensor? States { get; set; }
 
         void IMessage.Write(Writer writer)
         {
@@ -175,6 +210,7 @@ namespace Bellwire.V1
             if (Probs != null) writer.Tag(26).Message(Probs);
             if (Mean != null) writer.Tag(34).Message(Mean);
             if (Std != null) writer.Tag(42).Message(Std);
+            if (States != null) writer.Tag(50).Message(States);
         }
 
         void IMessage.ReadField(Reader reader, uint tag)
@@ -186,6 +222,7 @@ namespace Bellwire.V1
                 case 26: Probs = reader.Message(new Tensor()); break;
                 case 34: Mean = reader.Message(new Tensor()); break;
                 case 42: Std = reader.Message(new Tensor()); break;
+                case 50: States = reader.Message(new Tensor()); break;
                 default: reader.Skip(tag); break;
             }
         }
@@ -198,12 +235,15 @@ namespace Bellwire.V1
         public Experience? Experience { get; set; }
         /// <summary>As in UpdateRequest.</summary>
         public Settings? Settings { get; set; }
+        /// <summary>The arm whose targets are wanted.</summary>
+        public uint Arm { get; set; }
 
         void IMessage.Write(Writer writer)
         {
             if (!string.IsNullOrEmpty(Run)) writer.Tag(10).String(Run);
             if (Experience != null) writer.Tag(18).Message(Experience);
             if (Settings != null) writer.Tag(26).Message(Settings);
+            if (Arm != 0) writer.Tag(32).UInt32(Arm);
         }
 
         void IMessage.ReadField(Reader reader, uint tag)
@@ -213,6 +253,7 @@ namespace Bellwire.V1
                 case 10: Run = reader.String(); break;
                 case 18: Experience = reader.Message(new Experience()); break;
                 case 26: Settings = reader.Message(new Settings()); break;
+                case 32: Arm = reader.UInt32(); break;
                 default: reader.Skip(tag); break;
             }
         }

@@ -116,6 +116,8 @@ namespace Bellwire.V1
         public ulong Evaluations { get; set; }
         /// <summary>The mean return of the last 100 of those, if there are any.</summary>
         public double? EvaluationReturn { get; set; }
+        /// <summary>Each arm, if there are several.</summary>
+        public List<Arm> Arms { get; } = new();
 
         void IMessage.Write(Writer writer)
         {
@@ -143,6 +145,7 @@ namespace Bellwire.V1
             if (CutEpisodes != 0) writer.Tag(160).UInt64(CutEpisodes);
             if (Evaluations != 0) writer.Tag(168).UInt64(Evaluations);
             if (EvaluationReturn != null) writer.Tag(177).Double(EvaluationReturn.Value);
+            foreach (var item in Arms) writer.Tag(186).Message(item);
         }
 
         void IMessage.ReadField(Reader reader, uint tag)
@@ -168,6 +171,37 @@ namespace Bellwire.V1
                 case 160: CutEpisodes = reader.UInt64(); break;
                 case 168: Evaluations = reader.UInt64(); break;
                 case 177: EvaluationReturn = reader.Double(); break;
+                case 186: Arms.Add(reader.Message(new Arm())); break;
+                default: reader.Skip(tag); break;
+            }
+        }
+    }
+
+    /// <summary>One of a family of policies.</summary>
+    public sealed partial class Arm : IMessage
+    {
+        public double Beta { get; set; }
+        public double Gamma { get; set; }
+        /// <summary>Its episodes in the bandit's window, and their mean extrinsic return.</summary>
+        public ulong Episodes { get; set; }
+        public double? MeanReturn { get; set; }
+
+        void IMessage.Write(Writer writer)
+        {
+            if (Beta != 0) writer.Tag(9).Double(Beta);
+            if (Gamma != 0) writer.Tag(17).Double(Gamma);
+            if (Episodes != 0) writer.Tag(24).UInt64(Episodes);
+            if (MeanReturn != null) writer.Tag(33).Double(MeanReturn.Value);
+        }
+
+        void IMessage.ReadField(Reader reader, uint tag)
+        {
+            switch (tag)
+            {
+                case 9: Beta = reader.Double(); break;
+                case 17: Gamma = reader.Double(); break;
+                case 24: Episodes = reader.UInt64(); break;
+                case 33: MeanReturn = reader.Double(); break;
                 default: reader.Skip(tag); break;
             }
         }

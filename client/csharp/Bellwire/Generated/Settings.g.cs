@@ -63,6 +63,8 @@ namespace Bellwire.V1
         public ulong? Seed { get; set; }
         /// <summary>What acts: a policy network, or the best action by Q, but a random one with chance ε.</summary>
         public string? Policy { get; set; }
+        /// <summary>A named bundle of settings. Those that are given go over it.</summary>
+        public string? Preset { get; set; }
         /// <summary>The discount, γ.</summary>
         public double? Gamma { get; set; }
         /// <summary>How far a target looks ahead, λ: 0 is one step and 1 is the whole sequence.</summary>
@@ -119,6 +121,12 @@ namespace Bellwire.V1
         /// and SetWeights always publish the learner's weights as they are.
         /// </summary>
         public uint? AveragePeriod { get; set; }
+        /// <summary>A recurrent core under the policy and the critic. The server keeps each agent's state.</summary>
+        public string? Memory { get; set; }
+        /// <summary>The numbers in that state.</summary>
+        public uint? MemorySize { get; set; }
+        /// <summary>A Q network gives a state's value and each action's advantage, and Q is V + A - mean A.</summary>
+        public bool? Duelling { get; set; }
         /// <summary>Standardise the advantages that weight the policy gradient.</summary>
         public bool? NormalizeAdvantages { get; set; }
         /// <summary>Correct with V-trace for actions that another version of the policy chose.</summary>
@@ -140,6 +148,8 @@ namespace Bellwire.V1
         public double? EpsilonStart { get; set; }
         /// <summary>The transitions over which it falls, in a straight line.</summary>
         public ulong? EpsilonSteps { get; set; }
+        /// <summary>α. Each episode explores with its own ε^(1 + αu), for a u that is drawn from 0 to 1.</summary>
+        public double? EpsilonSpread { get; set; }
         /// <summary>Keep experience and learn from samples of it, and not from each batch once.</summary>
         public bool? Replay { get; set; }
         /// <summary>The most rows that the replay holds: one for each observation.</summary>
@@ -150,6 +160,12 @@ namespace Bellwire.V1
         public uint? SequenceLength { get; set; }
         /// <summary>Steps sampled for each transition added. This sets the pace of learning.</summary>
         public double? SamplesPerInsert { get; set; }
+        /// <summary>With memory: steps before each sequence that only bring its state up to date.</summary>
+        public uint? BurnIn { get; set; }
+        /// <summary>A sequence is drawn in proportion to (0.9 max|δ| + 0.1 mean|δ|) to this power. At 0 all are alike.</summary>
+        public double? PriorityExponent { get; set; }
+        /// <summary>Its loss is then weighted by its chance to the negative of this power. At 1 that undoes the bias.</summary>
+        public double? ImportanceExponent { get; set; }
         /// <summary>monte_carlo: learn only from an episode's first visit to a state, or to a state and action.</summary>
         public bool? FirstVisit { get; set; }
         /// <summary>td with a Q critic: how the next state is valued.</summary>
@@ -158,6 +174,30 @@ namespace Bellwire.V1
         public uint? NSteps { get; set; }
         /// <summary>retrace: the policy whose values are learned.</summary>
         public string? TargetPolicy { get; set; }
+        /// <summary>
+        /// Intrinsic rewards that the server works out: for what is new within the episode, for what is
+        /// new to the run, or the product of both. They add to any that are sent.
+        /// </summary>
+        public string? Novelty { get; set; }
+        /// <summary>The step size of the networks under it.</summary>
+        public double? NoveltyLearningRate { get; set; }
+        /// <summary>How many of an episode's latest observations a new one is compared with.</summary>
+        public uint? EpisodicMemory { get; set; }
+        /// <summary>c in the episodic reward 1 / (√(visits to near neighbours) + c), which it holds below 1 / c.</summary>
+        public double? EpisodicConstant { get; set; }
+        /// <summary>
+        /// Policies that one Q critic learns. Arm 0 exploits, with β = 0 and `gamma`. From there β rises to
+        /// `intrinsic_weight`, and γ falls to `gamma_min`. A bandit picks an arm for each episode.
+        /// </summary>
+        public uint? Arms { get; set; }
+        /// <summary>The last arm's discount. By default it is `gamma` to the tenth power.</summary>
+        public double? GammaMin { get; set; }
+        /// <summary>The latest episodes, whose extrinsic returns the bandit goes by.</summary>
+        public uint? BanditWindow { get; set; }
+        /// <summary>Its chance of picking at random.</summary>
+        public double? BanditEpsilon { get; set; }
+        /// <summary>Otherwise it picks the greatest mean return + this / √episodes.</summary>
+        public double? BanditBonus { get; set; }
 
         void IMessage.Write(Writer writer)
         {
@@ -167,6 +207,7 @@ namespace Bellwire.V1
             if (Learning != null) writer.Tag(34).String(Learning);
             if (Seed != null) writer.Tag(40).UInt64(Seed.Value);
             if (Policy != null) writer.Tag(50).String(Policy);
+            if (Preset != null) writer.Tag(58).String(Preset);
             if (Gamma != null) writer.Tag(81).Double(Gamma.Value);
             if (Lambda != null) writer.Tag(89).Double(Lambda.Value);
             if (LearningRate != null) writer.Tag(97).Double(LearningRate.Value);
@@ -187,6 +228,9 @@ namespace Bellwire.V1
             if (IntrinsicWeight != null) writer.Tag(281).Double(IntrinsicWeight.Value);
             if (TargetPeriod != null) writer.Tag(288).UInt32(TargetPeriod.Value);
             if (AveragePeriod != null) writer.Tag(296).UInt32(AveragePeriod.Value);
+            if (Memory != null) writer.Tag(306).String(Memory);
+            if (MemorySize != null) writer.Tag(312).UInt32(MemorySize.Value);
+            if (Duelling != null) writer.Tag(368).Bool(Duelling.Value);
             if (NormalizeAdvantages != null) writer.Tag(320).Bool(NormalizeAdvantages.Value);
             if (Vtrace != null) writer.Tag(328).Bool(Vtrace.Value);
             if (Clip != null) writer.Tag(337).Double(Clip.Value);
@@ -196,15 +240,28 @@ namespace Bellwire.V1
             if (Epsilon != null) writer.Tag(401).Double(Epsilon.Value);
             if (EpsilonStart != null) writer.Tag(409).Double(EpsilonStart.Value);
             if (EpsilonSteps != null) writer.Tag(416).UInt64(EpsilonSteps.Value);
+            if (EpsilonSpread != null) writer.Tag(425).Double(EpsilonSpread.Value);
             if (Replay != null) writer.Tag(480).Bool(Replay.Value);
             if (ReplaySize != null) writer.Tag(488).UInt64(ReplaySize.Value);
             if (ReplaySequences != null) writer.Tag(496).UInt32(ReplaySequences.Value);
             if (SequenceLength != null) writer.Tag(504).UInt32(SequenceLength.Value);
             if (SamplesPerInsert != null) writer.Tag(513).Double(SamplesPerInsert.Value);
+            if (BurnIn != null) writer.Tag(520).UInt32(BurnIn.Value);
+            if (PriorityExponent != null) writer.Tag(529).Double(PriorityExponent.Value);
+            if (ImportanceExponent != null) writer.Tag(537).Double(ImportanceExponent.Value);
             if (FirstVisit != null) writer.Tag(560).Bool(FirstVisit.Value);
             if (Backup != null) writer.Tag(570).String(Backup);
             if (NSteps != null) writer.Tag(576).UInt32(NSteps.Value);
             if (TargetPolicy != null) writer.Tag(586).String(TargetPolicy);
+            if (Novelty != null) writer.Tag(642).String(Novelty);
+            if (NoveltyLearningRate != null) writer.Tag(649).Double(NoveltyLearningRate.Value);
+            if (EpisodicMemory != null) writer.Tag(656).UInt32(EpisodicMemory.Value);
+            if (EpisodicConstant != null) writer.Tag(665).Double(EpisodicConstant.Value);
+            if (Arms != null) writer.Tag(720).UInt32(Arms.Value);
+            if (GammaMin != null) writer.Tag(729).Double(GammaMin.Value);
+            if (BanditWindow != null) writer.Tag(736).UInt32(BanditWindow.Value);
+            if (BanditEpsilon != null) writer.Tag(745).Double(BanditEpsilon.Value);
+            if (BanditBonus != null) writer.Tag(753).Double(BanditBonus.Value);
         }
 
         void IMessage.ReadField(Reader reader, uint tag)
@@ -217,6 +274,7 @@ namespace Bellwire.V1
                 case 34: Learning = reader.String(); break;
                 case 40: Seed = reader.UInt64(); break;
                 case 50: Policy = reader.String(); break;
+                case 58: Preset = reader.String(); break;
                 case 81: Gamma = reader.Double(); break;
                 case 89: Lambda = reader.Double(); break;
                 case 97: LearningRate = reader.Double(); break;
@@ -237,6 +295,9 @@ namespace Bellwire.V1
                 case 281: IntrinsicWeight = reader.Double(); break;
                 case 288: TargetPeriod = reader.UInt32(); break;
                 case 296: AveragePeriod = reader.UInt32(); break;
+                case 306: Memory = reader.String(); break;
+                case 312: MemorySize = reader.UInt32(); break;
+                case 368: Duelling = reader.Bool(); break;
                 case 320: NormalizeAdvantages = reader.Bool(); break;
                 case 328: Vtrace = reader.Bool(); break;
                 case 337: Clip = reader.Double(); break;
@@ -246,15 +307,28 @@ namespace Bellwire.V1
                 case 401: Epsilon = reader.Double(); break;
                 case 409: EpsilonStart = reader.Double(); break;
                 case 416: EpsilonSteps = reader.UInt64(); break;
+                case 425: EpsilonSpread = reader.Double(); break;
                 case 480: Replay = reader.Bool(); break;
                 case 488: ReplaySize = reader.UInt64(); break;
                 case 496: ReplaySequences = reader.UInt32(); break;
                 case 504: SequenceLength = reader.UInt32(); break;
                 case 513: SamplesPerInsert = reader.Double(); break;
+                case 520: BurnIn = reader.UInt32(); break;
+                case 529: PriorityExponent = reader.Double(); break;
+                case 537: ImportanceExponent = reader.Double(); break;
                 case 560: FirstVisit = reader.Bool(); break;
                 case 570: Backup = reader.String(); break;
                 case 576: NSteps = reader.UInt32(); break;
                 case 586: TargetPolicy = reader.String(); break;
+                case 642: Novelty = reader.String(); break;
+                case 649: NoveltyLearningRate = reader.Double(); break;
+                case 656: EpisodicMemory = reader.UInt32(); break;
+                case 665: EpisodicConstant = reader.Double(); break;
+                case 720: Arms = reader.UInt32(); break;
+                case 729: GammaMin = reader.Double(); break;
+                case 736: BanditWindow = reader.UInt32(); break;
+                case 745: BanditEpsilon = reader.Double(); break;
+                case 753: BanditBonus = reader.Double(); break;
                 default: reader.Skip(tag); break;
             }
         }

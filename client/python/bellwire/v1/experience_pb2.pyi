@@ -15,7 +15,7 @@ class Experience(_message.Message):
     def __init__(self, trajectories: _Optional[_Union[Trajectories, _Mapping]] = ..., transitions: _Optional[_Union[Transitions, _Mapping]] = ...) -> None: ...
 
 class Trajectories(_message.Message):
-    __slots__ = ("lengths", "endings", "observations", "actions", "rewards", "log_probs", "masks", "intrinsic_rewards", "episodes")
+    __slots__ = ("lengths", "endings", "observations", "actions", "rewards", "log_probs", "masks", "intrinsic_rewards", "episodes", "states")
     LENGTHS_FIELD_NUMBER: _ClassVar[int]
     ENDINGS_FIELD_NUMBER: _ClassVar[int]
     OBSERVATIONS_FIELD_NUMBER: _ClassVar[int]
@@ -25,6 +25,7 @@ class Trajectories(_message.Message):
     MASKS_FIELD_NUMBER: _ClassVar[int]
     INTRINSIC_REWARDS_FIELD_NUMBER: _ClassVar[int]
     EPISODES_FIELD_NUMBER: _ClassVar[int]
+    STATES_FIELD_NUMBER: _ClassVar[int]
     lengths: _tensor_pb2.Tensor
     endings: _tensor_pb2.Tensor
     observations: _tensor_pb2.Tensor
@@ -34,7 +35,8 @@ class Trajectories(_message.Message):
     masks: _tensor_pb2.Tensor
     intrinsic_rewards: _tensor_pb2.Tensor
     episodes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, lengths: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., endings: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., observations: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., actions: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., rewards: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., log_probs: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., masks: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., intrinsic_rewards: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., episodes: _Optional[_Iterable[str]] = ...) -> None: ...
+    states: _tensor_pb2.Tensor
+    def __init__(self, lengths: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., endings: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., observations: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., actions: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., rewards: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., log_probs: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., masks: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., intrinsic_rewards: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., episodes: _Optional[_Iterable[str]] = ..., states: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class Transitions(_message.Message):
     __slots__ = ("observations", "actions", "next_observations", "rewards", "terminated", "log_probs", "intrinsic_rewards", "masks", "next_masks")

@@ -17,7 +17,7 @@ from bellwire.v1 import settings_pb2 as bellwire_dot_v1_dot_settings__pb2
 from bellwire.v1 import tensor_pb2 as bellwire_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x62\x65llwire/v1/query_service.proto\x12\x0b\x62\x65llwire.v1\x1a\x1c\x62\x65llwire/v1/experience.proto\x1a\x1a\x62\x65llwire/v1/settings.proto\x1a\x18\x62\x65llwire/v1/tensor.proto\"\x94\x01\n\x10GetValuesRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12)\n\x0cobservations\x18\x02 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12\"\n\x05masks\x18\x03 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12$\n\x07\x61\x63tions\x18\x04 \x01(\x0b\x32\x13.bellwire.v1.Tensor\"\xb5\x02\n\x11GetValuesResponse\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x1e\n\x01v\x18\x02 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12\x1e\n\x01q\x18\x03 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12\'\n\nadvantages\x18\x04 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12(\n\x0b\x65xtrinsic_v\x18\x05 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12(\n\x0bintrinsic_v\x18\x06 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12(\n\x0b\x65xtrinsic_q\x18\x07 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12(\n\x0bintrinsic_q\x18\x08 \x01(\x0b\x32\x13.bellwire.v1.Tensor\"n\n\x10GetPolicyRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12)\n\x0cobservations\x18\x02 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12\"\n\x05masks\x18\x03 \x01(\x0b\x32\x13.bellwire.v1.Tensor\"\xb3\x01\n\x11GetPolicyResponse\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12$\n\x07\x61\x63tions\x18\x02 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12\"\n\x05probs\x18\x03 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12!\n\x04mean\x18\x04 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12 \n\x03std\x18\x05 \x01(\x0b\x32\x13.bellwire.v1.Tensor\"z\n\x15\x43omputeTargetsRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12+\n\nexperience\x18\x02 \x01(\x0b\x32\x17.bellwire.v1.Experience\x12\'\n\x08settings\x18\x03 \x01(\x0b\x32\x15.bellwire.v1.Settings\"\xf0\x02\n\x16\x43omputeTargetsResponse\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12#\n\x06values\x18\x02 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12$\n\x07targets\x18\x03 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12$\n\x07returns\x18\x04 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12&\n\ttd_errors\x18\x05 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12\'\n\nadvantages\x18\x06 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12#\n\x06traces\x18\x07 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12.\n\x11\x65xtrinsic_targets\x18\x08 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12.\n\x11intrinsic_targets\x18\t \x01(\x0b\x32\x13.bellwire.v1.Tensor2\x81\x02\n\x0cQueryService\x12J\n\tGetValues\x12\x1d.bellwire.v1.GetValuesRequest\x1a\x1e.bellwire.v1.GetValuesResponse\x12J\n\tGetPolicy\x12\x1d.bellwire.v1.GetPolicyRequest\x1a\x1e.bellwire.v1.GetPolicyResponse\x12Y\n\x0e\x43omputeTargets\x12\".bellwire.v1.ComputeTargetsRequest\x1a#.bellwire.v1.ComputeTargetsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x62\x65llwire/v1/query_service.proto\x12\x0b\x62\x65llwire.v1\x1a\x1c\x62\x65llwire/v1/experience.proto\x1a\x1a\x62\x65llwire/v1/settings.proto\x1a\x18\x62\x65llwire/v1/tensor.proto\"\xec\x01\n\x10GetValuesRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12)\n\x0cobservations\x18\x02 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12\"\n\x05masks\x18\x03 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12$\n\x07\x61\x63tions\x18\x04 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12#\n\x06states\x18\x05 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12$\n\x07lengths\x18\x06 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12\x0b\n\x03\x61rm\x18\x07 \x01(\r\"\xda\x02\n\x11GetValuesResponse\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x1e\n\x01v\x18\x02 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12\x1e\n\x01q\x18\x03 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12\'\n\nadvantages\x18\x04 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12(\n\x0b\x65xtrinsic_v\x18\x05 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12(\n\x0bintrinsic_v\x18\x06 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12(\n\x0b\x65xtrinsic_q\x18\x07 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12(\n\x0bintrinsic_q\x18\x08 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12#\n\x06states\x18\t \x01(\x0b\x32\x13.bellwire.v1.Tensor\"\xc6\x01\n\x10GetPolicyRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12)\n\x0cobservations\x18\x02 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12\"\n\x05masks\x18\x03 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12#\n\x06states\x18\x04 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12$\n\x07lengths\x18\x05 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12\x0b\n\x03\x61rm\x18\x06 \x01(\r\"\xd8\x01\n\x11GetPolicyResponse\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12$\n\x07\x61\x63tions\x18\x02 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12\"\n\x05probs\x18\x03 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12!\n\x04mean\x18\x04 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12 \n\x03std\x18\x05 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12#\n\x06states\x18\x06 \x01(\x0b\x32\x13.bellwire.v1.Tensor\"\x87\x01\n\x15\x43omputeTargetsRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12+\n\nexperience\x18\x02 \x01(\x0b\x32\x17.bellwire.v1.Experience\x12\'\n\x08settings\x18\x03 \x01(\x0b\x32\x15.bellwire.v1.Settings\x12\x0b\n\x03\x61rm\x18\x04 \x01(\r\"\xf0\x02\n\x16\x43omputeTargetsResponse\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12#\n\x06values\x18\x02 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12$\n\x07targets\x18\x03 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12$\n\x07returns\x18\x04 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12&\n\ttd_errors\x18\x05 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12\'\n\nadvantages\x18\x06 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12#\n\x06traces\x18\x07 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12.\n\x11\x65xtrinsic_targets\x18\x08 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12.\n\x11intrinsic_targets\x18\t \x01(\x0b\x32\x13.bellwire.v1.Tensor2\x81\x02\n\x0cQueryService\x12J\n\tGetValues\x12\x1d.bellwire.v1.GetValuesRequest\x1a\x1e.bellwire.v1.GetValuesResponse\x12J\n\tGetPolicy\x12\x1d.bellwire.v1.GetPolicyRequest\x1a\x1e.bellwire.v1.GetPolicyResponse\x12Y\n\x0e\x43omputeTargets\x12\".bellwire.v1.ComputeTargetsRequest\x1a#.bellwire.v1.ComputeTargetsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -25,17 +25,17 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'bellwire.v1.query_service_p
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _globals['_GETVALUESREQUEST']._serialized_start=133
-  _globals['_GETVALUESREQUEST']._serialized_end=281
-  _globals['_GETVALUESRESPONSE']._serialized_start=284
-  _globals['_GETVALUESRESPONSE']._serialized_end=593
-  _globals['_GETPOLICYREQUEST']._serialized_start=595
-  _globals['_GETPOLICYREQUEST']._serialized_end=705
-  _globals['_GETPOLICYRESPONSE']._serialized_start=708
-  _globals['_GETPOLICYRESPONSE']._serialized_end=887
-  _globals['_COMPUTETARGETSREQUEST']._serialized_start=889
-  _globals['_COMPUTETARGETSREQUEST']._serialized_end=1011
-  _globals['_COMPUTETARGETSRESPONSE']._serialized_start=1014
-  _globals['_COMPUTETARGETSRESPONSE']._serialized_end=1382
-  _globals['_QUERYSERVICE']._serialized_start=1385
-  _globals['_QUERYSERVICE']._serialized_end=1642
+  _globals['_GETVALUESREQUEST']._serialized_end=369
+  _globals['_GETVALUESRESPONSE']._serialized_start=372
+  _globals['_GETVALUESRESPONSE']._serialized_end=718
+  _globals['_GETPOLICYREQUEST']._serialized_start=721
+  _globals['_GETPOLICYREQUEST']._serialized_end=919
+  _globals['_GETPOLICYRESPONSE']._serialized_start=922
+  _globals['_GETPOLICYRESPONSE']._serialized_end=1138
+  _globals['_COMPUTETARGETSREQUEST']._serialized_start=1141
+  _globals['_COMPUTETARGETSREQUEST']._serialized_end=1276
+  _globals['_COMPUTETARGETSRESPONSE']._serialized_start=1279
+  _globals['_COMPUTETARGETSRESPONSE']._serialized_end=1647
+  _globals['_QUERYSERVICE']._serialized_start=1650
+  _globals['_QUERYSERVICE']._serialized_end=1907
 # @@protoc_insertion_point(module_scope)

@@ -8,19 +8,25 @@ from typing import ClassVar as _ClassVar, Mapping as _Mapping, Optional as _Opti
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class GetValuesRequest(_message.Message):
-    __slots__ = ("run", "observations", "masks", "actions")
+    __slots__ = ("run", "observations", "masks", "actions", "states", "lengths", "arm")
     RUN_FIELD_NUMBER: _ClassVar[int]
     OBSERVATIONS_FIELD_NUMBER: _ClassVar[int]
     MASKS_FIELD_NUMBER: _ClassVar[int]
     ACTIONS_FIELD_NUMBER: _ClassVar[int]
+    STATES_FIELD_NUMBER: _ClassVar[int]
+    LENGTHS_FIELD_NUMBER: _ClassVar[int]
+    ARM_FIELD_NUMBER: _ClassVar[int]
     run: str
     observations: _tensor_pb2.Tensor
     masks: _tensor_pb2.Tensor
     actions: _tensor_pb2.Tensor
-    def __init__(self, run: _Optional[str] = ..., observations: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., masks: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., actions: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+    states: _tensor_pb2.Tensor
+    lengths: _tensor_pb2.Tensor
+    arm: int
+    def __init__(self, run: _Optional[str] = ..., observations: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., masks: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., actions: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., states: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., lengths: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., arm: _Optional[int] = ...) -> None: ...
 
 class GetValuesResponse(_message.Message):
-    __slots__ = ("version", "v", "q", "advantages", "extrinsic_v", "intrinsic_v", "extrinsic_q", "intrinsic_q")
+    __slots__ = ("version", "v", "q", "advantages", "extrinsic_v", "intrinsic_v", "extrinsic_q", "intrinsic_q", "states")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     V_FIELD_NUMBER: _ClassVar[int]
     Q_FIELD_NUMBER: _ClassVar[int]
@@ -29,6 +35,7 @@ class GetValuesResponse(_message.Message):
     INTRINSIC_V_FIELD_NUMBER: _ClassVar[int]
     EXTRINSIC_Q_FIELD_NUMBER: _ClassVar[int]
     INTRINSIC_Q_FIELD_NUMBER: _ClassVar[int]
+    STATES_FIELD_NUMBER: _ClassVar[int]
     version: int
     v: _tensor_pb2.Tensor
     q: _tensor_pb2.Tensor
@@ -37,41 +44,52 @@ class GetValuesResponse(_message.Message):
     intrinsic_v: _tensor_pb2.Tensor
     extrinsic_q: _tensor_pb2.Tensor
     intrinsic_q: _tensor_pb2.Tensor
-    def __init__(self, version: _Optional[int] = ..., v: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., q: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., advantages: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., extrinsic_v: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., intrinsic_v: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., extrinsic_q: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., intrinsic_q: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+    states: _tensor_pb2.Tensor
+    def __init__(self, version: _Optional[int] = ..., v: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., q: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., advantages: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., extrinsic_v: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., intrinsic_v: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., extrinsic_q: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., intrinsic_q: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., states: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class GetPolicyRequest(_message.Message):
-    __slots__ = ("run", "observations", "masks")
+    __slots__ = ("run", "observations", "masks", "states", "lengths", "arm")
     RUN_FIELD_NUMBER: _ClassVar[int]
     OBSERVATIONS_FIELD_NUMBER: _ClassVar[int]
     MASKS_FIELD_NUMBER: _ClassVar[int]
+    STATES_FIELD_NUMBER: _ClassVar[int]
+    LENGTHS_FIELD_NUMBER: _ClassVar[int]
+    ARM_FIELD_NUMBER: _ClassVar[int]
     run: str
     observations: _tensor_pb2.Tensor
     masks: _tensor_pb2.Tensor
-    def __init__(self, run: _Optional[str] = ..., observations: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., masks: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+    states: _tensor_pb2.Tensor
+    lengths: _tensor_pb2.Tensor
+    arm: int
+    def __init__(self, run: _Optional[str] = ..., observations: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., masks: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., states: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., lengths: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., arm: _Optional[int] = ...) -> None: ...
 
 class GetPolicyResponse(_message.Message):
-    __slots__ = ("version", "actions", "probs", "mean", "std")
+    __slots__ = ("version", "actions", "probs", "mean", "std", "states")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     ACTIONS_FIELD_NUMBER: _ClassVar[int]
     PROBS_FIELD_NUMBER: _ClassVar[int]
     MEAN_FIELD_NUMBER: _ClassVar[int]
     STD_FIELD_NUMBER: _ClassVar[int]
+    STATES_FIELD_NUMBER: _ClassVar[int]
     version: int
     actions: _tensor_pb2.Tensor
     probs: _tensor_pb2.Tensor
     mean: _tensor_pb2.Tensor
     std: _tensor_pb2.Tensor
-    def __init__(self, version: _Optional[int] = ..., actions: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., probs: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., mean: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., std: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+    states: _tensor_pb2.Tensor
+    def __init__(self, version: _Optional[int] = ..., actions: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., probs: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., mean: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., std: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., states: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class ComputeTargetsRequest(_message.Message):
-    __slots__ = ("run", "experience", "settings")
+    __slots__ = ("run", "experience", "settings", "arm")
     RUN_FIELD_NUMBER: _ClassVar[int]
     EXPERIENCE_FIELD_NUMBER: _ClassVar[int]
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    ARM_FIELD_NUMBER: _ClassVar[int]
     run: str
     experience: _experience_pb2.Experience
     settings: _settings_pb2.Settings
-    def __init__(self, run: _Optional[str] = ..., experience: _Optional[_Union[_experience_pb2.Experience, _Mapping]] = ..., settings: _Optional[_Union[_settings_pb2.Settings, _Mapping]] = ...) -> None: ...
+    arm: int
+    def __init__(self, run: _Optional[str] = ..., experience: _Optional[_Union[_experience_pb2.Experience, _Mapping]] = ..., settings: _Optional[_Union[_settings_pb2.Settings, _Mapping]] = ..., arm: _Optional[int] = ...) -> None: ...
 
 class ComputeTargetsResponse(_message.Message):
     __slots__ = ("version", "values", "targets", "returns", "td_errors", "advantages", "traces", "extrinsic_targets", "intrinsic_targets")

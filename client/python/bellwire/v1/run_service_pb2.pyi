@@ -9,7 +9,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Run(_message.Message):
-    __slots__ = ("name", "observation_space", "action_space", "settings", "create_time", "device", "version", "updates", "episodes", "steps", "learned", "waiting", "dropped", "mean_return", "metrics", "problem", "cut_episodes", "evaluations", "evaluation_return")
+    __slots__ = ("name", "observation_space", "action_space", "settings", "create_time", "device", "version", "updates", "episodes", "steps", "learned", "waiting", "dropped", "mean_return", "metrics", "problem", "cut_episodes", "evaluations", "evaluation_return", "arms")
     class MetricsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -36,6 +36,7 @@ class Run(_message.Message):
     CUT_EPISODES_FIELD_NUMBER: _ClassVar[int]
     EVALUATIONS_FIELD_NUMBER: _ClassVar[int]
     EVALUATION_RETURN_FIELD_NUMBER: _ClassVar[int]
+    ARMS_FIELD_NUMBER: _ClassVar[int]
     name: str
     observation_space: _space_pb2.Space
     action_space: _space_pb2.Space
@@ -55,7 +56,20 @@ class Run(_message.Message):
     cut_episodes: int
     evaluations: int
     evaluation_return: float
-    def __init__(self, name: _Optional[str] = ..., observation_space: _Optional[_Union[_space_pb2.Space, _Mapping]] = ..., action_space: _Optional[_Union[_space_pb2.Space, _Mapping]] = ..., settings: _Optional[_Union[_settings_pb2.Settings, _Mapping]] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., device: _Optional[str] = ..., version: _Optional[int] = ..., updates: _Optional[int] = ..., episodes: _Optional[int] = ..., steps: _Optional[int] = ..., learned: _Optional[int] = ..., waiting: _Optional[int] = ..., dropped: _Optional[int] = ..., mean_return: _Optional[float] = ..., metrics: _Optional[_Mapping[str, float]] = ..., problem: _Optional[str] = ..., cut_episodes: _Optional[int] = ..., evaluations: _Optional[int] = ..., evaluation_return: _Optional[float] = ...) -> None: ...
+    arms: _containers.RepeatedCompositeFieldContainer[Arm]
+    def __init__(self, name: _Optional[str] = ..., observation_space: _Optional[_Union[_space_pb2.Space, _Mapping]] = ..., action_space: _Optional[_Union[_space_pb2.Space, _Mapping]] = ..., settings: _Optional[_Union[_settings_pb2.Settings, _Mapping]] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., device: _Optional[str] = ..., version: _Optional[int] = ..., updates: _Optional[int] = ..., episodes: _Optional[int] = ..., steps: _Optional[int] = ..., learned: _Optional[int] = ..., waiting: _Optional[int] = ..., dropped: _Optional[int] = ..., mean_return: _Optional[float] = ..., metrics: _Optional[_Mapping[str, float]] = ..., problem: _Optional[str] = ..., cut_episodes: _Optional[int] = ..., evaluations: _Optional[int] = ..., evaluation_return: _Optional[float] = ..., arms: _Optional[_Iterable[_Union[Arm, _Mapping]]] = ...) -> None: ...
+
+class Arm(_message.Message):
+    __slots__ = ("beta", "gamma", "episodes", "mean_return")
+    BETA_FIELD_NUMBER: _ClassVar[int]
+    GAMMA_FIELD_NUMBER: _ClassVar[int]
+    EPISODES_FIELD_NUMBER: _ClassVar[int]
+    MEAN_RETURN_FIELD_NUMBER: _ClassVar[int]
+    beta: float
+    gamma: float
+    episodes: int
+    mean_return: float
+    def __init__(self, beta: _Optional[float] = ..., gamma: _Optional[float] = ..., episodes: _Optional[int] = ..., mean_return: _Optional[float] = ...) -> None: ...
 
 class Checkpoint(_message.Message):
     __slots__ = ("version", "steps", "create_time")

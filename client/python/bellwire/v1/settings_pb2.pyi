@@ -19,13 +19,14 @@ class Allowed(_message.Message):
     def __init__(self, min: _Optional[float] = ..., max: _Optional[float] = ..., names: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Settings(_message.Message):
-    __slots__ = ("rule", "critic", "model", "learning", "seed", "policy", "gamma", "learning_rate", "max_grad_norm", "critic_learning_rate", "step_size_power", "horizon", "batch_size", "epochs", "minibatch_size", "max_minibatches", "experience_bytes", "hidden_layers", "hidden_size", "normalize_observations", "normalize_returns", "value_transform", "intrinsic_weight", "target_period", "average_period", "normalize_advantages", "vtrace", "clip", "entropy_weight", "max_ratio", "discount_gradient", "epsilon", "epsilon_start", "epsilon_steps", "replay", "replay_size", "replay_sequences", "sequence_length", "samples_per_insert", "first_visit", "backup", "n_steps", "target_policy")
+    __slots__ = ("rule", "critic", "model", "learning", "seed", "policy", "preset", "gamma", "learning_rate", "max_grad_norm", "critic_learning_rate", "step_size_power", "horizon", "batch_size", "epochs", "minibatch_size", "max_minibatches", "experience_bytes", "hidden_layers", "hidden_size", "normalize_observations", "normalize_returns", "value_transform", "intrinsic_weight", "target_period", "average_period", "memory", "memory_size", "duelling", "normalize_advantages", "vtrace", "clip", "entropy_weight", "max_ratio", "discount_gradient", "epsilon", "epsilon_start", "epsilon_steps", "epsilon_spread", "replay", "replay_size", "replay_sequences", "sequence_length", "samples_per_insert", "burn_in", "priority_exponent", "importance_exponent", "first_visit", "backup", "n_steps", "target_policy", "novelty", "novelty_learning_rate", "episodic_memory", "episodic_constant", "arms", "gamma_min", "bandit_window", "bandit_epsilon", "bandit_bonus")
     RULE_FIELD_NUMBER: _ClassVar[int]
     CRITIC_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     LEARNING_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     POLICY_FIELD_NUMBER: _ClassVar[int]
+    PRESET_FIELD_NUMBER: _ClassVar[int]
     GAMMA_FIELD_NUMBER: _ClassVar[int]
     LAMBDA_FIELD_NUMBER: _ClassVar[int]
     LEARNING_RATE_FIELD_NUMBER: _ClassVar[int]
@@ -46,6 +47,9 @@ class Settings(_message.Message):
     INTRINSIC_WEIGHT_FIELD_NUMBER: _ClassVar[int]
     TARGET_PERIOD_FIELD_NUMBER: _ClassVar[int]
     AVERAGE_PERIOD_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_SIZE_FIELD_NUMBER: _ClassVar[int]
+    DUELLING_FIELD_NUMBER: _ClassVar[int]
     NORMALIZE_ADVANTAGES_FIELD_NUMBER: _ClassVar[int]
     VTRACE_FIELD_NUMBER: _ClassVar[int]
     CLIP_FIELD_NUMBER: _ClassVar[int]
@@ -55,21 +59,35 @@ class Settings(_message.Message):
     EPSILON_FIELD_NUMBER: _ClassVar[int]
     EPSILON_START_FIELD_NUMBER: _ClassVar[int]
     EPSILON_STEPS_FIELD_NUMBER: _ClassVar[int]
+    EPSILON_SPREAD_FIELD_NUMBER: _ClassVar[int]
     REPLAY_FIELD_NUMBER: _ClassVar[int]
     REPLAY_SIZE_FIELD_NUMBER: _ClassVar[int]
     REPLAY_SEQUENCES_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_LENGTH_FIELD_NUMBER: _ClassVar[int]
     SAMPLES_PER_INSERT_FIELD_NUMBER: _ClassVar[int]
+    BURN_IN_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_EXPONENT_FIELD_NUMBER: _ClassVar[int]
+    IMPORTANCE_EXPONENT_FIELD_NUMBER: _ClassVar[int]
     FIRST_VISIT_FIELD_NUMBER: _ClassVar[int]
     BACKUP_FIELD_NUMBER: _ClassVar[int]
     N_STEPS_FIELD_NUMBER: _ClassVar[int]
     TARGET_POLICY_FIELD_NUMBER: _ClassVar[int]
+    NOVELTY_FIELD_NUMBER: _ClassVar[int]
+    NOVELTY_LEARNING_RATE_FIELD_NUMBER: _ClassVar[int]
+    EPISODIC_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    EPISODIC_CONSTANT_FIELD_NUMBER: _ClassVar[int]
+    ARMS_FIELD_NUMBER: _ClassVar[int]
+    GAMMA_MIN_FIELD_NUMBER: _ClassVar[int]
+    BANDIT_WINDOW_FIELD_NUMBER: _ClassVar[int]
+    BANDIT_EPSILON_FIELD_NUMBER: _ClassVar[int]
+    BANDIT_BONUS_FIELD_NUMBER: _ClassVar[int]
     rule: str
     critic: str
     model: str
     learning: str
     seed: int
     policy: str
+    preset: str
     gamma: float
     learning_rate: float
     max_grad_norm: float
@@ -89,6 +107,9 @@ class Settings(_message.Message):
     intrinsic_weight: float
     target_period: int
     average_period: int
+    memory: str
+    memory_size: int
+    duelling: bool
     normalize_advantages: bool
     vtrace: bool
     clip: float
@@ -98,13 +119,26 @@ class Settings(_message.Message):
     epsilon: float
     epsilon_start: float
     epsilon_steps: int
+    epsilon_spread: float
     replay: bool
     replay_size: int
     replay_sequences: int
     sequence_length: int
     samples_per_insert: float
+    burn_in: int
+    priority_exponent: float
+    importance_exponent: float
     first_visit: bool
     backup: str
     n_steps: int
     target_policy: str
-    def __init__(self, rule: _Optional[str] = ..., critic: _Optional[str] = ..., model: _Optional[str] = ..., learning: _Optional[str] = ..., seed: _Optional[int] = ..., policy: _Optional[str] = ..., gamma: _Optional[float] = ..., learning_rate: _Optional[float] = ..., max_grad_norm: _Optional[float] = ..., critic_learning_rate: _Optional[float] = ..., step_size_power: _Optional[float] = ..., horizon: _Optional[int] = ..., batch_size: _Optional[int] = ..., epochs: _Optional[int] = ..., minibatch_size: _Optional[int] = ..., max_minibatches: _Optional[int] = ..., experience_bytes: _Optional[int] = ..., hidden_layers: _Optional[int] = ..., hidden_size: _Optional[int] = ..., normalize_observations: bool = ..., normalize_returns: bool = ..., value_transform: bool = ..., intrinsic_weight: _Optional[float] = ..., target_period: _Optional[int] = ..., average_period: _Optional[int] = ..., normalize_advantages: bool = ..., vtrace: bool = ..., clip: _Optional[float] = ..., entropy_weight: _Optional[float] = ..., max_ratio: _Optional[float] = ..., discount_gradient: bool = ..., epsilon: _Optional[float] = ..., epsilon_start: _Optional[float] = ..., epsilon_steps: _Optional[int] = ..., replay: bool = ..., replay_size: _Optional[int] = ..., replay_sequences: _Optional[int] = ..., sequence_length: _Optional[int] = ..., samples_per_insert: _Optional[float] = ..., first_visit: bool = ..., backup: _Optional[str] = ..., n_steps: _Optional[int] = ..., target_policy: _Optional[str] = ..., **kwargs) -> None: ...
+    novelty: str
+    novelty_learning_rate: float
+    episodic_memory: int
+    episodic_constant: float
+    arms: int
+    gamma_min: float
+    bandit_window: int
+    bandit_epsilon: float
+    bandit_bonus: float
+    def __init__(self, rule: _Optional[str] = ..., critic: _Optional[str] = ..., model: _Optional[str] = ..., learning: _Optional[str] = ..., seed: _Optional[int] = ..., policy: _Optional[str] = ..., preset: _Optional[str] = ..., gamma: _Optional[float] = ..., learning_rate: _Optional[float] = ..., max_grad_norm: _Optional[float] = ..., critic_learning_rate: _Optional[float] = ..., step_size_power: _Optional[float] = ..., horizon: _Optional[int] = ..., batch_size: _Optional[int] = ..., epochs: _Optional[int] = ..., minibatch_size: _Optional[int] = ..., max_minibatches: _Optional[int] = ..., experience_bytes: _Optional[int] = ..., hidden_layers: _Optional[int] = ..., hidden_size: _Optional[int] = ..., normalize_observations: bool = ..., normalize_returns: bool = ..., value_transform: bool = ..., intrinsic_weight: _Optional[float] = ..., target_period: _Optional[int] = ..., average_period: _Optional[int] = ..., memory: _Optional[str] = ..., memory_size: _Optional[int] = ..., duelling: bool = ..., normalize_advantages: bool = ..., vtrace: bool = ..., clip: _Optional[float] = ..., entropy_weight: _Optional[float] = ..., max_ratio: _Optional[float] = ..., discount_gradient: bool = ..., epsilon: _Optional[float] = ..., epsilon_start: _Optional[float] = ..., epsilon_steps: _Optional[int] = ..., epsilon_spread: _Optional[float] = ..., replay: bool = ..., replay_size: _Optional[int] = ..., replay_sequences: _Optional[int] = ..., sequence_length: _Optional[int] = ..., samples_per_insert: _Optional[float] = ..., burn_in: _Optional[int] = ..., priority_exponent: _Optional[float] = ..., importance_exponent: _Optional[float] = ..., first_visit: bool = ..., backup: _Optional[str] = ..., n_steps: _Optional[int] = ..., target_policy: _Optional[str] = ..., novelty: _Optional[str] = ..., novelty_learning_rate: _Optional[float] = ..., episodic_memory: _Optional[int] = ..., episodic_constant: _Optional[float] = ..., arms: _Optional[int] = ..., gamma_min: _Optional[float] = ..., bandit_window: _Optional[int] = ..., bandit_epsilon: _Optional[float] = ..., bandit_bonus: _Optional[float] = ..., **kwargs) -> None: ...

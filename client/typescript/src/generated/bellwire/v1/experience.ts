@@ -64,6 +64,12 @@ export interface Trajectories {
    * wait for their ending, or until there is no more room.
    */
   episodes: string[];
+  /**
+   * [N, memory_size] for a run with memory: the state before each trajectory, as
+   * a query or an export returned it. If absent, each begins an episode, so
+   * trajectories that have names need it.
+   */
+  states: Tensor | undefined;
 }
 
 /** T transitions that have no order. */
@@ -168,6 +174,7 @@ function createBaseTrajectories(): Trajectories {
     masks: undefined,
     intrinsicRewards: undefined,
     episodes: [],
+    states: undefined,
   };
 }
 
@@ -199,6 +206,9 @@ export const Trajectories: MessageFns<Trajectories> = {
     }
     for (const v of message.episodes) {
       writer.uint32(74).string(v!);
+    }
+    if (message.states !== undefined) {
+      Tensor.encode(message.states, writer.uint32(82).fork()).join();
     }
     return writer;
   },
@@ -288,6 +298,14 @@ export const Trajectories: MessageFns<Trajectories> = {
             message.episodes.push(reader.string());
             continue;
           }
+          case 10: {
+            if (tag !== 82) {
+              break;
+            }
+
+            message.states = Tensor.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -330,6 +348,9 @@ export const Trajectories: MessageFns<Trajectories> = {
       ? Tensor.fromPartial(object.intrinsicRewards)
       : undefined;
     message.episodes = object.episodes?.map((e) => e) || [];
+    message.states = (object.states !== undefined && object.states !== null)
+      ? Tensor.fromPartial(object.states)
+      : undefined;
     return message;
   },
 };

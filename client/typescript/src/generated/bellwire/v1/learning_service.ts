@@ -123,7 +123,11 @@ export interface StepRequest {
    * chosen, if it is known. Without it a Q critic still learns from such a step,
    * but a policy does not, and earlier steps bootstrap from before it.
    */
-  takenLogProbs: Tensor | undefined;
+  takenLogProbs:
+    | Tensor
+    | undefined;
+  /** With `evaluate`: the arm that acts. 0 exploits. */
+  arm: number;
 }
 
 /** One row for each row of the request. Ignore those of rows that end an episode. */
@@ -218,6 +222,7 @@ function createBaseStepRequest(): StepRequest {
     takenActions: undefined,
     overridden: undefined,
     takenLogProbs: undefined,
+    arm: 0,
   };
 }
 
@@ -270,6 +275,9 @@ export const StepRequest: MessageFns<StepRequest> = {
     }
     if (message.takenLogProbs !== undefined) {
       Tensor.encode(message.takenLogProbs, writer.uint32(122).fork()).join();
+    }
+    if (message.arm !== 0) {
+      writer.uint32(128).uint32(message.arm);
     }
     return writer;
   },
@@ -407,6 +415,14 @@ export const StepRequest: MessageFns<StepRequest> = {
             message.takenLogProbs = Tensor.decode(reader, reader.uint32());
             continue;
           }
+          case 16: {
+            if (tag !== 128) {
+              break;
+            }
+
+            message.arm = reader.uint32();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -457,6 +473,7 @@ export const StepRequest: MessageFns<StepRequest> = {
     message.takenLogProbs = (object.takenLogProbs !== undefined && object.takenLogProbs !== null)
       ? Tensor.fromPartial(object.takenLogProbs)
       : undefined;
+    message.arm = object.arm ?? 0;
     return message;
   },
 };

@@ -31,7 +31,26 @@ export interface GetValuesRequest {
     | Tensor
     | undefined;
   /** [rows, ...] for a Q critic over Box actions: the actions to value. */
-  actions: Tensor | undefined;
+  actions:
+    | Tensor
+    | undefined;
+  /**
+   * For a run with memory, [N, memory_size]: the states that an earlier reply
+   * gave. If absent, the observations begin their episodes.
+   */
+  states:
+    | Tensor
+    | undefined;
+  /**
+   * For a run with memory, [N]: the observations are N histories of these
+   * lengths, end to end. The other tensors, and the answers, have a row for the
+   * last observation of each.
+   */
+  lengths:
+    | Tensor
+    | undefined;
+  /** The arm to ask. 0 exploits. */
+  arm: number;
 }
 
 /**
@@ -62,7 +81,11 @@ export interface GetValuesResponse {
   extrinsicV: Tensor | undefined;
   intrinsicV: Tensor | undefined;
   extrinsicQ: Tensor | undefined;
-  intrinsicQ: Tensor | undefined;
+  intrinsicQ:
+    | Tensor
+    | undefined;
+  /** For a run with memory, [rows, memory_size] float32: the states to send with the next observations. */
+  states: Tensor | undefined;
 }
 
 /** Observations to act on. */
@@ -73,7 +96,13 @@ export interface GetPolicyRequest {
     | Tensor
     | undefined;
   /** [rows, ...] true where an action is allowed, as Space describes. */
-  masks: Tensor | undefined;
+  masks:
+    | Tensor
+    | undefined;
+  /** As in GetValuesRequest. */
+  states: Tensor | undefined;
+  lengths: Tensor | undefined;
+  arm: number;
 }
 
 /** The policy at each observation. */
@@ -95,7 +124,11 @@ export interface GetPolicyResponse {
    * distribution with this mean and deviation, and clips the draw to the bounds.
    */
   mean: Tensor | undefined;
-  std: Tensor | undefined;
+  std:
+    | Tensor
+    | undefined;
+  /** As in GetValuesResponse. */
+  states: Tensor | undefined;
 }
 
 /** Experience to work out targets for. */
@@ -105,7 +138,11 @@ export interface ComputeTargetsRequest {
     | Experience
     | undefined;
   /** As in UpdateRequest. */
-  settings: Settings | undefined;
+  settings:
+    | Settings
+    | undefined;
+  /** The arm whose targets are wanted. */
+  arm: number;
 }
 
 /**
@@ -150,7 +187,15 @@ export interface ComputeTargetsResponse {
 }
 
 function createBaseGetValuesRequest(): GetValuesRequest {
-  return { run: "", observations: undefined, masks: undefined, actions: undefined };
+  return {
+    run: "",
+    observations: undefined,
+    masks: undefined,
+    actions: undefined,
+    states: undefined,
+    lengths: undefined,
+    arm: 0,
+  };
 }
 
 export const GetValuesRequest: MessageFns<GetValuesRequest> = {
@@ -166,6 +211,15 @@ export const GetValuesRequest: MessageFns<GetValuesRequest> = {
     }
     if (message.actions !== undefined) {
       Tensor.encode(message.actions, writer.uint32(34).fork()).join();
+    }
+    if (message.states !== undefined) {
+      Tensor.encode(message.states, writer.uint32(42).fork()).join();
+    }
+    if (message.lengths !== undefined) {
+      Tensor.encode(message.lengths, writer.uint32(50).fork()).join();
+    }
+    if (message.arm !== 0) {
+      writer.uint32(56).uint32(message.arm);
     }
     return writer;
   },
@@ -215,6 +269,30 @@ export const GetValuesRequest: MessageFns<GetValuesRequest> = {
             message.actions = Tensor.decode(reader, reader.uint32());
             continue;
           }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.states = Tensor.decode(reader, reader.uint32());
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.lengths = Tensor.decode(reader, reader.uint32());
+            continue;
+          }
+          case 7: {
+            if (tag !== 56) {
+              break;
+            }
+
+            message.arm = reader.uint32();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -242,6 +320,13 @@ export const GetValuesRequest: MessageFns<GetValuesRequest> = {
     message.actions = (object.actions !== undefined && object.actions !== null)
       ? Tensor.fromPartial(object.actions)
       : undefined;
+    message.states = (object.states !== undefined && object.states !== null)
+      ? Tensor.fromPartial(object.states)
+      : undefined;
+    message.lengths = (object.lengths !== undefined && object.lengths !== null)
+      ? Tensor.fromPartial(object.lengths)
+      : undefined;
+    message.arm = object.arm ?? 0;
     return message;
   },
 };
@@ -256,6 +341,7 @@ function createBaseGetValuesResponse(): GetValuesResponse {
     intrinsicV: undefined,
     extrinsicQ: undefined,
     intrinsicQ: undefined,
+    states: undefined,
   };
 }
 
@@ -287,6 +373,9 @@ export const GetValuesResponse: MessageFns<GetValuesResponse> = {
     }
     if (message.intrinsicQ !== undefined) {
       Tensor.encode(message.intrinsicQ, writer.uint32(66).fork()).join();
+    }
+    if (message.states !== undefined) {
+      Tensor.encode(message.states, writer.uint32(74).fork()).join();
     }
     return writer;
   },
@@ -368,6 +457,14 @@ export const GetValuesResponse: MessageFns<GetValuesResponse> = {
             message.intrinsicQ = Tensor.decode(reader, reader.uint32());
             continue;
           }
+          case 9: {
+            if (tag !== 74) {
+              break;
+            }
+
+            message.states = Tensor.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -403,12 +500,15 @@ export const GetValuesResponse: MessageFns<GetValuesResponse> = {
     message.intrinsicQ = (object.intrinsicQ !== undefined && object.intrinsicQ !== null)
       ? Tensor.fromPartial(object.intrinsicQ)
       : undefined;
+    message.states = (object.states !== undefined && object.states !== null)
+      ? Tensor.fromPartial(object.states)
+      : undefined;
     return message;
   },
 };
 
 function createBaseGetPolicyRequest(): GetPolicyRequest {
-  return { run: "", observations: undefined, masks: undefined };
+  return { run: "", observations: undefined, masks: undefined, states: undefined, lengths: undefined, arm: 0 };
 }
 
 export const GetPolicyRequest: MessageFns<GetPolicyRequest> = {
@@ -421,6 +521,15 @@ export const GetPolicyRequest: MessageFns<GetPolicyRequest> = {
     }
     if (message.masks !== undefined) {
       Tensor.encode(message.masks, writer.uint32(26).fork()).join();
+    }
+    if (message.states !== undefined) {
+      Tensor.encode(message.states, writer.uint32(34).fork()).join();
+    }
+    if (message.lengths !== undefined) {
+      Tensor.encode(message.lengths, writer.uint32(42).fork()).join();
+    }
+    if (message.arm !== 0) {
+      writer.uint32(48).uint32(message.arm);
     }
     return writer;
   },
@@ -462,6 +571,30 @@ export const GetPolicyRequest: MessageFns<GetPolicyRequest> = {
             message.masks = Tensor.decode(reader, reader.uint32());
             continue;
           }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.states = Tensor.decode(reader, reader.uint32());
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.lengths = Tensor.decode(reader, reader.uint32());
+            continue;
+          }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.arm = reader.uint32();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -486,12 +619,19 @@ export const GetPolicyRequest: MessageFns<GetPolicyRequest> = {
     message.masks = (object.masks !== undefined && object.masks !== null)
       ? Tensor.fromPartial(object.masks)
       : undefined;
+    message.states = (object.states !== undefined && object.states !== null)
+      ? Tensor.fromPartial(object.states)
+      : undefined;
+    message.lengths = (object.lengths !== undefined && object.lengths !== null)
+      ? Tensor.fromPartial(object.lengths)
+      : undefined;
+    message.arm = object.arm ?? 0;
     return message;
   },
 };
 
 function createBaseGetPolicyResponse(): GetPolicyResponse {
-  return { version: 0n, actions: undefined, probs: undefined, mean: undefined, std: undefined };
+  return { version: 0n, actions: undefined, probs: undefined, mean: undefined, std: undefined, states: undefined };
 }
 
 export const GetPolicyResponse: MessageFns<GetPolicyResponse> = {
@@ -513,6 +653,9 @@ export const GetPolicyResponse: MessageFns<GetPolicyResponse> = {
     }
     if (message.std !== undefined) {
       Tensor.encode(message.std, writer.uint32(42).fork()).join();
+    }
+    if (message.states !== undefined) {
+      Tensor.encode(message.states, writer.uint32(50).fork()).join();
     }
     return writer;
   },
@@ -570,6 +713,14 @@ export const GetPolicyResponse: MessageFns<GetPolicyResponse> = {
             message.std = Tensor.decode(reader, reader.uint32());
             continue;
           }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.states = Tensor.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -596,12 +747,15 @@ export const GetPolicyResponse: MessageFns<GetPolicyResponse> = {
       : undefined;
     message.mean = (object.mean !== undefined && object.mean !== null) ? Tensor.fromPartial(object.mean) : undefined;
     message.std = (object.std !== undefined && object.std !== null) ? Tensor.fromPartial(object.std) : undefined;
+    message.states = (object.states !== undefined && object.states !== null)
+      ? Tensor.fromPartial(object.states)
+      : undefined;
     return message;
   },
 };
 
 function createBaseComputeTargetsRequest(): ComputeTargetsRequest {
-  return { run: "", experience: undefined, settings: undefined };
+  return { run: "", experience: undefined, settings: undefined, arm: 0 };
 }
 
 export const ComputeTargetsRequest: MessageFns<ComputeTargetsRequest> = {
@@ -614,6 +768,9 @@ export const ComputeTargetsRequest: MessageFns<ComputeTargetsRequest> = {
     }
     if (message.settings !== undefined) {
       Settings.encode(message.settings, writer.uint32(26).fork()).join();
+    }
+    if (message.arm !== 0) {
+      writer.uint32(32).uint32(message.arm);
     }
     return writer;
   },
@@ -655,6 +812,14 @@ export const ComputeTargetsRequest: MessageFns<ComputeTargetsRequest> = {
             message.settings = Settings.decode(reader, reader.uint32());
             continue;
           }
+          case 4: {
+            if (tag !== 32) {
+              break;
+            }
+
+            message.arm = reader.uint32();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -679,6 +844,7 @@ export const ComputeTargetsRequest: MessageFns<ComputeTargetsRequest> = {
     message.settings = (object.settings !== undefined && object.settings !== null)
       ? Settings.fromPartial(object.settings)
       : undefined;
+    message.arm = object.arm ?? 0;
     return message;
   },
 };

@@ -69,12 +69,25 @@ export interface Run {
   /** Episodes that simulators with `evaluate` have finished. They count nowhere else. */
   evaluations: bigint;
   /** The mean return of the last 100 of those, if there are any. */
-  evaluationReturn?: number | undefined;
+  evaluationReturn?:
+    | number
+    | undefined;
+  /** Each arm, if there are several. */
+  arms: Arm[];
 }
 
 export interface Run_MetricsEntry {
   key: string;
   value: number;
+}
+
+/** One of a family of policies. */
+export interface Arm {
+  beta: number;
+  gamma: number;
+  /** Its episodes in the bandit's window, and their mean extrinsic return. */
+  episodes: bigint;
+  meanReturn?: number | undefined;
 }
 
 /** A saved state of a run. */
@@ -248,6 +261,7 @@ function createBaseRun(): Run {
     cutEpisodes: 0n,
     evaluations: 0n,
     evaluationReturn: undefined,
+    arms: [],
   };
 }
 
@@ -336,6 +350,9 @@ export const Run: MessageFns<Run> = {
     }
     if (message.evaluationReturn !== undefined) {
       writer.uint32(177).double(message.evaluationReturn);
+    }
+    for (const v of message.arms) {
+      Arm.encode(v!, writer.uint32(186).fork()).join();
     }
     return writer;
   },
@@ -508,6 +525,14 @@ export const Run: MessageFns<Run> = {
             message.evaluationReturn = reader.double();
             continue;
           }
+          case 23: {
+            if (tag !== 186) {
+              break;
+            }
+
+            message.arms.push(Arm.decode(reader, reader.uint32()));
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -562,6 +587,7 @@ export const Run: MessageFns<Run> = {
       ? BigInt(object.evaluations)
       : 0n;
     message.evaluationReturn = object.evaluationReturn ?? undefined;
+    message.arms = object.arms?.map((e) => Arm.fromPartial(e)) || [];
     return message;
   },
 };
@@ -629,6 +655,100 @@ export const Run_MetricsEntry: MessageFns<Run_MetricsEntry> = {
     const message = createBaseRun_MetricsEntry();
     message.key = object.key ?? "";
     message.value = object.value ?? 0;
+    return message;
+  },
+};
+
+function createBaseArm(): Arm {
+  return { beta: 0, gamma: 0, episodes: 0n, meanReturn: undefined };
+}
+
+export const Arm: MessageFns<Arm> = {
+  encode(message: Arm, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.beta !== 0) {
+      writer.uint32(9).double(message.beta);
+    }
+    if (message.gamma !== 0) {
+      writer.uint32(17).double(message.gamma);
+    }
+    if (message.episodes !== 0n) {
+      if (BigInt.asUintN(64, message.episodes) !== message.episodes) {
+        throw new globalThis.Error("value provided for field message.episodes of type uint64 too large");
+      }
+      writer.uint32(24).uint64(message.episodes);
+    }
+    if (message.meanReturn !== undefined) {
+      writer.uint32(33).double(message.meanReturn);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Arm {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseArm();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 9) {
+              break;
+            }
+
+            message.beta = reader.double();
+            continue;
+          }
+          case 2: {
+            if (tag !== 17) {
+              break;
+            }
+
+            message.gamma = reader.double();
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.episodes = reader.uint64() as bigint;
+            continue;
+          }
+          case 4: {
+            if (tag !== 33) {
+              break;
+            }
+
+            message.meanReturn = reader.double();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Arm>): Arm {
+    return Arm.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Arm>): Arm {
+    const message = createBaseArm();
+    message.beta = object.beta ?? 0;
+    message.gamma = object.gamma ?? 0;
+    message.episodes = (object.episodes !== undefined && object.episodes !== null) ? BigInt(object.episodes) : 0n;
+    message.meanReturn = object.meanReturn ?? undefined;
     return message;
   },
 };

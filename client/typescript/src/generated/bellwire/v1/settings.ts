@@ -52,6 +52,10 @@ export interface Settings {
   policy?:
     | string
     | undefined;
+  /** A named bundle of settings. Those that are given go over it. */
+  preset?:
+    | string
+    | undefined;
   /** The discount, γ. */
   gamma?:
     | number
@@ -148,6 +152,18 @@ export interface Settings {
   averagePeriod?:
     | number
     | undefined;
+  /** A recurrent core under the policy and the critic. The server keeps each agent's state. */
+  memory?:
+    | string
+    | undefined;
+  /** The numbers in that state. */
+  memorySize?:
+    | number
+    | undefined;
+  /** A Q network gives a state's value and each action's advantage, and Q is V + A - mean A. */
+  duelling?:
+    | boolean
+    | undefined;
   /** Standardise the advantages that weight the policy gradient. */
   normalizeAdvantages?:
     | boolean
@@ -187,6 +203,10 @@ export interface Settings {
   epsilonSteps?:
     | bigint
     | undefined;
+  /** α. Each episode explores with its own ε^(1 + αu), for a u that is drawn from 0 to 1. */
+  epsilonSpread?:
+    | number
+    | undefined;
   /** Keep experience and learn from samples of it, and not from each batch once. */
   replay?:
     | boolean
@@ -207,6 +227,18 @@ export interface Settings {
   samplesPerInsert?:
     | number
     | undefined;
+  /** With memory: steps before each sequence that only bring its state up to date. */
+  burnIn?:
+    | number
+    | undefined;
+  /** A sequence is drawn in proportion to (0.9 max|δ| + 0.1 mean|δ|) to this power. At 0 all are alike. */
+  priorityExponent?:
+    | number
+    | undefined;
+  /** Its loss is then weighted by its chance to the negative of this power. At 1 that undoes the bias. */
+  importanceExponent?:
+    | number
+    | undefined;
   /** monte_carlo: learn only from an episode's first visit to a state, or to a state and action. */
   firstVisit?:
     | boolean
@@ -220,7 +252,49 @@ export interface Settings {
     | number
     | undefined;
   /** retrace: the policy whose values are learned. */
-  targetPolicy?: string | undefined;
+  targetPolicy?:
+    | string
+    | undefined;
+  /**
+   * Intrinsic rewards that the server works out: for what is new within the episode, for what is
+   * new to the run, or the product of both. They add to any that are sent.
+   */
+  novelty?:
+    | string
+    | undefined;
+  /** The step size of the networks under it. */
+  noveltyLearningRate?:
+    | number
+    | undefined;
+  /** How many of an episode's latest observations a new one is compared with. */
+  episodicMemory?:
+    | number
+    | undefined;
+  /** c in the episodic reward 1 / (√(visits to near neighbours) + c), which it holds below 1 / c. */
+  episodicConstant?:
+    | number
+    | undefined;
+  /**
+   * Policies that one Q critic learns. Arm 0 exploits, with β = 0 and `gamma`. From there β rises to
+   * `intrinsic_weight`, and γ falls to `gamma_min`. A bandit picks an arm for each episode.
+   */
+  arms?:
+    | number
+    | undefined;
+  /** The last arm's discount. By default it is `gamma` to the tenth power. */
+  gammaMin?:
+    | number
+    | undefined;
+  /** The latest episodes, whose extrinsic returns the bandit goes by. */
+  banditWindow?:
+    | number
+    | undefined;
+  /** Its chance of picking at random. */
+  banditEpsilon?:
+    | number
+    | undefined;
+  /** Otherwise it picks the greatest mean return + this / √episodes. */
+  banditBonus?: number | undefined;
 }
 
 function createBaseAllowed(): Allowed {
@@ -310,6 +384,7 @@ function createBaseSettings(): Settings {
     learning: undefined,
     seed: undefined,
     policy: undefined,
+    preset: undefined,
     gamma: undefined,
     lambda: undefined,
     learningRate: undefined,
@@ -330,6 +405,9 @@ function createBaseSettings(): Settings {
     intrinsicWeight: undefined,
     targetPeriod: undefined,
     averagePeriod: undefined,
+    memory: undefined,
+    memorySize: undefined,
+    duelling: undefined,
     normalizeAdvantages: undefined,
     vtrace: undefined,
     clip: undefined,
@@ -339,15 +417,28 @@ function createBaseSettings(): Settings {
     epsilon: undefined,
     epsilonStart: undefined,
     epsilonSteps: undefined,
+    epsilonSpread: undefined,
     replay: undefined,
     replaySize: undefined,
     replaySequences: undefined,
     sequenceLength: undefined,
     samplesPerInsert: undefined,
+    burnIn: undefined,
+    priorityExponent: undefined,
+    importanceExponent: undefined,
     firstVisit: undefined,
     backup: undefined,
     nSteps: undefined,
     targetPolicy: undefined,
+    novelty: undefined,
+    noveltyLearningRate: undefined,
+    episodicMemory: undefined,
+    episodicConstant: undefined,
+    arms: undefined,
+    gammaMin: undefined,
+    banditWindow: undefined,
+    banditEpsilon: undefined,
+    banditBonus: undefined,
   };
 }
 
@@ -373,6 +464,9 @@ export const Settings: MessageFns<Settings> = {
     }
     if (message.policy !== undefined) {
       writer.uint32(50).string(message.policy);
+    }
+    if (message.preset !== undefined) {
+      writer.uint32(58).string(message.preset);
     }
     if (message.gamma !== undefined) {
       writer.uint32(81).double(message.gamma);
@@ -437,6 +531,15 @@ export const Settings: MessageFns<Settings> = {
     if (message.averagePeriod !== undefined) {
       writer.uint32(296).uint32(message.averagePeriod);
     }
+    if (message.memory !== undefined) {
+      writer.uint32(306).string(message.memory);
+    }
+    if (message.memorySize !== undefined) {
+      writer.uint32(312).uint32(message.memorySize);
+    }
+    if (message.duelling !== undefined) {
+      writer.uint32(368).bool(message.duelling);
+    }
     if (message.normalizeAdvantages !== undefined) {
       writer.uint32(320).bool(message.normalizeAdvantages);
     }
@@ -467,6 +570,9 @@ export const Settings: MessageFns<Settings> = {
       }
       writer.uint32(416).uint64(message.epsilonSteps);
     }
+    if (message.epsilonSpread !== undefined) {
+      writer.uint32(425).double(message.epsilonSpread);
+    }
     if (message.replay !== undefined) {
       writer.uint32(480).bool(message.replay);
     }
@@ -485,6 +591,15 @@ export const Settings: MessageFns<Settings> = {
     if (message.samplesPerInsert !== undefined) {
       writer.uint32(513).double(message.samplesPerInsert);
     }
+    if (message.burnIn !== undefined) {
+      writer.uint32(520).uint32(message.burnIn);
+    }
+    if (message.priorityExponent !== undefined) {
+      writer.uint32(529).double(message.priorityExponent);
+    }
+    if (message.importanceExponent !== undefined) {
+      writer.uint32(537).double(message.importanceExponent);
+    }
     if (message.firstVisit !== undefined) {
       writer.uint32(560).bool(message.firstVisit);
     }
@@ -496,6 +611,33 @@ export const Settings: MessageFns<Settings> = {
     }
     if (message.targetPolicy !== undefined) {
       writer.uint32(586).string(message.targetPolicy);
+    }
+    if (message.novelty !== undefined) {
+      writer.uint32(642).string(message.novelty);
+    }
+    if (message.noveltyLearningRate !== undefined) {
+      writer.uint32(649).double(message.noveltyLearningRate);
+    }
+    if (message.episodicMemory !== undefined) {
+      writer.uint32(656).uint32(message.episodicMemory);
+    }
+    if (message.episodicConstant !== undefined) {
+      writer.uint32(665).double(message.episodicConstant);
+    }
+    if (message.arms !== undefined) {
+      writer.uint32(720).uint32(message.arms);
+    }
+    if (message.gammaMin !== undefined) {
+      writer.uint32(729).double(message.gammaMin);
+    }
+    if (message.banditWindow !== undefined) {
+      writer.uint32(736).uint32(message.banditWindow);
+    }
+    if (message.banditEpsilon !== undefined) {
+      writer.uint32(745).double(message.banditEpsilon);
+    }
+    if (message.banditBonus !== undefined) {
+      writer.uint32(753).double(message.banditBonus);
     }
     return writer;
   },
@@ -559,6 +701,14 @@ export const Settings: MessageFns<Settings> = {
             }
 
             message.policy = reader.string();
+            continue;
+          }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.preset = reader.string();
             continue;
           }
           case 10: {
@@ -721,6 +871,30 @@ export const Settings: MessageFns<Settings> = {
             message.averagePeriod = reader.uint32();
             continue;
           }
+          case 38: {
+            if (tag !== 306) {
+              break;
+            }
+
+            message.memory = reader.string();
+            continue;
+          }
+          case 39: {
+            if (tag !== 312) {
+              break;
+            }
+
+            message.memorySize = reader.uint32();
+            continue;
+          }
+          case 46: {
+            if (tag !== 368) {
+              break;
+            }
+
+            message.duelling = reader.bool();
+            continue;
+          }
           case 40: {
             if (tag !== 320) {
               break;
@@ -793,6 +967,14 @@ export const Settings: MessageFns<Settings> = {
             message.epsilonSteps = reader.uint64() as bigint;
             continue;
           }
+          case 53: {
+            if (tag !== 425) {
+              break;
+            }
+
+            message.epsilonSpread = reader.double();
+            continue;
+          }
           case 60: {
             if (tag !== 480) {
               break;
@@ -833,6 +1015,30 @@ export const Settings: MessageFns<Settings> = {
             message.samplesPerInsert = reader.double();
             continue;
           }
+          case 65: {
+            if (tag !== 520) {
+              break;
+            }
+
+            message.burnIn = reader.uint32();
+            continue;
+          }
+          case 66: {
+            if (tag !== 529) {
+              break;
+            }
+
+            message.priorityExponent = reader.double();
+            continue;
+          }
+          case 67: {
+            if (tag !== 537) {
+              break;
+            }
+
+            message.importanceExponent = reader.double();
+            continue;
+          }
           case 70: {
             if (tag !== 560) {
               break;
@@ -865,6 +1071,78 @@ export const Settings: MessageFns<Settings> = {
             message.targetPolicy = reader.string();
             continue;
           }
+          case 80: {
+            if (tag !== 642) {
+              break;
+            }
+
+            message.novelty = reader.string();
+            continue;
+          }
+          case 81: {
+            if (tag !== 649) {
+              break;
+            }
+
+            message.noveltyLearningRate = reader.double();
+            continue;
+          }
+          case 82: {
+            if (tag !== 656) {
+              break;
+            }
+
+            message.episodicMemory = reader.uint32();
+            continue;
+          }
+          case 83: {
+            if (tag !== 665) {
+              break;
+            }
+
+            message.episodicConstant = reader.double();
+            continue;
+          }
+          case 90: {
+            if (tag !== 720) {
+              break;
+            }
+
+            message.arms = reader.uint32();
+            continue;
+          }
+          case 91: {
+            if (tag !== 729) {
+              break;
+            }
+
+            message.gammaMin = reader.double();
+            continue;
+          }
+          case 92: {
+            if (tag !== 736) {
+              break;
+            }
+
+            message.banditWindow = reader.uint32();
+            continue;
+          }
+          case 93: {
+            if (tag !== 745) {
+              break;
+            }
+
+            message.banditEpsilon = reader.double();
+            continue;
+          }
+          case 94: {
+            if (tag !== 753) {
+              break;
+            }
+
+            message.banditBonus = reader.double();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -888,6 +1166,7 @@ export const Settings: MessageFns<Settings> = {
     message.learning = object.learning ?? undefined;
     message.seed = (object.seed !== undefined && object.seed !== null) ? BigInt(object.seed) : undefined;
     message.policy = object.policy ?? undefined;
+    message.preset = object.preset ?? undefined;
     message.gamma = object.gamma ?? undefined;
     message.lambda = object.lambda ?? undefined;
     message.learningRate = object.learningRate ?? undefined;
@@ -910,6 +1189,9 @@ export const Settings: MessageFns<Settings> = {
     message.intrinsicWeight = object.intrinsicWeight ?? undefined;
     message.targetPeriod = object.targetPeriod ?? undefined;
     message.averagePeriod = object.averagePeriod ?? undefined;
+    message.memory = object.memory ?? undefined;
+    message.memorySize = object.memorySize ?? undefined;
+    message.duelling = object.duelling ?? undefined;
     message.normalizeAdvantages = object.normalizeAdvantages ?? undefined;
     message.vtrace = object.vtrace ?? undefined;
     message.clip = object.clip ?? undefined;
@@ -921,6 +1203,7 @@ export const Settings: MessageFns<Settings> = {
     message.epsilonSteps = (object.epsilonSteps !== undefined && object.epsilonSteps !== null)
       ? BigInt(object.epsilonSteps)
       : undefined;
+    message.epsilonSpread = object.epsilonSpread ?? undefined;
     message.replay = object.replay ?? undefined;
     message.replaySize = (object.replaySize !== undefined && object.replaySize !== null)
       ? BigInt(object.replaySize)
@@ -928,10 +1211,22 @@ export const Settings: MessageFns<Settings> = {
     message.replaySequences = object.replaySequences ?? undefined;
     message.sequenceLength = object.sequenceLength ?? undefined;
     message.samplesPerInsert = object.samplesPerInsert ?? undefined;
+    message.burnIn = object.burnIn ?? undefined;
+    message.priorityExponent = object.priorityExponent ?? undefined;
+    message.importanceExponent = object.importanceExponent ?? undefined;
     message.firstVisit = object.firstVisit ?? undefined;
     message.backup = object.backup ?? undefined;
     message.nSteps = object.nSteps ?? undefined;
     message.targetPolicy = object.targetPolicy ?? undefined;
+    message.novelty = object.novelty ?? undefined;
+    message.noveltyLearningRate = object.noveltyLearningRate ?? undefined;
+    message.episodicMemory = object.episodicMemory ?? undefined;
+    message.episodicConstant = object.episodicConstant ?? undefined;
+    message.arms = object.arms ?? undefined;
+    message.gammaMin = object.gammaMin ?? undefined;
+    message.banditWindow = object.banditWindow ?? undefined;
+    message.banditEpsilon = object.banditEpsilon ?? undefined;
+    message.banditBonus = object.banditBonus ?? undefined;
     return message;
   },
 };

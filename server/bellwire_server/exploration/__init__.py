@@ -1,0 +1,1 @@
+"""Curiosity, and the choice of how much of it an episode gets."""

@@ -1,0 +1,35 @@
+"""The meta-controller: a sliding-window UCB bandit over the arms  (Badia et al. 2020)."""
+
+import numpy as np
+
+from bellwire.tensors import Array
+from bellwire_server.exploration.settings import ExplorationSettings
+
+
+class Bandit:
+    """`window` has an arm and an undiscounted extrinsic return for each of the latest episodes."""
+
+    def __init__(self, arms: int, settings: ExplorationSettings) -> None:
+        self._arms, self._settings = arms, settings
+        self.window = np.zeros((0, 2))
+
+    def record(self, arms: Array, returns: Array) -> None:
+        self.window = np.concatenate([self.window, np.column_stack([arms, returns])])[
+            -self._settings.bandit_window :
+        ]
+
+    def standings(self) -> tuple[Array, Array]:
+        """Each arm's episodes in the window, and their mean return."""
+        arms, returns = self.window.T
+        counts = np.bincount(arms.astype(int), minlength=self._arms)
+        return counts, np.bincount(arms.astype(int), returns, self._arms) / np.maximum(counts, 1)
+
+    def choose(self, episodes: int, random: np.random.Generator) -> Array:
+        """The best by mean + bonus / √count, or any with chance ε. Untried arms come first."""
+        counts, means = self.standings()
+        bounds = np.where(
+            counts > 0, means + self._settings.bandit_bonus / np.sqrt(np.maximum(counts, 1)), np.inf
+        )
+        best = random.choice(np.flatnonzero(bounds == bounds.max()), episodes)
+        anyhow = random.random(episodes) < self._settings.bandit_epsilon
+        return np.where(anyhow, random.integers(self._arms, size=episodes), best)

@@ -1,0 +1,94 @@
+"""The networks that tell how new an observation is. They have no part in a version."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bellwire_server.exploration.settings import ExplorationSettings
+from bellwire_server.models.approximators import Network, Shape
+from bellwire_server.models.flat import Flat
+from bellwire_server.models.layout import Layout
+from bellwire_server.models.moments import Moments
+from bellwire_server.models.policies import Policy
+from bellwire_server.models.torsos import Composite, built_in
+from bellwire_server.operators.novelty import lifelong_novelty
+
+HIDDEN = 64
+WIDTH = 16
+
+
+class Embedding(nn.Module):
+    def __init__(self, observations: Layout) -> None:
+        super().__init__()
+        self.encoder = built_in(observations, normalize=True)
+        self.network = Network([self.encoder.size, HIDDEN, HIDDEN, WIDTH], self.encoder.lookup, 0)
+
+    def forward(self, observations: Tensor) -> Tensor:
+        return self.network.forward(self.encoder.forward(observations))
+
+
+class Novelty(Flat):
+    """Inverse dynamics for the episodic kind, and random network distillation for the lifelong one.
+
+    `guess` tells the action from the `embedding` before and after it, so that this comes to keep what an
+    agent can control. `predictor` follows the `fixed` random network, and worst where it has seen least.
+    """
+
+    def __init__(
+        self, observations: Layout, actions: Layout, settings: ExplorationSettings, device: torch.device
+    ) -> None:
+        super().__init__()
+        self._settings = settings
+        if settings.episodic:
+            self.embedding, self.guess = (
+                Embedding(observations),
+                Policy(Shape(3 * WIDTH, False, [HIDDEN]), actions),
+            )
+        if settings.lifelong:
+            self.predictor, self.fixed = (
+                Embedding(observations),
+                Embedding(observations).requires_grad_(False),
+            )
+            self.errors = Moments(1, memory=5000)
+        self.flatten(device)
+
+    def initialize(self, random: np.random.Generator) -> None:
+        for name, module in self.named_modules():
+            if isinstance(module, Composite):
+                module.initialize(random)
+            elif isinstance(module, Network):
+                module.initialize(random, last=not name.startswith("guess"))
+
+    def rate(self, part: str) -> float:
+        """At the full rate the embedding soon keeps only the action, and takes new states for old ones."""
+        return self._settings.novelty_learning_rate * (0.1 if part == "embedding" else 1)
+
+    def observe(self, observations: Tensor, weights: Tensor) -> None:
+        for module in self.children():
+            if isinstance(module, Embedding):
+                module.encoder.observe(observations, weights)
+
+    def lifelong(self, observations: Tensor, weights: Tensor | None) -> Tensor:
+        """With `weights`, those rows also count toward the errors' mean and deviation."""
+        # Squared, the few largest errors would make the deviation, and hide all the others.
+        errors = self._squared_errors(observations).sqrt()
+        if weights is not None:
+            self.errors.observe(errors, weights)
+        return lifelong_novelty(self.errors.standardize(errors))
+
+    def losses(self, observations: Tensor, actions: Tensor, following: Tensor) -> dict[str, Tensor]:
+        losses = {}
+        if self._settings.episodic:
+            before, after = self.embedding.forward(torch.cat([observations, following])).chunk(2)
+            guessed = self.guess.forward(torch.cat([before, after, after - before], 1), None)
+            losses["inverse_loss"] = -guessed.log_prob(actions).mean()
+        if self._settings.lifelong:
+            losses["distillation_loss"] = self._squared_errors(following).mean()
+        return losses
+
+    def _squared_errors(self, observations: Tensor) -> Tensor:
+        return (
+            (self.predictor.forward(observations) - self.fixed.forward(observations))
+            .square()
+            .sum(1, keepdim=True)
+        )

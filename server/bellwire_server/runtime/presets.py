@@ -1,0 +1,21 @@
+"""Named bundles of settings. What a run is given goes over them."""
+
+from typing import Any
+
+PRESETS: dict[str, dict[str, Any]] = {
+    # Sized for one machine and small tasks. docs/agent57.md sets it beside the paper's.
+    "agent57": {
+        "rule": "retrace",
+        "memory": "gru",
+        "duelling": True,
+        "value_transform": True,
+        "novelty": "both",
+        "arms": 8,
+        "gamma": 0.997,
+        "epsilon": 0.4,
+        "epsilon_spread": 7.0,
+        "priority_exponent": 0.9,
+        "target_period": 16,
+        "average_period": 20,
+    },
+}
