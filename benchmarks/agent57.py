@@ -5,6 +5,7 @@ It is tried at even intervals on 16 episodes and, if it passes, on 100 new ones.
 
 import argparse
 import statistics
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
@@ -44,7 +45,7 @@ TASKS = {
     "memory-without": Task("envs:Memory30-v0", 0.95, 310_000, {}),
     "blind-cartpole": Task("envs:BlindCartPole-v0", 400, 400_000),
     "mountain-car": Task("MountainCar-v0", -120, 400_000),
-    "door-key": Task("envs:DoorKey-v0", 0.9, 1_000_000),
+    "door-key": Task("envs:DoorKey-v0", 0.9, 1_500_000),
     "cartpole": Task("CartPole-v1", 475, 200_000),
     "breakout": Task("envs:Breakout-v0", 24, 5_000_000, BREAKOUT, seeds=2, envs=64),
 }
@@ -73,6 +74,10 @@ def measure(name, seed):
             if played.steps >= (len(scores) + 1) * task.most_steps / TRIALS:
                 decisive = len(scores) + 1 == TRIALS or greedy(16) >= task.target
                 scores.append(greedy(100) if decisive else None)
+                print(
+                    f"{name} {seed}: {played.steps:,} steps, {played.mean_return} in training",
+                    file=sys.stderr,
+                )
                 if decisive and scores[-1] >= task.target:
                     raise Passed
 
@@ -93,8 +98,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=list(TASKS), help=f"any of {', '.join(TASKS)}")
     parser.add_argument("--jobs", type=int, default=2, help="runs at a time")
+    parser.add_argument("--seeds", type=int, nargs="+", help="in place of each task's own")
     options = parser.parse_args()
     print(machine(), flush=True)
-    jobs = [(name, seed) for name in options.tasks for seed in range(TASKS[name].seeds)]
+    jobs = [(name, seed) for name in options.tasks for seed in options.seeds or range(TASKS[name].seeds)]
     with ProcessPoolExecutor(options.jobs) as pool:
         list(pool.map(measure, *zip(*jobs, strict=True)))

@@ -59,5 +59,5 @@ def replay_defaults(given: Given) -> dict[str, Any]:
         steadying["replay_size"] = 200_000
     sample = {"sequence_length": 4, "replay_sequences": 128, "samples_per_insert": 32.0}
     if given["memory"] != "none":
-        sample = {"sequence_length": 16, "burn_in": 4, "replay_sequences": 32, "samples_per_insert": 8.0}
+        sample = {"sequence_length": 12, "burn_in": 2, "replay_sequences": 20, "samples_per_insert": 8.0}
     return {"max_minibatches": 1, "hidden_size": 128, "batch_size": 256} | sample | steadying
