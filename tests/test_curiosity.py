@@ -17,7 +17,7 @@ from helpers import invalid
 
 def memory_of(size):
     settings = ExplorationSettings(episodic_memory=size, episodic_constant=0.001)
-    return episodic.EpisodicMemory(settings, 2, torch.device("cpu"))
+    return episodic.EpisodicMemory(settings, np.zeros((0, 2), np.float32), 2**20, torch.from_numpy)
 
 
 @given(st.integers(0, 2**32), st.sampled_from([3, 40]))
@@ -41,18 +41,22 @@ def test_episodic_novelty_is_never_give_ups_for_each_episode_however_it_is_cut_u
                 ended.append(episode)
                 del histories[episode]
         episodes, points, last = map(np.array, zip(*rows, strict=True))
-        scores = memory.score(episodes, torch.tensor(points).float(), last, np.array(ended), keep=True)
+        scores = memory.score(episodes, np.float32(points), last, np.array(ended), keep=True)
         for row, squares in nearest.items():
             kernels = [1e-4 / (max(square / np.mean(every) - 0.008, 0) + 1e-4) for square in squares]
             assert scores[row].item() == pytest.approx(1 / (math.sqrt(sum(kernels)) + 0.001), rel=1e-4)
-        assert len(memory.save()["entries"]) == sum(min(len(seen) - 1, size) for seen in histories.values())
+        assert len(memory.save()["observations"]) == sum(
+            min(len(seen) - 1, size) for seen in histories.values()
+        )
 
 
 def test_episodes_that_never_end_are_forgotten_oldest_first(monkeypatch):
     monkeypatch.setattr(episodic, "SPARE_ENTRIES", 2)
     memory = memory_of(1)
     for episode in range(50):
-        memory.score(np.array([-episode] * 2), torch.eye(2), np.array([False, True]), np.array([]), keep=True)
+        memory.score(
+            np.array([-episode] * 2), np.eye(2, dtype="f"), np.array([False, True]), np.array([]), keep=True
+        )
     assert memory.save()["episodes"].tolist() == list(range(-49, -39))
 
 
@@ -82,6 +86,13 @@ def test_a_state_that_comes_again_pays_by_its_count_but_only_within_the_episode(
     run.send(walk(0, 1, 2, episode="long", partial=True))
     later = rewards(run, [walk(2, 1, episode="long"), walk(2, 1, episode="another")])
     assert (later[0] < 2, later[1] > 5) == (True, True)
+
+
+def test_an_observation_is_known_again_after_the_embedding_has_learned(new_run):
+    run = curious(new_run, "episodic")
+    run.send(walk(0, 1, 2, episode="long", partial=True))
+    run.send([Trajectory([1, 3 + action], [action], [0], log_probs=[0]) for action in (0, 1)] * 4000)
+    assert rewards(run, walk(2, 1, episode="long")) == pytest.approx(1 / 1.1, rel=0.02)
 
 
 def test_what_a_run_has_seen_often_stops_being_new_and_both_kinds_multiply(new_run):

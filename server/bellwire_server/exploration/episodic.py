@@ -1,4 +1,6 @@
-"""How unlike an embedding is to those that its episode has already had  (Badia et al. 2020)."""
+"""How unlike an observation is to those that its episode has already had  (Badia et al. 2020)."""
+
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -15,61 +17,71 @@ PIECE = 2**16
 
 
 class EpisodicMemory:
-    """The latest embeddings of every open episode, end to end and sorted by episode."""
+    """The latest observations of every open episode, sorted by episode. `blank` is an array of none.
 
-    def __init__(self, settings: ExplorationSettings, width: int, device: torch.device) -> None:
-        self._size, self._constant = settings.episodic_memory, settings.episodic_constant
-        self._episodes = np.zeros(0, np.int64)
-        self._ages = np.zeros(0, np.int64)
-        self._entries = torch.zeros(0, width, device=device)
+    They are embedded afresh for each batch. The embedding moves as it learns, so an observation would
+    not match what was kept of it a batch ago.
+    """
+
+    def __init__(
+        self, settings: ExplorationSettings, blank: Array, max_bytes: int, embed: Callable[[Array], Tensor]
+    ) -> None:
+        self._size, self._constant, self._embed = settings.episodic_memory, settings.episodic_constant, embed
+        self._most = max_bytes // (blank.shape[1] * blank.itemsize)
+        self._episodes = self._ages = np.zeros(0, np.int64)
+        self._observations = blank
         self._mean = np.zeros(2)  # Of the squared distances to neighbours, and how many it is over.
 
-    def score(self, episodes: Array, embeddings: Tensor, last: Array, ended: Array, keep: bool) -> Tensor:
+    def score(self, episodes: Array, observations: Array, last: Array, ended: Array, keep: bool) -> Tensor:
         """Each row's novelty against what came before it in its episode.
 
         A sequence's `last` row begins the next one too. So it is scored as a last row, and kept as a first.
         The `ended` episodes are forgotten.
         """
-        known = len(self._episodes)
-        episodes, kept = (
-            np.concatenate([self._episodes, episodes]),
-            np.concatenate([np.ones(known, bool), ~last]),
-        )
-        entries, order = torch.cat([self._entries, embeddings]), episodes.argsort(kind="stable")
-        earlier = np.empty_like(order)
-        earlier[order] = kept[order].cumsum() - kept[order]
-        order = order[kept[order]]
-        owners, memory = episodes[order], entries[torch.from_numpy(order)]
-        # A row's neighbours are the entries just before it, back to its episode's first.
-        ends = earlier[known:]
-        counts = np.minimum(ends - owners.searchsorted(episodes[known:]), self._size)
+        earlier = np.isin(self._episodes, episodes)
+        known = np.count_nonzero(earlier)
+        owners = np.concatenate([self._episodes[earlier], episodes])
+        kept, order = np.concatenate([np.ones(known, bool), ~last]), owners.argsort(kind="stable")
+        # A row's neighbours are the kept ones just before it, back to its episode's first.
+        ends = np.empty_like(order)
+        ends[order] = kept[order].cumsum() - kept[order]
+        order, ends = order[kept[order]], ends[known:]
+        counts = np.minimum(ends - owners[order].searchsorted(episodes), self._size)
         counts[np.roll(last, 1)] = 0
-        distances = _nearest(embeddings, memory, ends, counts)
+        embeddings = self._embed(np.concatenate([self._observations[earlier], observations]))
+        distances = _nearest(embeddings[known:], embeddings[torch.from_numpy(order)], ends, counts)
 
         found = distances.isfinite()
         count = self._mean[1] + found.sum().item()
         mean = (self._mean.prod() + distances.where(found, 0).sum().item()) / max(count, 1)
         if keep:
             self._mean = np.array([mean, min(count, 1e5)])
-            ages = np.concatenate([self._ages + 1, np.zeros(len(last), np.int64)])[order]
-            recent = owners.searchsorted(owners, "right") - np.arange(len(owners)) <= self._size
-            rows = np.flatnonzero(recent & ~np.isin(owners, ended))
-            room = SPARE_ENTRIES + 8 * self._size * int(last.sum())
-            rows = np.sort(rows[ages[rows].argsort(kind="stable")[:room]]) if len(rows) > room else rows
-            self._episodes, self._ages, self._entries = (
-                owners[rows],
-                ages[rows],
-                memory[torch.from_numpy(rows)],
-            )
+            self._add(episodes[~last], observations[~last], ended, going=int(last.sum()))
         return episodic_novelty(distances, mean, self._constant)
 
     def save(self) -> dict[str, Array]:
-        entries = self._entries.cpu().numpy()
-        return {"episodes": self._episodes, "ages": self._ages, "entries": entries, "mean": self._mean}
+        return {
+            "episodes": self._episodes,
+            "ages": self._ages,
+            "observations": self._observations,
+            "mean": self._mean,
+        }
 
     def restore(self, tensors: dict[str, Array]) -> None:
-        self._episodes, self._ages, self._mean = tensors["episodes"], tensors["ages"], tensors["mean"]
-        self._entries = torch.from_numpy(tensors["entries"]).to(self._entries.device)
+        self._episodes, self._ages = tensors["episodes"], tensors["ages"]
+        self._observations, self._mean = tensors["observations"], tensors["mean"]
+
+    def _add(self, episodes: Array, observations: Array, ended: Array, going: int) -> None:
+        ages = np.concatenate([self._ages + 1, np.zeros_like(episodes)])
+        episodes = np.concatenate([self._episodes, episodes])
+        rows = episodes.argsort(kind="stable")
+        owners = episodes[rows]
+        recent = owners.searchsorted(owners, "right") - np.arange(len(rows)) <= self._size
+        rows = rows[recent & ~np.isin(owners, ended)]
+        if len(rows) > (room := min(SPARE_ENTRIES + 8 * self._size * going, self._most)):
+            rows = rows[np.sort(ages[rows].argsort(kind="stable")[:room])]
+        self._episodes, self._ages = episodes[rows], ages[rows]
+        self._observations = np.concatenate([self._observations, observations])[rows]
 
 
 def _nearest(embeddings: Tensor, memory: Tensor, ends: Array, counts: Array) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 from bellwire.tensors import Array
 from bellwire_server.experience.tape import PAUSE, STEP, Lacks, Tape
 from bellwire_server.exploration.episodic import EpisodicMemory
-from bellwire_server.exploration.novelty import WIDTH, Novelty
+from bellwire_server.exploration.novelty import Novelty
 from bellwire_server.runtime.blueprint import Blueprint
 from bellwire_server.runtime.devices import to_array
 from bellwire_server.runtime.optimizers import Adam, gradients, state_of
@@ -25,7 +25,12 @@ class Curiosity:
     def __init__(self, blueprint: Blueprint, device: torch.device, random: np.random.Generator) -> None:
         self._settings, self._device, self._random = blueprint.exploration, device, random
         self.networks = Novelty(blueprint.observations, blueprint.actions, self._settings, device)
-        self._memory = EpisodicMemory(self._settings, WIDTH, device)
+        self._memory = EpisodicMemory(
+            self._settings,
+            blueprint.observations.blank(0),
+            blueprint.run.experience_bytes // 2,
+            lambda observations: self.networks.embedding.forward(self._tensor(observations)),
+        )
         self._parts = self.networks.parts()
         self._optimizers = {part: Adam(flat) for part, (_, flat) in self._parts.items()}
         self._state = {"weights": self.networks.flat} | state_of(self._optimizers)
@@ -43,9 +48,7 @@ class Curiosity:
         if self._settings.episodic:
             episodes = tape.episodes[:, 0]
             ended = episodes[(tape.roles[:, 0] < PAUSE) & (tape.lacks[:, 0] & Lacks.ENDING == 0)]
-            novelty *= self._memory.score(
-                episodes, self.networks.embedding.forward(observations), ~steps, ended, keep
-            )
+            novelty *= self._memory.score(episodes, tape.observations, ~steps, ended, keep)
         else:
             # Alone, the lifelong factor's floor would only be a reward for staying alive.
             novelty -= 1
