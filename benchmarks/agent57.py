@@ -88,8 +88,8 @@ def measure(name, seed):
             verdict = "passes"
         info = run.info()
     print(
-        f"{name:20} seed {seed} {verdict} {task.target:g} with {scores[-1]:.4g} after {info.steps:,} steps and "
-        f"{info.episodes:,} episodes; in training {info.mean_return:.3g}",
+        f"{name:20} seed {seed} {verdict} {task.target:g} with {scores[-1]:.4g} after {info.steps:,} steps "
+        f"and {info.episodes:,} episodes; in training {info.mean_return:.3g}",
         flush=True,
     )
 

@@ -29,9 +29,13 @@ def eagerly(self, arguments, to_host):
     return {name: result.cpu() if to_host else result for name, result in results.items()}
 
 
+def without_graphs():
+    return mock.patch.object(devices.Graphed, "_replay", eagerly)
+
+
 def compare(name, call, repeats):
     medians = []
-    for manner in (mock.patch.object(devices.Graphed, "_replay", eagerly), contextlib.nullcontext()):
+    for manner in (without_graphs(), contextlib.nullcontext()):
         with manner:
             times = []
             for _ in range(repeats):

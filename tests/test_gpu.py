@@ -1,24 +1,36 @@
-"""CUDA graphs against eager CUDA and against the CPU. On a GPU, the shared test server uses it too."""
+"""CUDA graphs against eager CUDA and against the CPU. On a GPU, the shared test server uses it too.
 
-import contextlib
+The padding that graphs need is also tried on the CPU.
+"""
+
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 
-from bellwire import Box, Discrete
+from bellwire import Box, Dict, Discrete, MultiDiscrete, Tuple
 from bellwire.agents import FIRST, MID, TERMINATED
 from bellwire_server.runtime import devices
-from bellwire_server.runtime.actor import Actor, Step
+from bellwire_server.runtime.actor import Actor, Question, Step
 from bellwire_server.runtime.blueprint import Blueprint
 from bellwire_server.runtime.history import History
 from bellwire_server.runtime.learner import Learner
+from gpu import without_graphs
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+on_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 # Few and small updates, as rounding grows once it has changed which action is the greedy one.
-GENTLE = {"samples_per_insert": 3, "target_period": 2, "learning_rate": 1e-4}
+GENTLE = {
+    "samples_per_insert": 3,
+    "replay_sequences": 32,
+    "sequence_length": 8,
+    "target_period": 2,
+    "learning_rate": 1e-4,
+}
+SCENE = Dict(
+    {"eye": Box(0, 255, (9, 9, 3), "uint8"), "speed": Box(shape=(2,)), "gear": MultiDiscrete([3, 2])}
+)
 
 
 def finish(work):
@@ -29,6 +41,16 @@ def finish(work):
         return done.value
 
 
+def observed(layout, rows, random):
+    draws = ((part, random.normal(3, 2, (rows, part.space.size))) for part in layout.parts)
+    return layout.pack(
+        [
+            (abs(draw) % (part.high.ravel() + 1) // 1 if part.indexed else abs(draw)).astype(part.dtype)
+            for part, draw in draws
+        ]
+    )
+
+
 def train(blueprint, device):
     """Steps a changing number of agents and learns from them. Returns all actions, and the last weights."""
     device, random = torch.device(device), np.random.default_rng(0)
@@ -36,17 +58,14 @@ def train(blueprint, device):
     learner, actor = Learner(blueprint, device), Actor(blueprint, device, History())
     progress = learner.start(None, 0)
     actor.publish(progress.weights, 0)
-    actions, space = [], blueprint.observations.space
+    actions = []
     for sequence in range(1, 41):
         rows = 37 if sequence == 1 else int(random.integers(1, 38 - sequence // 2))
         kinds = np.full(rows, FIRST if sequence == 1 else MID, np.uint8)
         ids = np.arange(rows)
         if sequence % 2 == 0:
             ids[-1], kinds[-1] = 37 - sequence // 2, TERMINATED
-        if isinstance(space, Box):
-            observations = random.normal(3, 2, (rows, space.size)).astype(np.float32)
-        else:
-            observations = random.integers(space.n, size=(rows, 1))
+        observations = observed(blueprint.observations, rows, random)
         masks = None
         if actor.model.choices and sequence % 3:
             masks = np.arange(actor.model.choices) != random.integers(actor.model.choices, size=(rows, 1))
@@ -71,24 +90,12 @@ def train(blueprint, device):
         ):
             actor.publish(progress.weights, progress.version)
     assert actor.version >= 3
-    answers = actor.policy(observations, masks) | actor.values(observations, masks, None)
+    question = Question(0, observations, masks, states=blueprint.blank_tape(rows).states)
+    answers = actor.policy(question) | actor.values(question)
     return np.concatenate(actions), actor.model.flat.cpu().numpy(), answers["v"], answers["actions"]
 
 
-@contextlib.contextmanager
-def without_graphs(monkeypatch):
-    def eager(self, arguments, to_host):
-        results = self._function(
-            *(torch.tensor(a).cuda() if isinstance(a, np.ndarray) else a for a in arguments)
-        )
-        return {name: result.cpu() if to_host else result for name, result in results.items()}
-
-    with monkeypatch.context() as patch:
-        patch.setattr(devices.Graphed, "_replay", eager)
-        yield
-
-
-@pytest.mark.parametrize(
+each_kind_of_run = pytest.mark.parametrize(
     ("observation_space", "action_space", "settings"),
     [
         (Box(shape=(5,)), Discrete(3), {"epochs": 2, "minibatch_size": 30}),
@@ -103,19 +110,53 @@ def without_graphs(monkeypatch):
             Discrete(3),
             {"rule": "retrace", "intrinsic_weight": 0.3, "value_transform": True, **GENTLE},
         ),
+        (SCENE, Tuple([MultiDiscrete([2, 3]), Box(-1, 2, (2,))]), {"learning_rate": 1e-4}),
+        (Box(shape=(5,)), Discrete(3), {"memory": "gru", "minibatch_size": 30}),
+        (SCENE, Discrete(3), {"preset": "agent57", **GENTLE}),
     ],
 )
-def test_graphed_eager_and_cpu_training_agree(monkeypatch, observation_space, action_space, settings):
+
+
+@each_kind_of_run
+def test_rows_of_padding_change_nothing(monkeypatch, observation_space, action_space, settings):
+    def padded(argument):
+        if not isinstance(argument, np.ndarray):
+            return argument
+        return torch.from_numpy(
+            np.pad(
+                argument,
+                [(0, devices._padded(len(argument)) - len(argument))] + [(0, 0)] * (argument.ndim - 1),
+            )
+        )
+
+    def fetch(self, *arguments, rows=None):
+        return {name: result.numpy()[:rows] for name, result in self(*arguments).items()}
+
+    blueprint = Blueprint.resolve(observation_space, action_space, {"seed": 0, "horizon": 3} | settings)
+    with ThreadPoolExecutor(1) as thread:
+        plain = thread.submit(train, blueprint, "cpu").result()
+        monkeypatch.setattr(
+            devices.Graphed, "__call__", lambda self, *given: self._function(*map(padded, given))
+        )
+        monkeypatch.setattr(devices.Graphed, "fetch", fetch)
+        for ours, theirs in zip(thread.submit(train, blueprint, "cpu").result(), plain, strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=2e-3, atol=2e-3)
+
+
+@on_gpu
+@each_kind_of_run
+def test_graphed_eager_and_cpu_training_agree(observation_space, action_space, settings):
     blueprint = Blueprint.resolve(observation_space, action_space, {"seed": 0, "horizon": 3} | settings)
     with ThreadPoolExecutor(1) as thread:
         graphed, cpu = (thread.submit(train, blueprint, device).result() for device in ("cuda", "cpu"))
-        with without_graphs(monkeypatch):
+        with without_graphs():
             eager = thread.submit(train, blueprint, "cuda").result()
     for other in (eager, cpu):
         for ours, theirs in zip(graphed, other, strict=True):
             np.testing.assert_allclose(ours, theirs, rtol=2e-3, atol=2e-3)
 
 
+@on_gpu
 def test_threads_capture_and_replay_at_the_same_time():
     blueprint = Blueprint.resolve(Box(shape=(5,)), Discrete(3), {"seed": 0, "horizon": 3})
     with ThreadPoolExecutor(3) as threads:
@@ -124,13 +165,17 @@ def test_threads_capture_and_replay_at_the_same_time():
         np.testing.assert_array_equal(first[1], other[1])
 
 
+@on_gpu
 def test_a_replay_that_does_not_fit_the_gpu_gives_the_same_from_the_host(monkeypatch):
-    blueprint = Blueprint.resolve(Box(shape=(5,)), Discrete(3), {"seed": 0, "horizon": 3, "rule": "retrace"})
+    blueprint = Blueprint.resolve(
+        Box(shape=(5,)), Discrete(3), {"seed": 0, "horizon": 3, "rule": "retrace"} | GENTLE
+    )
     with ThreadPoolExecutor(1) as thread:
         on_device = thread.submit(train, blueprint, "cuda").result()
         monkeypatch.setattr(devices, "has_room", lambda *_: False)
         np.testing.assert_array_equal(thread.submit(train, blueprint, "cuda").result()[1], on_device[1])
 
 
+@on_gpu
 def test_the_server_takes_the_gpu(new_run):
     assert new_run().info().device == "cuda"

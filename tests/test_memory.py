@@ -126,20 +126,20 @@ def test_an_export_takes_a_history_or_a_state(new_run):
     np.testing.assert_allclose(states, served.states, 1e-5, 1e-5)
 
 
-def test_an_open_episode_keeps_its_state_across_a_stop_and_starts_afresh_after_a_crash(own_server):
+def test_a_silent_agent_keeps_its_state_over_two_stops_but_not_over_a_crash_after_one(own_server):
     with bellwire.connect(own_server.address) as client:
         scramble(run := client.create_run("a", Box(shape=(2,)), Discrete(2), **FROZEN))
-        with run.agent() as agent:
-            agent.reset(SEEN[0])
-            agent.step(SEEN[1], 0)
-            own_server.restart()
-            for step in (2, 3):
-                action = agent.step(SEEN[step], 0)
-                assert agent.log_prob == pytest.approx(reference(run, SEEN[:4])[2][step, action], abs=1e-5)
-            run.checkpoint()
-            own_server.restart(signal.SIGKILL)
-            action = agent.step(SEEN[4], 0)
-            assert agent.log_prob == pytest.approx(reference(run, SEEN[4:5])[2][0, action], abs=1e-5)
+        remembered, afresh = reference(run, SEEN[:2])[2][1], reference(run, SEEN[1:2])[2][0]
+        with run.agents() as agents:
+            agents.reset(SEEN[[0, 0, 0]])
+            for agent, how, expected in [
+                (2, signal.SIGTERM, remembered),
+                (0, signal.SIGTERM, remembered),
+                (1, signal.SIGKILL, afresh),
+            ]:
+                own_server.restart(how)
+                (action,) = agents.step(SEEN[1:2], [0], ids=[agent])
+                assert agents.log_probs[0] == pytest.approx(expected[action], abs=1e-5)
 
 
 def test_what_memory_cannot_use_is_refused(run, new_run):

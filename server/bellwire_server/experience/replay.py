@@ -69,7 +69,9 @@ class Replay:
         self.credit = 0.0  # Steps that are yet to be sampled.
         self._priorities = Priorities(capacity // settings.stride + 1) if settings.priority_exponent else None
         self.highest = 1.0  # Of recent priorities, which is what a new window gets.
+        # The windows of the last draw, and which of their rows had a loss.
         self._drawn: Array | None = None
+        self._counted = np.zeros((0, 0, 1), bool)
 
     def __copy__(self) -> "Replay":
         """Enough to undo draws."""

@@ -28,18 +28,28 @@ class Roster:
     """A simulator's open episodes, in columns sorted by agent id.
 
     A `resumed` simulator has episodes whose beginnings the server does not know. They are picked up
-    from their next observation, and their returns, being partial, are not reported. Those that were
-    `parked` when the server stopped, as a row of agent ids over one of episodes, keep their numbers.
+    from their next observation, and their returns, being partial, are not reported.
     """
 
-    def __init__(self, resumed: bool, max_agents: int, parked: Array | None = None) -> None:
-        self.resumed, self._max_agents, self._parked = resumed, max_agents, parked
+    def __init__(self, resumed: bool, max_agents: int) -> None:
+        self.resumed, self._max_agents = resumed, max_agents
         self.ids = self.episodes = self._lengths = NONE
         self._returns = self._heard = np.zeros(0)
         self._all_heard = -np.inf
 
-    def advance(self, ids: Array, kinds: Array, rewards: Array, next_episode: int, now: float) -> Moves:
-        """Takes in a message, numbering new episodes from `next_episode`. A refusal changes nothing."""
+    def advance(
+        self,
+        ids: Array,
+        kinds: Array,
+        rewards: Array,
+        next_episode: int,
+        now: float,
+        parked: Array | None = None,
+    ) -> Moves:
+        """Takes in a message, numbering new episodes from `next_episode`. A refusal changes nothing.
+
+        `parked` is sorted agent ids over their episodes from before a stop. These keep their numbers.
+        """
         if kinds.tobytes().count(MID) == len(ids) and ids.tobytes() == self.ids.tobytes():
             # Most messages are like this: the same agents, all in mid-episode.
             self._lengths += 1
@@ -71,8 +81,9 @@ class Roster:
         going = (~new).nonzero()[0]
         source = before[going]
         episodes = next_episode - 1 + new.cumsum()
-        if self._parked is not None:
-            self._unpark(ids, new & ~first, episodes)
+        if parked is not None:
+            back = new & ~first & np.isin(ids, parked[0])
+            episodes[back] = parked[1, parked[0].searchsorted(ids[back])]
         lengths = np.zeros(len(ids), np.int64)
         returns = np.where(first, 0.0, np.nan)
         episodes[going] = self.episodes[source]
@@ -102,13 +113,6 @@ class Roster:
             episodes[finished],
             abandoned,
         )
-
-    def _unpark(self, ids: Array, picked_up: Array, episodes: Array) -> None:
-        assert self._parked is not None
-        agents, numbers = self._parked
-        back = picked_up & np.isin(ids, agents)
-        episodes[back] = numbers[agents.searchsorted(ids[back])]
-        self._parked = self._parked[:, ~np.isin(agents, ids)]
 
     def expire(self, cutoff: float) -> Array:
         """Cuts the episodes whose agents were last heard before `cutoff`, and returns them."""

@@ -42,7 +42,7 @@ def values(
 
 def by_head(model: Model, arm: int, name: str, column: Tensor) -> dict[str, Tensor]:
     """An arm's mix under `name`, and its heads apart if there are two."""
-    answer = {name: model.mix(column)[..., arm]}
+    answer = {name: model.arms.mix(column)[..., arm]}
     if model.arms.heads == 2:
         answer |= {
             f"extrinsic_{name}": column[..., arm],

@@ -141,10 +141,6 @@ class Model(Flat):
         features = self.encoder.forward(torch.from_numpy(observations).to(self.flat.device))
         return self.memory.recall(features, lengths, first)
 
-    def mix(self, values: Tensor) -> Tensor:
-        """The heads as the one value that each arm's policy follows."""
-        return self.arms.mix(values)
-
     def q(self, features: Tensor) -> Tensor:
         """[rows, actions, heads]."""
         assert isinstance(self.critic, DiscreteQ)
@@ -158,7 +154,7 @@ class Model(Flat):
         if policy == "network":
             assert self.policy is not None
             return self.policy.forward(features, masks).describe()["probs"][:, :, None]
-        scores, masks = self.mix(q), None if masks is None else masks[:, :, None]
+        scores, masks = self.arms.mix(q), None if masks is None else masks[:, :, None]
         if policy == "greedy":
             return backups.greedy(scores, masks)
         return backups.epsilon_greedy(scores, masks, (self.epsilon**self.exponents).mean())
@@ -169,7 +165,7 @@ class Model(Flat):
         """The policy that acts, by each row's arm and level of ε. Without them it is the first of both."""
         if (policy := self.policy) is not None:
             return policy.forward(features, masks)
-        scores = self.mix(self.q(features))
+        scores = self.arms.mix(self.q(features))
         scores = scores[:, :, 0] if arms is None else scores.take_along_dim(arms[:, None], 2)[:, :, 0]
         epsilon = self.epsilon if levels is None else self.epsilon ** self.exponents[levels]
         return Categorical(backups.epsilon_greedy(scores, masks, epsilon).log().clamp_(min=NEVER))

@@ -44,7 +44,7 @@ class ActorCritic(PolicyRule):
             "targets": traced_returns(
                 tape.rewards, tape.discounts(self.gamma), next_values, following(q), traces
             ),
-            "advantages": model.mix(q - values),
+            "advantages": model.arms.mix(q - values),
             "traces": traces,
         }
 

@@ -76,7 +76,7 @@ class PolicyRule(Rule):
             "values": values,
             "next_values": next_values,
             "targets": values + corrections,
-            "advantages": model.mix(advantages),
+            "advantages": model.arms.mix(advantages),
             "traces": lambdas * following(rhos),
         }
 

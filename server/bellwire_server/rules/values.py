@@ -26,7 +26,7 @@ class Estimates(NamedTuple):
             "values": self.values,
             "next_values": next_values,
             "targets": targets,
-            "advantages": model.mix(advantages),
+            "advantages": model.arms.mix(advantages),
             "traces": traces,
         }
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from bellwire.errors import invalid, not_now, too_much
 from bellwire.tensors import Array
 from bellwire_server.experience.collector import Collector, Overrides, Rows
-from bellwire_server.experience.roster import Moves, Roster
+from bellwire_server.experience.roster import NONE, Moves, Roster
 from bellwire_server.experience.tape import Tape
 from bellwire_server.models import answers
 from bellwire_server.models.policies import noise_for
@@ -104,7 +104,7 @@ class Actor:
         self.minds = None
         if settings.state_size or settings.arms > 1 or settings.epsilon_spread:
             self.minds = Minds(blueprint, len(self.model.exponents), self.random)
-        # The open episodes of simulators that have yet to come back after a stop, and since when.
+        # For each simulator, the agents that have yet to come back after a stop, over their episodes.
         self._parked: dict[str, Array] = {}
         self._started = time.monotonic()
         self._parting: dict[str, Array] = {}
@@ -116,9 +116,9 @@ class Actor:
             "episode": self._next_episode,
         }
 
-    def restore(self, tensors: dict[str, Array], facts: dict[str, Any]) -> None:
+    def restore(self, tensors: dict[str, Array], facts: dict[str, Any], clean: bool) -> None:
         self.random.bit_generator.state, self._next_episode = facts["random"], facts["episode"]
-        self._parked = within("parked", tensors)
+        self._parked = within("parked", tensors) if clean else {}
         if self.minds:
             self.minds.bandit.window = tensors["bandit"]
             if self._parked:
@@ -127,10 +127,11 @@ class Actor:
     def park(self) -> bool:
         """Has `save` keep the open episodes, if there are any. After a crash they would be out of date."""
         self.act()
-        rosters = {name: simulator.roster for name, simulator in self.simulators.items()}
-        parked = self._parked | {
-            name: np.stack([each.ids, each.episodes]) for name, each in rosters.items() if len(each.ids)
-        }
+        parked = dict(self._parked)
+        for name, (roster, *_) in self.simulators.items():
+            both = np.hstack([parked.get(name, NONE.reshape(2, 0)), [roster.ids, roster.episodes]])
+            if both.size:
+                parked[name] = both[:, both[0].argsort()]
         if parked:
             self._parting = under("parked", parked) | under("minds", self.minds.save() if self.minds else {})
         return bool(parked)
@@ -158,14 +159,16 @@ class Actor:
         elif len(self.simulators) >= MAX_SIMULATORS:
             raise too_much(f"a run may have {MAX_SIMULATORS:,} simulators; let those that are done leave")
         now = time.monotonic()
-        roster = (
-            simulator.roster
-            if simulator
-            else Roster(step.sequence > 1, self._max_agents, self._parked.get(step.simulator))
-        )
-        moves = roster.advance(step.ids, step.kinds, step.rewards[:, 0], self._next_episode, now)
+        roster = simulator.roster if simulator else Roster(step.sequence > 1, self._max_agents)
+        parked = self._parked.get(step.simulator)
+        moves = roster.advance(step.ids, step.kinds, step.rewards[:, 0], self._next_episode, now, parked)
         self._next_episode += moves.begun
-        self._parked.pop(step.simulator, None)
+        if parked is not None:
+            heard = np.isin(parked[0], step.ids)
+            self._abandon(np.setdiff1d(parked[1, heard], moves.episodes))
+            self._parked[step.simulator] = parked[:, ~heard]
+            if heard.all():
+                del self._parked[step.simulator]
         mind = self.minds.advance(moves, step.kinds, step.evaluate) if self.minds else None
         ticket = Ticket(step, moves, len(roster.ids), mind)
         self.simulators[step.simulator] = Simulator(roster, ticket, now)
@@ -214,6 +217,8 @@ class Actor:
     def forget(self, simulator_id: str) -> None:
         """Cuts the open episodes of a simulator that has gone."""
         self.act()
+        if simulator_id in self._parked:
+            self._abandon(self._parked.pop(simulator_id)[1])
         if simulator := self.simulators.pop(simulator_id, None):
             self.collector.leave(simulator_id)
             self._abandon(simulator.roster.episodes)

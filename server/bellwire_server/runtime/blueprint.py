@@ -27,7 +27,7 @@ Group = TypeVar("Group")
 MAX_AUTOMATIC_TABLE = 100_000
 MAX_LANE = 256
 # Episodic novelty is about 8 for a new observation, and lifelong novelty alone up to 4.
-INTRINSIC_WEIGHTS = {"episodic": 0.03, "both": 0.03, "lifelong": 0.3}
+INTRINSIC_WEIGHTS = {"episodic": 0.01, "both": 0.01, "lifelong": 0.1}
 NETWORK_SETTINGS = {
     "hidden_layers",
     "hidden_size",
@@ -181,8 +181,6 @@ class Blueprint:
             raise invalid("model=cnn needs a Box of 2 to 4 dimensions, at least 3 by 3; use model=mlp")
         if model.model == "table" and model.state_size:
             raise invalid("a table has no memory; use model=mlp")
-        if model.arms > 1 and model.gamma_min > self.rule.gamma:
-            raise invalid(f"gamma_min, {model.gamma_min}, must be no more than gamma, {self.rule.gamma}")
         if model.policy == "epsilon_greedy" and model.critic != "q":
             raise invalid("policy=epsilon_greedy needs critic=q")
         if not self.run.replay:
@@ -204,6 +202,8 @@ class Blueprint:
                 raise invalid(
                     "critic=q needs one Discrete action, or only floats; use actor_critic with critic=v"
                 )
+        if self.model.arms > 1 and self.model.gamma_min > rule.gamma:
+            raise invalid(f"gamma_min, {self.model.gamma_min}, must be no more than gamma, {rule.gamma}")
         if self.model.arms > 1 and not rule.off_policy(self.model):
             raise invalid(
                 "several arms need retrace, or td without sarsa, and policy=epsilon_greedy; or set arms=1"

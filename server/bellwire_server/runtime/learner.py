@@ -127,23 +127,25 @@ class Learner:
         if tape is not None:
             lag = progress.version - float(tape.versions[tape.roles == STEP].mean())
             progress.metrics = progress.metrics | {"policy_lag": lag}
-            tape = self._completed(tape, stepped, keep=True)
-            if self._curiosity:
-                progress.metrics |= yield from self._curiosity.learn(tape)
-            progress.dropped += experience.add(tape)
-        if not (may_learn and experience.due):
-            return self._report()
-        rounds = itertools.takewhile(lambda _: experience.due, range(BURST))
         try:
-            return (
-                yield from self._learn(self._blueprint.rule, (experience.draw(stepped) for _ in rounds), None)
+            if tape is not None:
+                tape = self._completed(tape, stepped, keep=True)
+                if self._curiosity:
+                    progress.metrics |= yield from self._curiosity.learn(tape)
+                progress.dropped += experience.add(tape)
+                tape = None
+            if not (may_learn and experience.due):
+                return self._report()
+            draws = (
+                experience.draw(stepped) for _ in itertools.takewhile(lambda _: experience.due, range(BURST))
             )
+            return (yield from self._learn(self._blueprint.rule, draws, None))
         except Exception as error:
             # Out of memory, say. No caller is there to be told, and the same batch would fail again.
             if not progress.problem:
                 logging.getLogger(__name__).exception("An update failed")
             progress.problem = f"the last update failed and was undone: {error}"
-            progress.dropped += self._experience.discard()
+            progress.dropped += tape.transitions if tape else self._experience.discard()
             return self._report()
 
     def update(self, request_id: str, rule: Rule, tape: Tape | None, steps: int) -> Work:
@@ -159,8 +161,9 @@ class Learner:
         ):
             # The run has got there first, by itself.
             return self._report(answer=(progress.version, {}, None))
+        # The states within an upload are those of the weights that each step begins with.
         draws = (
-            self._draws(rule, steps) if tape is None else itertools.repeat(Draw(self._completed(tape)), steps)
+            self._draws(rule, steps) if tape is None else (Draw(self._completed(tape)) for _ in range(steps))
         )
         progress = yield from self._learn(rule, draws, explained=steps - 1)
         if progress.answer is not None:

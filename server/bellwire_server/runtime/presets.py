@@ -10,7 +10,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "duelling": True,
         "value_transform": True,
         "novelty": "both",
-        "intrinsic_weight": 0.01,
         "arms": 8,
         "gamma": 0.98,
         "epsilon": 0.6,

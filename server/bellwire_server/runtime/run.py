@@ -75,7 +75,8 @@ class Run:
         if saved:
             tensors, facts = saved.checkpoint
             self.history.restore(facts["history"])
-            self.actor.restore(tensors, facts["actor"])
+            # Only a clean stop leaves the version as it was saved.
+            self.actor.restore(tensors, facts["actor"], clean=version == facts["progress"]["version"])
             self._assembler.restore(tensors, facts["open_uploads"])
             self._dropped, self.uploads = facts["dropped"], facts["uploads"]
             self.upload_ids = Recent(dict.fromkeys(facts["upload_ids"]))

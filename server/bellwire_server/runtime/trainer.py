@@ -106,7 +106,7 @@ class Trainer:
             "returns": lambda_returns(*terms, batch["next_values"], tape.lambdas(1)),
             "td_errors": td_errors(batch["values"], *terms, batch["next_values"]),
         }
-        mixed = {name: model.mix(column)[:, arm] for name, column in heads.items()}
+        mixed = {name: model.arms.mix(column)[:, arm] for name, column in heads.items()}
         mixed |= {name: batch[name][:, arm] for name in ("advantages", "traces")}
         return mixed | by_head(model, arm, "targets", batch["targets"])
 
