@@ -116,7 +116,7 @@ def test_the_rules_expected_gradient_is_that_of_finite_differences(seed, critic,
         rows.append((TERMINAL, 0, 0, 0.0, 0.0, 0.0))
     roles, states, actions, *numbers = (torch.tensor(column)[:, None] for column in zip(*rows, strict=True))
     log_probs, rewards, chances = (column.float() for column in numbers)
-    tape = Tape(roles, None, None, states, None, actions, log_probs, rewards)
+    tape = Tape(roles, None, None, None, states, None, actions, log_probs, rewards, None)
     with torch.no_grad():
         batch = rule.targets(model, model, tape)
     loss = rule.losses(model, batch | {"features": states, "masks": None, "actions": actions})["policy_loss"]

@@ -80,7 +80,7 @@ def test_importance_weights_undo_the_bias_of_priorities(new_run, importance_expo
     assert least < run.values([0]).v < most
 
 
-def test_a_duelling_head_adds_advantages_less_their_mean_to_a_value(new_run):
+def test_a_duelling_head_adds_a_fifth_of_advantages_less_their_mean_to_a_value(new_run):
     run = new_run(action_space=Discrete(3), rule="retrace", duelling=True)
     run.set_weights(safetensors.numpy.save({"critic.approximator.layers.2.bias": np.float32([10, 1, 2, 6])}))
-    assert run.values([[0, 0]]).q.tolist() == [[8, 9, 13]]
+    assert run.values([[0, 0]]).q.tolist() == [pytest.approx([9.6, 9.8, 10.6])]

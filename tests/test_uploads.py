@@ -115,7 +115,7 @@ def test_a_replay_holds_the_latest_rows_and_its_samples_join_only_true_neighbour
         tape.observations[:, 0] = np.arange(rows, rows := rows + len(tape.roles))
         added, accounted = added + tape.transitions, accounted + replay.add(tape)
         if random.random() < 0.5:
-            sample, new = replay.draw(everything=True)
+            sample, new, _ = replay.draw(everything=True)
             accounted, numbers, steps = (
                 accounted + new,
                 sample.observations.numpy(),

@@ -15,6 +15,8 @@ from bellwire_server.operators.transforms import h, h_inverse
 
 # Pairs of draws over which the mean of Q is taken for Box actions.
 PAIRS = 4
+# Actions differ by less than states do. At full gain, the noise of learning would swamp that.
+ADVANTAGE_GAIN = 0.2
 
 
 class Critic(nn.Module):
@@ -97,7 +99,7 @@ class DiscreteQ(Critic):
         if not self._duelling:
             return outputs
         value, advantages = outputs.tensor_split([1], 1)
-        return advantages + (value - advantages.mean(1, keepdim=True))
+        return value + ADVANTAGE_GAIN * (advantages - advantages.mean(1, keepdim=True))
 
 
 class BoxQ(Critic):

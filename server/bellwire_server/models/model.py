@@ -49,6 +49,7 @@ class ModelSettings:
     memory: str = "none"
     memory_size: int = 64
     duelling: bool = False
+    bound_values: bool = False
     arms: int = 1
     gamma_min: float
 

@@ -122,7 +122,7 @@ class Blueprint:
             ({"episodic_memory", "episodic_constant"}, not self.exploration.episodic),
             ({"gamma_min", "bandit_window", "bandit_epsilon", "bandit_bonus"}, model.arms == 1),
             ({"normalize_observations"}, self.observations.discrete),
-            ({"normalize_returns", "value_transform"}, model.critic == "none"),
+            ({"normalize_returns", "value_transform", "bound_values"}, model.critic == "none"),
             ({"target_period"}, self.rule.trains_policy),
             ({"average_period"}, self.run.learning == "manual"),
             ({"epsilon", "epsilon_start", "epsilon_steps", "epsilon_spread"}, model.policy == "network"),

@@ -11,6 +11,7 @@ from bellwire_server.experience.tape import STEP, Draw, Tape
 from bellwire_server.models.answers import by_head
 from bellwire_server.operators.backups import td_errors
 from bellwire_server.operators.returns import lambda_returns
+from bellwire_server.rules.bounds import bounded, extremes
 from bellwire_server.rules.rule import Columns, Rule, rewards_of
 from bellwire_server.runtime.blueprint import Blueprint
 from bellwire_server.runtime.devices import Graphed, to_array
@@ -33,6 +34,8 @@ class Trainer:
         if blueprint.model.target_period:
             self.target = blueprint.build(device)
             self.state["target"] = self.target.flat
+        if blueprint.model.bound_values:
+            self.state["rewards"] = torch.zeros(2, 2, blueprint.model.heads, device=device)
         self.published = self.model.flat
         if blueprint.model.average_period:
             self.published, self.state["online"] = self.model.flat.clone(), self.model.flat
@@ -97,10 +100,17 @@ class Trainer:
             pieces.append((rows, shares / np.float32(np.count_nonzero(shares))))
         return pieces
 
+    def _targets(self, rule: Rule, tape: Tape) -> Columns:
+        batch = rule.targets(self.model, self.target, tape)
+        if "rewards" in self.state:
+            rewards = extremes(self.state["rewards"], tape)
+            batch["targets"] = bounded(batch["targets"], rewards, self.model.arms, rule.gamma)
+        return batch
+
     @torch.no_grad()
     def _explain_batch(self, rule: Rule, arm: int, *columns: Tensor) -> Columns:
         model, tape = self.model, Tape(*columns)
-        batch, terms = rule.targets(model, self.target, tape), rewards_of(model, tape, rule.gamma)
+        batch, terms = self._targets(rule, tape), rewards_of(model, tape, rule.gamma)
         heads = {
             "values": batch["values"],
             "returns": lambda_returns(*terms, batch["next_values"], tape.lambdas(1)),
@@ -114,7 +124,9 @@ class Trainer:
     def _prepare_batch(self, rule: Rule, weights: Tensor, *columns: Tensor) -> Columns:
         """Works out the targets, and then lets the normalisers see the batch."""
         model, tape = self.model, Tape(*columns)
-        batch = rule.targets(model, self.target, tape)
+        batch = self._targets(rule, tape)
+        if "rewards" in self.state:
+            self.state["rewards"].copy_(extremes(self.state["rewards"], tape))
         if model.critic is not None and rule.rate("critic"):
             model.critic.observe(batch["targets"], batch["values"], weights)
         if model.critic is not None and self._prioritized:

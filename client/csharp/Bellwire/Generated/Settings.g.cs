@@ -125,8 +125,10 @@ namespace Bellwire.V1
         public string? Memory { get; set; }
         /// <summary>The numbers in that state.</summary>
         public uint? MemorySize { get; set; }
-        /// <summary>A Q network gives a state's value and each action's advantage, and Q is V + A - mean A.</summary>
+        /// <summary>A Q network gives a state's value and each action's advantage, and Q is V + (A - mean A) / 5.</summary>
         public bool? Duelling { get; set; }
+        /// <summary>Keep the critic's targets within what the rewards so far could add up to, so that it cannot diverge.</summary>
+        public bool? BoundValues { get; set; }
         /// <summary>Standardise the advantages that weight the policy gradient.</summary>
         public bool? NormalizeAdvantages { get; set; }
         /// <summary>Correct with V-trace for actions that another version of the policy chose.</summary>
@@ -231,6 +233,7 @@ namespace Bellwire.V1
             if (Memory != null) writer.Tag(306).String(Memory);
             if (MemorySize != null) writer.Tag(312).UInt32(MemorySize.Value);
             if (Duelling != null) writer.Tag(368).Bool(Duelling.Value);
+            if (BoundValues != null) writer.Tag(376).Bool(BoundValues.Value);
             if (NormalizeAdvantages != null) writer.Tag(320).Bool(NormalizeAdvantages.Value);
             if (Vtrace != null) writer.Tag(328).Bool(Vtrace.Value);
             if (Clip != null) writer.Tag(337).Double(Clip.Value);
@@ -298,6 +301,7 @@ namespace Bellwire.V1
                 case 306: Memory = reader.String(); break;
                 case 312: MemorySize = reader.UInt32(); break;
                 case 368: Duelling = reader.Bool(); break;
+                case 376: BoundValues = reader.Bool(); break;
                 case 320: NormalizeAdvantages = reader.Bool(); break;
                 case 328: Vtrace = reader.Bool(); break;
                 case 337: Clip = reader.Double(); break;

@@ -160,8 +160,12 @@ export interface Settings {
   memorySize?:
     | number
     | undefined;
-  /** A Q network gives a state's value and each action's advantage, and Q is V + A - mean A. */
+  /** A Q network gives a state's value and each action's advantage, and Q is V + (A - mean A) / 5. */
   duelling?:
+    | boolean
+    | undefined;
+  /** Keep the critic's targets within what the rewards so far could add up to, so that it cannot diverge. */
+  boundValues?:
     | boolean
     | undefined;
   /** Standardise the advantages that weight the policy gradient. */
@@ -408,6 +412,7 @@ function createBaseSettings(): Settings {
     memory: undefined,
     memorySize: undefined,
     duelling: undefined,
+    boundValues: undefined,
     normalizeAdvantages: undefined,
     vtrace: undefined,
     clip: undefined,
@@ -539,6 +544,9 @@ export const Settings: MessageFns<Settings> = {
     }
     if (message.duelling !== undefined) {
       writer.uint32(368).bool(message.duelling);
+    }
+    if (message.boundValues !== undefined) {
+      writer.uint32(376).bool(message.boundValues);
     }
     if (message.normalizeAdvantages !== undefined) {
       writer.uint32(320).bool(message.normalizeAdvantages);
@@ -895,6 +903,14 @@ export const Settings: MessageFns<Settings> = {
             message.duelling = reader.bool();
             continue;
           }
+          case 47: {
+            if (tag !== 376) {
+              break;
+            }
+
+            message.boundValues = reader.bool();
+            continue;
+          }
           case 40: {
             if (tag !== 320) {
               break;
@@ -1192,6 +1208,7 @@ export const Settings: MessageFns<Settings> = {
     message.memory = object.memory ?? undefined;
     message.memorySize = object.memorySize ?? undefined;
     message.duelling = object.duelling ?? undefined;
+    message.boundValues = object.boundValues ?? undefined;
     message.normalizeAdvantages = object.normalizeAdvantages ?? undefined;
     message.vtrace = object.vtrace ?? undefined;
     message.clip = object.clip ?? undefined;
