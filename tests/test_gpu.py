@@ -12,10 +12,11 @@ import torch
 from bellwire import Box, Dict, Discrete, MultiDiscrete, Tuple
 from bellwire.agents import FIRST, MID, TERMINATED
 from bellwire_server.runtime import devices
-from bellwire_server.runtime.actor import Actor, Question, Step
+from bellwire_server.runtime.actor import Actor, Step
 from bellwire_server.runtime.blueprint import Blueprint
 from bellwire_server.runtime.history import History
 from bellwire_server.runtime.learner import Learner
+from bellwire_server.runtime.queries import Question
 from gpu import without_graphs
 
 on_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -91,7 +92,7 @@ def train(blueprint, device):
             actor.publish(progress.weights, progress.version)
     assert actor.version >= 3
     question = Question(0, observations, masks, states=blueprint.blank_tape(rows).states)
-    answers = actor.policy(question) | actor.values(question)
+    answers = actor.queries.policy(question) | actor.queries.values(question)
     return np.concatenate(actions), actor.model.flat.cpu().numpy(), answers["v"], answers["actions"]
 
 

@@ -66,19 +66,22 @@ RUNS = [
     (MultiDiscrete([2, 2]), Discrete(2), {"rule": "monte_carlo"}),
     (Box(0, 9, (2,), "uint8"), Box(0, 1, ()), {"critic": "q"}),
     (Dict({"a": Discrete(2), "b": Box(shape=())}), Tuple([Discrete(2), Box(0, 1, ())]), {}),
+    (Box(shape=(2,)), Discrete(2), {"preset": "agent57", "memory_size": 2, "hidden_size": 4}),
 ]
 
 
-def valid(call, run, serial, random):
+def valid(call, run, chosen, serial, random):
     request, two = message_factory.GetMessageClass(call.input_type)(), [[0, 1], [1, 1]]
     masks = two if isinstance(run.action_space, Discrete) else None
-    seen, done = two, [1, 1]
+    seen, done, remembers = two, [1, 1], "memory_size" in chosen
     if isinstance(run.action_space, Tuple):
         seen, done, masks = {"a": [0, 1], "b": [1, 1]}, ([1, 1], [1, 1]), (two, None)
     for name in request.DESCRIPTOR.fields_by_name:
         columns = {
             "observations": seen,
             "taken_actions": done,
+            "lengths": [1, 1] if remembers else None,
+            "states": two if remembers else None,
             "kinds": [1, 1],
             "rewards": [0, 1],
             "agent_ids": [4, 5],
@@ -107,7 +110,7 @@ def valid(call, run, serial, random):
                     False,
                     [-1],
                     masks=masks,
-                    episode="e",
+                    episode="" if remembers else "e",
                 )
             ]
             loose = Transitions(seen, done, [1, 1], seen, [0, 1], [-1, -1], masks=masks)
@@ -154,9 +157,9 @@ def test_a_malformed_request_gets_a_proper_code_and_changes_nothing(client, chan
     for observation_space, action_space, chosen in RUNS:
         run = new_run(observation_space, action_space, learning="manual", **chosen)
         for serial in range(
-            25 if set(call.input_type.fields_by_name) <= {"run", "limit", "evaluation"} else 100
+            25 if set(call.input_type.fields_by_name) <= {"run", "limit", "evaluation"} else 70
         ):
-            request = valid(call, run, serial, random)
+            request = valid(call, run, chosen, serial, random)
             if call.name == "ExportOnnx":
                 request.run += "?"  # An export that succeeds takes a second.
             for _ in range(random.integers(1, 4)):

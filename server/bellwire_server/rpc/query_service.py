@@ -7,7 +7,7 @@ from bellwire.errors import invalid
 from bellwire.v1 import query_service_pb2 as pb
 from bellwire_server.rpc.columns import Reader, read_arm, read_settings, write_all, write_nested
 from bellwire_server.rpc.uploads import read_upload
-from bellwire_server.runtime.actor import Question
+from bellwire_server.runtime.queries import Question
 from bellwire_server.runtime.run import Run
 from bellwire_server.runtime.runs import Runs
 
@@ -30,13 +30,13 @@ class QueryService:
             rows = len(question.observations if question.lengths is None else question.lengths)
             question = question._replace(actions=Reader(run, rows).actions(request.actions))
         reply = pb.GetValuesResponse(version=run.actor.version)
-        write_all(reply, run.actor.values(question))
+        write_all(reply, run.actor.queries.values(question))
         return reply
 
     async def GetPolicy(self, request: pb.GetPolicyRequest) -> pb.GetPolicyResponse:
         run = self._runs[request.run]
         reply = pb.GetPolicyResponse(version=run.actor.version)
-        columns = run.actor.policy(_decode(run, request))
+        columns = run.actor.queries.policy(_decode(run, request))
         tensors.write(reply.states, columns.pop("states", None), "states")
         for name, column in columns.items():
             write_nested(getattr(reply, name), run.blueprint.actions.unpack(name, column))

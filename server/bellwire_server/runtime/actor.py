@@ -1,4 +1,4 @@
-"""The side of a run that answers: it steps agents, collects what they do and serves queries."""
+"""The side of a run that answers: it steps agents, and collects what they do."""
 
 import time
 from collections.abc import Sequence
@@ -12,14 +12,15 @@ from torch import Tensor
 from bellwire.errors import invalid, not_now, too_much
 from bellwire.tensors import Array
 from bellwire_server.experience.collector import Collector, Overrides, Rows
-from bellwire_server.experience.roster import NONE, Moves, Roster
+from bellwire_server.experience.roster import Moves, Roster
 from bellwire_server.experience.tape import Tape
-from bellwire_server.models import answers
 from bellwire_server.models.policies import noise_for
 from bellwire_server.runtime.blueprint import Blueprint
 from bellwire_server.runtime.devices import Graphed
 from bellwire_server.runtime.history import History
 from bellwire_server.runtime.minds import Mind, Minds
+from bellwire_server.runtime.parking import Parking
+from bellwire_server.runtime.queries import Queries, Question
 from bellwire_storage.records import under, within
 
 MAX_SIMULATORS = 65_536
@@ -40,17 +41,6 @@ class Step(NamedTuple):
     masks: Array | None
     overrides: Overrides | None = None
     arm: int = 0
-
-
-class Question(NamedTuple):
-    """A query, decoded and checked. With `lengths` its observations are histories, end to end."""
-
-    arm: int
-    observations: Array
-    masks: Array | None = None
-    actions: Array | None = None
-    states: Array | None = None
-    lengths: Array | None = None
 
 
 class Actions(NamedTuple):
@@ -99,26 +89,24 @@ class Actor:
         self.simulators: dict[str, Simulator] = {}
         self.version = 0
         self._sample = Graphed(self._sample_actions, device)
-        self._answer = Graphed(self._answer_rows, device)
-        self._evaluated, settings = blueprint.rule.evaluated(blueprint.model), blueprint.model
+        self.queries, settings = (
+            Queries(self.model, blueprint.rule.evaluated(blueprint.model)),
+            blueprint.model,
+        )
         self.minds = None
         if settings.state_size or settings.arms > 1 or settings.epsilon_spread:
             self.minds = Minds(blueprint, len(self.model.exponents), self.random)
-        # For each simulator, the agents that have yet to come back after a stop, over their episodes.
-        self._parked: dict[str, Array] = {}
-        self._started = time.monotonic()
+        self._parked, self._started = Parking(), time.monotonic()
         self._parting: dict[str, Array] = {}
 
     def save(self) -> tuple[dict[str, Array], dict[str, Any]]:
         tensors = {"bandit": self.minds.bandit.window} if self.minds else {}
-        return tensors | self._parting, {
-            "random": self.random.bit_generator.state,
-            "episode": self._next_episode,
-        }
+        facts = {"random": self.random.bit_generator.state, "episode": self._next_episode}
+        return tensors | self._parting, facts
 
     def restore(self, tensors: dict[str, Array], facts: dict[str, Any], clean: bool) -> None:
         self.random.bit_generator.state, self._next_episode = facts["random"], facts["episode"]
-        self._parked = within("parked", tensors) if clean else {}
+        self._parked = Parking(within("parked", tensors) if clean else {})
         if self.minds:
             self.minds.bandit.window = tensors["bandit"]
             if self._parked:
@@ -127,14 +115,12 @@ class Actor:
     def park(self) -> bool:
         """Has `save` keep the open episodes, if there are any. After a crash they would be out of date."""
         self.act()
-        parked = dict(self._parked)
-        for name, (roster, *_) in self.simulators.items():
-            both = np.hstack([parked.get(name, NONE.reshape(2, 0)), [roster.ids, roster.episodes]])
-            if both.size:
-                parked[name] = both[:, both[0].argsort()]
-        if parked:
-            self._parting = under("parked", parked) | under("minds", self.minds.save() if self.minds else {})
-        return bool(parked)
+        for name, simulator in self.simulators.items():
+            self._parked.add(name, simulator.roster)
+        self._parting = under("parked", self._parked) | under(
+            "minds", self.minds.save() if self.minds else {}
+        )
+        return bool(self._parked)
 
     def publish(self, weights: Array, version: int) -> None:
         self.model.flat.copy_(torch.from_numpy(weights))
@@ -164,17 +150,13 @@ class Actor:
         moves = roster.advance(step.ids, step.kinds, step.rewards[:, 0], self._next_episode, now, parked)
         self._next_episode += moves.begun
         if parked is not None:
-            heard = np.isin(parked[0], step.ids)
-            self._abandon(np.setdiff1d(parked[1, heard], moves.episodes))
-            self._parked[step.simulator] = parked[:, ~heard]
-            if heard.all():
-                del self._parked[step.simulator]
+            self._abandon(np.setdiff1d(self._parked.release(step.simulator, step.ids), moves.episodes))
         mind = self.minds.advance(moves, step.kinds, step.evaluate) if self.minds else None
         ticket = Ticket(step, moves, len(roster.ids), mind)
         self.simulators[step.simulator] = Simulator(roster, ticket, now)
         if step.evaluate:
             states = mind.states if mind and self.model.memory else None
-            answer = self.policy(Question(step.arm, step.observations, step.masks, states=states))
+            answer = self.queries.policy(Question(step.arm, step.observations, step.masks, states=states))
             if self.minds and states is not None:
                 self.minds.remember(moves.episodes, step.kinds, answer["states"])
             ticket.reply = Actions(answer["actions"], np.zeros(len(step.ids), np.float32), self.version)
@@ -217,8 +199,7 @@ class Actor:
     def forget(self, simulator_id: str) -> None:
         """Cuts the open episodes of a simulator that has gone."""
         self.act()
-        if simulator_id in self._parked:
-            self._abandon(self._parked.pop(simulator_id)[1])
+        self._abandon(self._parked.release(simulator_id))
         if simulator := self.simulators.pop(simulator_id, None):
             self.collector.leave(simulator_id)
             self._abandon(simulator.roster.episodes)
@@ -233,46 +214,16 @@ class Actor:
             elif len(simulator.roster.ids) > 1:
                 self._abandon(simulator.roster.expire(cutoff))
         while self._parked and self._started < cutoff:
-            self._abandon(self._parked.popitem()[1][1])
+            self._abandon(self._parked.release(next(iter(self._parked))))
 
     def take(self) -> Tape | None:
         self.act()
         return self.collector.take()
 
-    def policy(self, question: Question) -> dict[str, Array]:
-        return self._ask("policy", question)
-
-    def values(self, question: Question) -> dict[str, Array]:
-        if self.model.critic is None:
-            raise not_now("the run has no critic, and so no values; create one with critic=v")
-        return self._ask("values", question)
-
-    def _ask(self, what: str, question: Question) -> dict[str, Array]:
-        arm, observations, masks, actions, states, lengths = question
-        if lengths is not None and states is not None:
-            last = lengths.cumsum() - 1
-            observations, states = observations[last], self.model.recall(observations, lengths, states)[last]
-        return self._answer.fetch(what, arm, observations, masks, actions, states, rows=len(observations))
-
     def _abandon(self, episodes: Array) -> None:
         self.collector.abandon(episodes)
         if self.minds and len(episodes):
             self.minds.drop(episodes)
-
-    @torch.inference_mode()
-    def _answer_rows(
-        self,
-        what: str,
-        arm: int,
-        observations: Tensor,
-        masks: Tensor | None,
-        actions: Tensor | None,
-        states: Tensor | None,
-    ) -> dict[str, Tensor]:
-        features, answer = self.model.step(observations, states)
-        if what == "policy":
-            return answer | answers.policy(self.model, arm, features, masks)
-        return answer | answers.values(self.model, self._evaluated, arm, features, masks, actions)
 
     def _masks(self, step: Step) -> Array:
         return np.ones((len(step.ids), self.model.choices), bool) if step.masks is None else step.masks

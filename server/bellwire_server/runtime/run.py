@@ -104,11 +104,11 @@ class Run:
         return whole()
 
     def wind_down(self) -> bool:
-        """Hands the learner all steps so far, and starts no more learning. True if episodes are open."""
+        """Hands the learner all steps so far, and starts no more learning. True if episodes are parked."""
         self._lag = None
         self._caught_up.set()
-        parked = self.actor.park()
-        if self.blueprint.whole_episodes:
+        parked = bool(self.actor.minds or self.blueprint.exploration.episodic) and self.actor.park()
+        if self.blueprint.whole_episodes or not parked:
             self.actor.expire(idle_seconds=-1)
         if tape := self.actor.take():
             self._send(tape, stepped=True, may_learn=False)
