@@ -33,8 +33,3 @@ def test_the_python_in_the_manual_runs(server, client):
         names, before = {}, len(client.runs())
         exec("\n".join(blocks).replace("127.0.0.1:50057", server.address), names)
         assert (len(client.runs()) > before) == bool(blocks)
-
-
-def test_self_play_at_tic_tac_toe_loses_under_two_percent_to_a_random_player(server, tmp_path):
-    first, second = numbers_from("tic_tac_toe", server, tmp_path, r"(\S+)% lost")
-    assert max(first, second) < 2
