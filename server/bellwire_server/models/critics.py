@@ -15,8 +15,9 @@ from bellwire_server.operators.transforms import h, h_inverse
 
 # Pairs of draws over which the mean of Q is taken for Box actions.
 PAIRS = 4
-# Actions differ by less than states do. At full gain, the noise of learning would swamp that.
-ADVANTAGE_GAIN = 0.2
+# Extrinsic values differ little between actions, and at full gain the noise of learning would swamp that.
+# Intrinsic ones must follow novelty quickly.
+ADVANTAGE_GAINS = 0.2, 1.0
 
 
 class Critic(nn.Module):
@@ -76,11 +77,15 @@ class Critic(nn.Module):
 class DiscreteQ(Critic):
     """Q(s, ·), with an output for each action. If `duelling`, those are advantages over one more, V(s)."""
 
+    gains: Tensor
+
     def __init__(
         self, shape: Shape, arms: Arms, normalize: bool, transform: bool, actions: Layout, duelling: bool
     ) -> None:
         super().__init__(shape, arms, normalize, transform, outputs=actions.choices + duelling)
         self._duelling = duelling
+        gains = torch.tensor([ADVANTAGE_GAINS[: arms.heads]])
+        self.register_buffer("gains", arms.by_head(gains), persistent=False)
 
     def all(self, features: Tensor) -> Tensor:
         """[rows, actions, heads]."""
@@ -99,7 +104,7 @@ class DiscreteQ(Critic):
         if not self._duelling:
             return outputs
         value, advantages = outputs.tensor_split([1], 1)
-        return value + ADVANTAGE_GAIN * (advantages - advantages.mean(1, keepdim=True))
+        return torch.addcmul(value, self.gains, advantages - advantages.mean(1, keepdim=True))
 
 
 class BoxQ(Critic):
