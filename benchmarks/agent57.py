@@ -44,6 +44,7 @@ TASKS = {
     "memory-actor-critic": Task("envs:Memory30-v0", 0.95, 310_000, {"memory": "gru"}),
     "memory-without": Task("envs:Memory30-v0", 0.95, 310_000, {}),
     "blind-cartpole": Task("envs:BlindCartPole-v0", 400, 400_000),
+    "blind-actor-critic": Task("envs:BlindCartPole-v0", 400, 1_000_000, {"memory": "gru"}),
     "mountain-car": Task("MountainCar-v0", -120, 400_000),
     "door-key": Task("envs:DoorKey-v0", 0.9, 1_500_000),
     "cartpole": Task("CartPole-v1", 475, 200_000),

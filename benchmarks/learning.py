@@ -19,7 +19,7 @@ TASKS = {
     "td": ("CartPole-v1", "td", 64, 475, 300_000, 5),
     "retrace": ("CartPole-v1", "retrace", 64, 475, 300_000, 5),
     "lander": ("LunarLander-v3", "retrace", 64, 200, 400_000, 3),
-    "taxi": ("Taxi-v4", "actor_critic", 64, 7.9, 2_000_000, 3),
+    "taxi": ("Taxi-v4", "actor_critic", 64, 7.9, 1_000_000, 3),
     "catch": ("envs:Catch-v0", "actor_critic", 64, 0.9, 300_000, 3),
     "big-catch": ("envs:BigCatch-v0", "actor_critic", 64, 0.9, 300_000, 1),
 }

@@ -125,7 +125,10 @@ namespace Bellwire.V1
         public string? Memory { get; set; }
         /// <summary>The numbers in that state.</summary>
         public uint? MemorySize { get; set; }
-        /// <summary>A Q network gives a state's value and each action's advantage, and Q is V + (A - mean A) / 5.</summary>
+        /// <summary>
+        /// A Q network gives a state's value and each action's advantage, and Q is V + (A - mean A) / 5.
+        /// An intrinsic head does not divide by 5.
+        /// </summary>
         public bool? Duelling { get; set; }
         /// <summary>Keep the critic's targets within what the rewards so far could add up to, so that it cannot diverge.</summary>
         public bool? BoundValues { get; set; }

@@ -160,7 +160,10 @@ export interface Settings {
   memorySize?:
     | number
     | undefined;
-  /** A Q network gives a state's value and each action's advantage, and Q is V + (A - mean A) / 5. */
+  /**
+   * A Q network gives a state's value and each action's advantage, and Q is V + (A - mean A) / 5.
+   * An intrinsic head does not divide by 5.
+   */
   duelling?:
     | boolean
     | undefined;
