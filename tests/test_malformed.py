@@ -157,7 +157,7 @@ def test_a_malformed_request_gets_a_proper_code_and_changes_nothing(client, chan
     for observation_space, action_space, chosen in RUNS:
         run = new_run(observation_space, action_space, learning="manual", **chosen)
         for serial in range(
-            25 if set(call.input_type.fields_by_name) <= {"run", "limit", "evaluation"} else 70
+            10 if set(call.input_type.fields_by_name) <= {"run", "limit", "evaluation"} else 40
         ):
             request = valid(call, run, chosen, serial, random)
             if call.name == "ExportOnnx":

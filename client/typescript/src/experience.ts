@@ -20,6 +20,8 @@ export interface Trajectories extends Columns {
   endings: readonly StepKind[] | Uint8Array;
   /** Names that link the parts of an episode. */
   episodes?: string[];
+  /** For a run with memory: the state before each trajectory. */
+  states?: Data;
 }
 
 /** Transitions that have no order. */
@@ -47,5 +49,6 @@ export function encodeExperience(given: Trajectories | Transitions, spaces: Spac
   }
   const lengths = encode(given.lengths, "lengths");
   const endings = encode(given.endings, "endings");
-  return { trajectories: { ...columns, lengths, endings, episodes: given.episodes ?? [] } };
+  const states = encode(given.states, "states");
+  return { trajectories: { ...columns, lengths, endings, states, episodes: given.episodes ?? [] } };
 }

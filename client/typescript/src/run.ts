@@ -24,6 +24,15 @@ export interface Policy<Action = Value> {
   probs?: Batch<Action>;
   mean?: Batch<Action>;
   std?: Batch<Action>;
+  states?: Float32Array;
+}
+
+/** A run with memory goes on from the `states` of an earlier answer, or takes histories of these `lengths`. */
+export interface Question {
+  masks?: Data;
+  states?: Data;
+  lengths?: Data;
+  arm?: number;
 }
 
 export class Run<Action = Value> {
@@ -70,10 +79,10 @@ export class Run<Action = Value> {
   /** A Q critic over Box actions gives `q` for the `actions` that are passed. */
   async values(
     observations: Data,
-    { masks, actions }: { masks?: Data; actions?: Data } = {},
+    { actions, ...question }: Question & { actions?: Data } = {},
   ): Promise<Values> {
     const request = {
-      ...this.#query(observations, masks),
+      ...this.#query(observations, question),
       actions: encode(actions, "actions", this.actionSpace),
     };
     const { queries } = this.#connection;
@@ -81,8 +90,8 @@ export class Run<Action = Value> {
     return decodeAll(reply) as Values;
   }
 
-  async policy(observations: Data, { masks }: { masks?: Data } = {}): Promise<Policy<Action>> {
-    const request = this.#query(observations, masks);
+  async policy(observations: Data, question: Question = {}): Promise<Policy<Action>> {
+    const request = this.#query(observations, question);
     const { queries } = this.#connection;
     const reply = await this.#connection.call<GetPolicyResponse>((done) => queries.getPolicy(request, done));
     return decodeAll(reply, this.actionSpace) as Policy<Action>;
@@ -95,16 +104,24 @@ export class Run<Action = Value> {
       .run!;
   }
 
-  #query(observations: Data, masks: Data | undefined) {
+  #query(observations: Data, { masks, states, lengths, arm = 0 }: Question) {
     return {
       run: this.name,
       observations: encode(observations, "observations", this.observationSpace),
       masks: encode(masks, "masks", this.actionSpace),
+      states: encode(states, "states"),
+      lengths: encode(lengths, "lengths"),
+      arm,
     };
   }
 }
 
 function decodeAll({ version, ...tensors }: GetValuesResponse | GetPolicyResponse, space?: Space): object {
   const present = Object.entries<Tensor | undefined>(tensors).filter(([, tensor]) => tensor);
-  return { version, ...Object.fromEntries(present.map(([name, tensor]) => [name, decode(tensor!, space)])) };
+  return {
+    version,
+    ...Object.fromEntries(
+      present.map(([name, tensor]) => [name, decode(tensor!, name === "states" ? undefined : space)]),
+    ),
+  };
 }
