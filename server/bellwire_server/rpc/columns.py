@@ -102,7 +102,7 @@ class Reader:
                 continue
             # Where all elements have as many values, a mask may have a dimension for them.
             apart = (*part.space.shape, width // part.space.size)
-            shape = apart if part.even and tuple(given[part.path].shape[1:]) == apart else (width,)
+            shape = apart if tuple(given[part.path].shape[1:]) == apart and part.even else (width,)
             mask = self._shaped(given[part.path], field, shape).reshape(-1, width)
             columns.append(mask if mask.dtype == bool else self._whole(mask, field, 0, 1).astype(bool))
         masks = columns[0] if len(columns) == 1 else np.concatenate(columns, 1)
