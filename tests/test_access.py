@@ -17,7 +17,16 @@ from bellwire_server.rpc import access
 from conftest import Server
 from helpers import CALLS, call_with, invalid, refused
 
-QUERY = {"GetRun", "ListRuns", "ListEpisodes", "ListMetrics", "GetValues", "GetPolicy", "ComputeTargets"}
+QUERY = {
+    "ListCheckpoints",
+    "GetRun",
+    "ListRuns",
+    "ListEpisodes",
+    "ListMetrics",
+    "GetValues",
+    "GetPolicy",
+    "ComputeTargets",
+}
 PLAY = QUERY | {"Step", "StepStream", "SendTrajectories"}
 
 

@@ -90,9 +90,10 @@ def valid(call, run, chosen, serial, random):
         plain = {
             "run": run.name,
             "sequence": 1,
+            "checkpoint": "0" if call.name.endswith(("Run", "Checkpoint")) else "",
             "safetensors": run.weights() if name == "safetensors" else None,
         }
-        plain |= dict.fromkeys(("simulator_id", "request_id", "name"), f"{run.name}-{serial}")
+        plain |= dict.fromkeys(("simulator_id", "request_id", "transfer_id", "name"), f"{run.name}-{serial}")
         if name in columns:
             batches.write(getattr(request, name), columns[name], name)
         elif name in plain:
@@ -157,7 +158,10 @@ def test_a_malformed_request_gets_a_proper_code_and_changes_nothing(client, chan
     for observation_space, action_space, chosen in RUNS:
         run = new_run(observation_space, action_space, learning="manual", **chosen)
         for serial in range(
-            10 if set(call.input_type.fields_by_name) <= {"run", "limit", "evaluation"} else 40
+            40
+            if {"experience", "observations", "observation_space", "safetensors"}
+            & set(call.input_type.fields_by_name)
+            else 6
         ):
             request = valid(call, run, chosen, serial, random)
             if call.name == "ExportOnnx":
@@ -174,6 +178,6 @@ def test_a_malformed_request_gets_a_proper_code_and_changes_nothing(client, chan
                 assert state(run) == before, request
             elif call.name == "DeleteRun":
                 run = new_run(observation_space, action_space)
-            elif call.name == "CreateRun":
+            elif call.name in ("CreateRun", "ForkRun"):
                 client.delete_run(client.runs()[-1].name)
     assert codes != {"OK"} or not call.input_type.fields

@@ -7,7 +7,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from bellwire_storage import database, files, tables
-from bellwire_storage.records import Contents, Counts, Episode, Identity, Saved, Unreadable
+from bellwire_storage.records import Contents, Counts, Episode, Identity, Saved, Superseded, Unreadable
 from bellwire_storage.store import Store
 
 SETTINGS = {"seed": 2**62 + 1, "gamma": 0.1, "lambda_": 1.0, "vtrace": False, "rule": "td"}
@@ -23,8 +23,8 @@ def store(tmp_path, database_url):
     opened = Store(tmp_path / "data", database_url)
     opened.open()
     opened.identity = Identity.new("é'; --", {"low": ["-Infinity"]}, {}, SETTINGS)
-    opened.create(opened.identity, saved(0))
-    opened.id, opened.folder = (
+    opened.create(opened.identity, Counts(), saved(0))
+    opened.id, opened.files = (
         opened.identity.id,
         files.Folder(tmp_path / "data" / "runs" / opened.identity.id),
     )
@@ -42,13 +42,13 @@ def test_the_migrations_build_the_schema_of_the_models_and_a_newer_one_is_refuse
 
 def test_a_run_comes_back_exactly_with_counters_past_32_bits_and_goes_whole(store):
     counts = Counts(2**53 + 1, 2**40, 2**33, 2**34)
-    store.record(store.id, counts, [Episode(2**40, 1, -0.1, 3, 2**53 + 1)], {"loss": 0.25})
-    assert store.save(store.id, counts, 0, saved(1), requested=True).steps == 2**53 + 1
+    store.record(store.identity, counts, [Episode(2**40, 1, -0.1, 3, 2**53 + 1)], {"loss": 0.25})
+    assert store.save(store.id, counts, 0, saved(1), requested=True)[-1].steps == 2**53 + 1
     assert (store.identities(), store.resume(store.id).version > 2**34) == ([store.identity], True)
     assert store.episodes(store.id, 9) == [(2**40, 1, -0.1, 3, 2**53 + 1, False)]
     assert store.metrics(store.id, 9) == [("loss", 0.25, 2**53 + 1, 2**34)]
     store.delete(store.id)
-    assert (store.identities(), store.episodes(store.id, 9), store.folder.path.exists()) == ([], [], False)
+    assert (store.identities(), store.episodes(store.id, 9), store.files.path.exists()) == ([], [], False)
 
 
 def test_retention_spares_what_was_asked_for_and_what_the_last_two_checkpoints_need(store):
@@ -58,7 +58,7 @@ def test_retention_spares_what_was_asked_for_and_what_the_last_two_checkpoints_n
         store.save(
             store.id, Counts(), number, saved(number, rows, max(rows.stop - 25, 0)), requested=number == 2
         )
-    assert [store.folder.numbers(kind) for kind in ("checkpoint", "segment", "upload")] == [
+    assert [store.files.numbers(kind) for kind in ("checkpoint", "segment", "upload")] == [
         [3, 6, 7],
         [30, 40, 50, 60],
         [6],
@@ -75,11 +75,11 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before_and_to_the_uploads_sin
     store.log_upload(store.id, 1, Contents({}, {"number": 1}))
     store.save(store.id, Counts(version=5), 1, saved(1, range(4)), requested=False)
     store.release_versions(store.id, 5)
-    path = store.folder.path / "checkpoint-2.safetensors"
+    path = store.files.path / "checkpoint-2.safetensors"
     path.write_bytes(harm(path.read_bytes()))
     resumed = store.resume(store.id)
     assert (resumed.saved.checkpoint.facts, resumed.version) == ({"label": 0}, 6)
-    assert ([upload.facts for upload in resumed.uploads], store.folder.numbers("segment")) == (
+    assert ([upload.facts for upload in resumed.uploads], store.files.numbers("segment")) == (
         [{"number": 1}],
         [],
     )
@@ -92,14 +92,17 @@ def test_a_file_of_a_newer_format_is_refused_and_not_passed_over(store, monkeypa
         store.save(store.id, Counts(), 0, saved(1), requested=False)
     with pytest.raises(Unreadable, match="newer Bellwire"):
         store.resume(store.id)
-    assert store.folder.numbers("checkpoint") == [1, 2]
+    assert store.files.numbers("checkpoint") == [1, 2]
 
 
 def test_history_stays_bounded_with_its_totals_kept_and_recent_episodes_whole(store):
     returns = np.random.default_rng(0).normal(size=40_000)
     for numbers in np.split(np.arange(1, 40_001), 8):
         store.record(
-            store.id, Counts(), [Episode(n, 1, returns[n - 1].item(), 2, n) for n in numbers.tolist()], {}
+            store.identity,
+            Counts(),
+            [Episode(n, 1, returns[n - 1].item(), 2, n) for n in numbers.tolist()],
+            {},
         )
         store.save(store.id, Counts(), 0, saved(1), requested=False)
     kept = store.episodes(store.id, 100_000)
@@ -109,10 +112,34 @@ def test_history_stays_bounded_with_its_totals_kept_and_recent_episodes_whole(st
     assert [episode.total_reward for episode in kept[-10_000:]] == returns[-10_000:].tolist()
 
 
+def test_once_another_store_has_resumed_a_run_the_first_can_change_nothing(store, database_url):
+    store.log_upload(store.id, 1, Contents({}, {"by": "first"}))
+    second = Store(store.data_dir, database_url)
+    second.open(lock=False)
+    assert [upload.facts for upload in second.resume(store.id).uploads] == [{"by": "first"}]
+    second.log_upload(store.id, 2, Contents({}, {"by": "second"}))
+    for write in (
+        lambda: store.log_upload(store.id, 2, Contents({}, {"by": "first"})),
+        lambda: store.files.remove("upload", [2]),
+        lambda: store.record(store.identity, Counts(steps=9), [Episode(1, 1, 0, 1, 1)], {}),
+        lambda: store.save(store.id, Counts(), 2, saved(1), requested=True),
+        lambda: store.name(store.id, "best", 0),
+        lambda: store.change(store.identity._replace(paused=True)),
+        lambda: store.release_versions(store.id, 0),
+    ):
+        with pytest.raises(Superseded):
+            write()
+    resumed = second.resume(store.id)
+    assert [upload.facts["by"] for upload in resumed.uploads] == ["first", "second"]
+    assert (resumed.saved.checkpoint.facts, resumed.version) == ({"label": 0}, 2 * 10**9)
+    assert (second.identities(), second.episodes(store.id, 9)) == ([store.identity], [])
+    second.close()
+
+
 def test_old_metrics_are_thinned(store, monkeypatch):
     monkeypatch.setattr("bellwire_storage.history.RECENT_METRICS", 5)
     for version in range(1, 41):
-        store.record(store.id, Counts(version=version), [], {"loss": 1.0})
+        store.record(store.identity, Counts(version=version), [], {"loss": 1.0})
         store.save(store.id, Counts(), 0, saved(1), requested=False)
     versions = [metric.version for metric in store.metrics(store.id, 99)]
     assert (len(versions) <= 10, versions[0], versions[-5:]) == (True, 1, [36, 37, 38, 39, 40])

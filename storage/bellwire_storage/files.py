@@ -5,22 +5,34 @@ Each is a safetensors file whose header has the format's version, facts as JSON,
 
 import json
 import os
+import shutil
 import zlib
 from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
 
-from bellwire_storage.records import Contents, Tensors, Unreadable
+from bellwire_storage.records import Contents, Superseded, Tensors, Unreadable
 
 FORMAT = 1
 
 
 class Folder:
-    """Files are named KIND-NUMBER. A segment's number is that of the row after its last."""
+    """Files are named KIND-NUMBER. A segment's number is that of the row after its last.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    A file comes and goes by a rename through the `writer`'s desk, a subfolder. So once a later writer
+    has cleared that desk away, an earlier one can change nothing, however long it was stalled.
+    """
+
+    def __init__(self, path: Path, writer: int = 0) -> None:
+        self.path, self.writer = path, writer
+        self._desk = path / f"writer-{writer}"
+
+    def claim(self) -> None:
+        self._desk.mkdir(parents=True, exist_ok=True)
+        for desk in list(self.path.glob("writer-[0-9]*")):
+            if int(desk.name.partition("-")[2]) < self.writer:
+                shutil.rmtree(desk.rename(self._desk / desk.name), ignore_errors=True)
 
     def numbers(self, kind: str) -> list[int]:
         return sorted(
@@ -32,7 +44,7 @@ class Folder:
         tensors = {name: np.ascontiguousarray(array) for name, array in contents.tensors.items()}
         facts = json.dumps(contents.facts)
         header = {"format": str(FORMAT), "facts": facts, "crc32": _checksum(tensors, facts)}
-        partial, path = self.path / "partial", self._file(kind, number)
+        partial, path = self._desk / "partial", self._file(kind, number)
         try:
             with partial.open("wb") as file:
                 file.write(safetensors.numpy.save(tensors, header))
@@ -42,7 +54,7 @@ class Folder:
             sync(self.path)
         except OSError:
             partial.unlink(missing_ok=True)
-            path.unlink(missing_ok=True)
+            self.remove(kind, [number])
             raise
 
     def read(self, kind: str, number: int) -> Contents:
@@ -63,7 +75,11 @@ class Folder:
 
     def remove(self, kind: str, numbers: list[int]) -> None:
         for number in numbers:
-            self._file(kind, number).unlink(missing_ok=True)
+            try:
+                self._file(kind, number).replace(self._desk / "removed").unlink()
+            except FileNotFoundError:
+                if self.path.exists() and not self._desk.exists():
+                    raise Superseded from None
 
     def _file(self, kind: str, number: int) -> Path:
         return self.path / f"{kind}-{number}.safetensors"

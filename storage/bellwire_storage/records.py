@@ -17,6 +17,11 @@ class DiskFull(StorageError):
     pass
 
 
+class Superseded(StorageError):
+    def __init__(self) -> None:
+        super().__init__("another server has taken the run up")
+
+
 class Unreadable(StorageError):
     """What was stored is damaged, is missing, or is in a newer format."""
 
@@ -53,7 +58,7 @@ class Resumed(NamedTuple):
 
 
 class Identity(NamedTuple):
-    """What never changes about a run. Its id, not its name, names its folder."""
+    """What a run is, apart from what it has learned. Its id, not its name, names its folder."""
 
     id: str
     name: str
@@ -61,6 +66,7 @@ class Identity(NamedTuple):
     action_space: dict[str, Any]
     settings: dict[str, Any]
     created_at: datetime
+    paused: bool = False
 
     @classmethod
     def new(
@@ -85,6 +91,8 @@ class Checkpoint(NamedTuple):
     version: int
     steps: int
     created_at: datetime
+    kept: bool
+    names: list[str]
 
 
 class Episode(NamedTuple):

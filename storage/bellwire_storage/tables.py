@@ -43,7 +43,10 @@ class RunRow(Counted, Base):
     created_at: Mapped[datetime]
     # What a restored run calls its version. It is far ahead while the server runs, in case of a crash.
     version_ceiling: Mapped[int]
-    settings: Mapped[list["SettingRow"]] = relationship(lazy="selectin")
+    # Rises whenever a server takes the run up. Only the latest may write.
+    writer: Mapped[int]
+    paused: Mapped[bool]
+    settings: Mapped[list["SettingRow"]] = relationship(lazy="selectin", cascade="all, delete-orphan")
 
 
 class SettingRow(Base):
@@ -66,6 +69,14 @@ class CheckpointRow(Counted, Base):
     end_row: Mapped[int]
     uploads: Mapped[int]
     created_at: Mapped[datetime]
+
+
+class NameRow(Base):
+    __tablename__ = "checkpoint_names"
+
+    run_id: Mapped[RunId]
+    name: Mapped[str] = mapped_column(String(128), primary_key=True)
+    version: Mapped[int]
 
 
 class EpisodeRow(Base):

@@ -1,7 +1,7 @@
 """The Python SDK of the Bellwire reinforcement-learning server. Start with `connect` or `connect_async`."""
 
 from bellwire.agents import AsyncAgent, AsyncAgents
-from bellwire.blocking import Agent, Agents, Client, Run, connect
+from bellwire.blocking import Agent, Agents, Client, Run, Version, connect
 from bellwire.client import AsyncClient, connect_async
 from bellwire.errors import Error
 from bellwire.experience import Trajectory, Transitions
@@ -9,6 +9,7 @@ from bellwire.play import Played
 from bellwire.results import Arm, Checkpoint, Episode, Metric, Policy, RunInfo, Targets, Update, Values
 from bellwire.run import AsyncRun
 from bellwire.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from bellwire.version import AsyncVersion
 
 __all__ = [
     "Agent",
@@ -18,6 +19,7 @@ __all__ = [
     "AsyncAgents",
     "AsyncClient",
     "AsyncRun",
+    "AsyncVersion",
     "Box",
     "Checkpoint",
     "Client",
@@ -38,6 +40,7 @@ __all__ = [
     "Tuple",
     "Update",
     "Values",
+    "Version",
     "connect",
     "connect_async",
 ]

@@ -59,10 +59,10 @@ def read(tensor: Tensor, space: Space) -> Batch:
         return tensors.read(tensor, "the reply").copy() if tensor.dtype else None
     if not tensor.members:
         return None
-    return _nest(space, [read(tensor.members[key], part) for key, part in space.members.items()])
+    return nest(space, [read(tensor.members[key], part) for key, part in space.members.items()])
 
 
-def _nest(space: Nest, parts: list[Batch]) -> Batch:
+def nest(space: Nest, parts: list[Batch]) -> Batch:
     return dict(zip(space.members, parts, strict=True)) if isinstance(space, Dict) else tuple(parts)
 
 
@@ -86,7 +86,7 @@ def _gather(space: Space, rows: Any, field: str, masks: bool) -> Batch:
     else:
         raise invalid(f"{field} must be a batch of {space!r:.200}, not {rows!r:.60}")
     parts = zip(space.members.items(), columns, strict=True)
-    return _nest(space, [_gather(part, column, f"{field}.{key}", masks) for (key, part), column in parts])
+    return nest(space, [_gather(part, column, f"{field}.{key}", masks) for (key, part), column in parts])
 
 
 def _by_member(space: Nest, rows: Any) -> bool:

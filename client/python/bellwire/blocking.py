@@ -6,9 +6,10 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from bellwire.agents import AsyncAgent, AsyncAgents
 from bellwire.client import DEFAULT_ADDRESS, PATIENCE, AsyncClient
-from bellwire.connection import Connection, Tls
+from bellwire.connection import Addresses, Connection, Tls
 from bellwire.run import AsyncRun
 from bellwire.transports import Blocking
+from bellwire.version import AsyncVersion
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -17,7 +18,7 @@ Self = TypeVar("Self")
 
 
 def connect(
-    address: str = DEFAULT_ADDRESS,
+    address: Addresses = DEFAULT_ADDRESS,
     *,
     token: str | None = None,
     tls: Tls = None,
@@ -25,6 +26,8 @@ def connect(
     patience: float = PATIENCE,
 ) -> "Client":
     """Returns a client of the server at HOST:PORT or unix:PATH.
+
+    Given a list of a cluster's front ends, it picks one, and goes on to the next when that fails.
 
     `tls` is the path of a certificate to trust, or true for the system's, or false. Left out, it is
     true if a token is to go to another machine. `server_name` is the name in the server's certificate,
@@ -107,33 +110,46 @@ def _playing(method: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(method)
     def call(*arguments: P.args, **named: P.kwargs) -> T:
         if isinstance(others := named.get("others"), Mapping):
-            named["others"] = {agent: p.inner if isinstance(p, Run) else p for agent, p in others.items()}
+            named["others"] = {agent: p.inner if isinstance(p, Version) else p for agent, p in others.items()}
         return method(*arguments, **named)
 
     return call
 
 
-class Run(Wrapper[AsyncRun]):
-    """A handle on a run, from `Client.create_run` or `Client.run`. Threads may share it."""
+class Version(Wrapper[AsyncVersion]):
+    __doc__ = AsyncVersion.__doc__
 
-    def __init__(self, inner: AsyncRun) -> None:
+    def __init__(self, inner: AsyncVersion) -> None:
         super().__init__(inner)
         self.name = inner.name
         self.observation_space, self.action_space = inner.observation_space, inner.action_space
 
-    agent = _wrapping(Agent, AsyncRun.agent)
-    agents = _wrapping(Agents, AsyncRun.agents)
-    play = _playing(_blocking(AsyncRun.play))
+    agent = _wrapping(Agent, AsyncVersion.agent)
+    agents = _wrapping(Agents, AsyncVersion.agents)
+    play = _playing(_blocking(AsyncVersion.play))
+    values = _blocking(AsyncVersion.values)
+    policy = _blocking(AsyncVersion.policy)
+    weights = _blocking(AsyncVersion.weights)
+    export_onnx = _blocking(AsyncVersion.export_onnx)
+
+
+class Run(Version):
+    """A handle on a run, from `Client.create_run` or `Client.run`. Threads may share it."""
+
+    at = _wrapping(Version, AsyncRun.at)
+    fork = _wrapping(lambda inner: Run(inner), AsyncRun.fork)
     send = _blocking(AsyncRun.send)
     update = _blocking(AsyncRun.update)
     targets = _blocking(AsyncRun.targets)
-    values = _blocking(AsyncRun.values)
-    policy = _blocking(AsyncRun.policy)
     info = _blocking(AsyncRun.info)
+    change = _blocking(AsyncRun.change)
     checkpoint = _blocking(AsyncRun.checkpoint)
-    weights = _blocking(AsyncRun.weights)
+    checkpoints = _blocking(AsyncRun.checkpoints)
+    name_checkpoint = _blocking(AsyncRun.name_checkpoint)
+    delete_checkpoint = _blocking(AsyncRun.delete_checkpoint)
+    restore = _blocking(AsyncRun.restore)
+    export_run = _blocking(AsyncRun.export_run)
     set_weights = _blocking(AsyncRun.set_weights)
-    export_onnx = _blocking(AsyncRun.export_onnx)
     episodes = _blocking(AsyncRun.episodes)
     metrics = _blocking(AsyncRun.metrics)
 
@@ -143,6 +159,7 @@ class Client(Closing[AsyncClient]):
 
     create_run = _wrapping(Run, AsyncClient.create_run)
     run = _wrapping(Run, AsyncClient.run)
+    import_run = _wrapping(Run, AsyncClient.import_run)
     runs = _blocking(AsyncClient.runs)
     delete_run = _blocking(AsyncClient.delete_run)
     close = _blocking(AsyncClient.close)

@@ -1,11 +1,12 @@
 """The entry to a server: making, finding and removing runs."""
 
+from pathlib import Path
 from typing import Any
 
 from bellwire import settings as wire_settings
-from bellwire import spaces
-from bellwire.connection import Connection, Tls
-from bellwire.errors import invalid
+from bellwire import spaces, transfers
+from bellwire.arguments import text
+from bellwire.connection import Addresses, Connection, Tls
 from bellwire.results import RunInfo
 from bellwire.run import AsyncRun
 from bellwire.transports import Asyncio
@@ -16,7 +17,7 @@ PATIENCE = 30.0
 
 
 def connect_async(
-    address: str = DEFAULT_ADDRESS,
+    address: Addresses = DEFAULT_ADDRESS,
     *,
     token: str | None = None,
     tls: Tls = None,
@@ -38,7 +39,7 @@ class AsyncClient:
     ) -> AsyncRun:
         """Makes a run. The settings are the fields of `Settings` in the contract."""
         request = pb.CreateRunRequest(
-            name=_text(name),
+            name=text(name),
             observation_space=spaces.to_message(spaces.convert(observation_space)),
             action_space=spaces.to_message(spaces.convert(action_space)),
             settings=wire_settings.to_message(settings),
@@ -47,7 +48,7 @@ class AsyncClient:
 
     async def run(self, name: str) -> AsyncRun:
         """Finds a run that exists."""
-        request = pb.GetRunRequest(run=_text(name))
+        request = pb.GetRunRequest(run=text(name))
         return AsyncRun(self._connection, (await self._connection.call("GetRun", request)).run)
 
     async def runs(self) -> list[RunInfo]:
@@ -55,9 +56,13 @@ class AsyncClient:
         reply = await self._connection.call("ListRuns", pb.ListRunsRequest())
         return [RunInfo.from_message(run) for run in reply.runs]
 
+    async def import_run(self, name: str, path: str | Path) -> AsyncRun:
+        """Makes a run from the file that a run's `export_run` wrote."""
+        return AsyncRun(self._connection, await transfers.upload(self._connection, text(name), path))
+
     async def delete_run(self, name: str) -> None:
         """Removes a run with its checkpoints and history."""
-        await self._connection.call("DeleteRun", pb.DeleteRunRequest(run=_text(name)))
+        await self._connection.call("DeleteRun", pb.DeleteRunRequest(run=text(name)))
 
     async def close(self) -> None:
         await self._connection.close()
@@ -67,9 +72,3 @@ class AsyncClient:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
-
-
-def _text(value: object) -> str:
-    if not isinstance(value, str) or not value.isprintable():
-        raise invalid(f"a run's name must be printable text, not {value!r:.60}")
-    return value

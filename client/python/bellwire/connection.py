@@ -3,14 +3,16 @@
 import functools
 import ipaddress
 import os
+import secrets
 import time
 import weakref
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 import grpc
 
+from bellwire.arguments import text
 from bellwire.errors import Error, invalid, not_now, unavailable
 from bellwire.tensors import MAX_MESSAGE_BYTES
 from bellwire.transports import Pipe, Transport
@@ -20,6 +22,7 @@ from bellwire.v1.run_service_pb2_grpc import RunServiceStub
 
 Reply = TypeVar("Reply")
 Tls: TypeAlias = bool | str | Path | None
+Addresses: TypeAlias = str | Sequence[str]
 
 OPTIONS: list[tuple[str, Any]] = [
     ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
@@ -65,7 +68,7 @@ class Connection:
     def __init__(
         self,
         transport: Transport,
-        address: str,
+        address: Addresses,
         token: str | None,
         tls: Tls,
         server_name: str | None,
@@ -73,24 +76,29 @@ class Connection:
     ) -> None:
         if any(not other.usable for other in _open):
             raise not_now(FORKED)
-        if not (isinstance(address, str) and address.isprintable()):
-            raise invalid(f"an address must be printable text, not {address!r:.60}")
+        addresses = list(address) if isinstance(address, list | tuple) and address else [address]
+        self._addresses = [text(each, "an address") for each in addresses]
         if token is not None and not (
             isinstance(token, str) and token.isascii() and token.strip().isprintable()
         ):
             raise invalid("a token must be printable ASCII text")
-        self._transport, self._address, self._patience = transport, address, patience
+        self._transport, self._patience = transport, patience
         self._process: int | None = os.getpid()
         self._reached = False
         # A token leaves this machine in the clear only if that is asked for.
-        tls = bool(token and not is_local(address)) if tls is None else tls
-        self._channel = open_channel(address, tls, server_name, transport.api)
+        tls = bool(token and not all(map(is_local, self._addresses))) if tls is None else tls
+        # A channel connects only once it is used.
+        self._channels = [open_channel(each, tls, server_name, transport.api) for each in self._addresses]
+        self.place = secrets.randbelow(len(self._channels))
         metadata = (("authorization", f"Bearer {token.strip()}"),) if token else None
-        self._methods = {
-            name: functools.partial(method, metadata=metadata)
-            for stub in (RunServiceStub, LearningServiceStub, QueryServiceStub)
-            for name, method in vars(stub(self._channel)).items()
-        }
+        self._methods = [
+            {
+                name: functools.partial(method, metadata=metadata)
+                for stub in (RunServiceStub, LearningServiceStub, QueryServiceStub)
+                for name, method in vars(stub(channel)).items()
+            }
+            for channel in self._channels
+        ]
         _open.add(self)
 
     @property
@@ -99,16 +107,17 @@ class Connection:
 
     def pipe(self, name: str) -> Pipe:
         """Opens the streaming call of that name."""
-        return self._transport.pipe(self._methods[name])
+        return self._transport.pipe(self._methods[self.place][name])
 
     async def call(self, name: str, request: Any) -> Any:
         """Makes the unary call of that name."""
-        return await self.retry(lambda: self._transport.wait(self._methods[name](request)))
+        return await self.retry(lambda: self._transport.wait(self._methods[self.place][name](request)))
 
     async def retry(self, attempt: Callable[[], Awaitable[Reply]]) -> Reply:
         """Makes the attempt, again if need be, until the server answers or patience runs out."""
         deadline = None
         while self.usable:
+            place = self.place
             try:
                 reply = await attempt()
             except grpc.RpcError as failure:
@@ -117,6 +126,7 @@ class Connection:
                 if code not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
                     self._reached = True
                     raise Error(code, details) from None
+                self.place = (place + 1) % len(self._channels)
                 if deadline is None:
                     patience = self._patience if self._reached else min(self._patience, FIRST_PATIENCE)
                     deadline = time.monotonic() + patience
@@ -125,7 +135,7 @@ class Connection:
                 else:
                     hint = "" if self._reached else " (check the address, and whether it needs TLS)"
                     raise unavailable(
-                        f"the server at {self._address} is unavailable{hint}: {details}"
+                        f"the server at {', '.join(self._addresses)} is unavailable{hint}: {details}"
                     ) from None
             else:
                 self._reached = True
@@ -136,4 +146,5 @@ class Connection:
         if self.usable:
             self._process = None
             _open.discard(self)
-            await self._transport.wait(self._channel.close())
+            for channel in self._channels:
+                await self._transport.wait(channel.close())

@@ -1,5 +1,6 @@
 """What calls return. The fields are those of the contract's messages, which describe them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from datetime import datetime, timezone
 from typing import Any, TypeVar
@@ -37,7 +38,9 @@ def _plain(message: Any, name: str) -> Any:
             return value.ToDatetime(timezone.utc)
         case int() | float() | str():
             return value
-    return list(map(Arm.from_message, value)) if name == "arms" else dict(sorted(value.items()))
+    if isinstance(value, Mapping):
+        return dict(sorted(value.items()))
+    return list(map(Arm.from_message, value) if name == "arms" else value)
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,8 @@ class RunInfo(Result):
     settings: dict[str, Any]
     create_time: datetime
     device: str
+    node: str
+    paused: bool
     version: int
     updates: int
     episodes: int
@@ -70,6 +75,7 @@ class RunInfo(Result):
     evaluations: int
     evaluation_return: float | None
     arms: list[Arm]
+    steps_per_second: float
 
 
 @dataclass(frozen=True)
@@ -126,6 +132,8 @@ class Checkpoint(Result):
     version: int
     steps: int
     create_time: datetime
+    names: list[str]
+    kept: bool
 
 
 @dataclass(frozen=True)

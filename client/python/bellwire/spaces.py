@@ -162,6 +162,13 @@ Space: TypeAlias = Leaf | Nest
 Path: TypeAlias = tuple[str, ...]
 
 
+def bounds(leaf: Leaf) -> tuple[Array, Array]:
+    """The least and the greatest that each element may be."""
+    if isinstance(leaf, Discrete):
+        return np.array(leaf.start), np.array(leaf.start + leaf.n - 1)
+    return (leaf.low, leaf.high) if isinstance(leaf, Box) else (leaf.start, leaf.start + leaf.nvec - 1)
+
+
 def leaves(space: Space, path: Path = ()) -> Iterator[tuple[Path, Leaf]]:
     """The arrays of a space, each with the keys that lead to it."""
     if isinstance(space, Nest):

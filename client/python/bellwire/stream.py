@@ -2,6 +2,7 @@
 
 import contextlib
 import uuid
+from collections.abc import Callable
 from typing import Any
 
 import grpc
@@ -23,6 +24,9 @@ class Stream:
     def __init__(self, connection: Connection, call: str) -> None:
         self._connection, self._call = connection, call
         self._pipe: Pipe | None = None
+        self._place: int | None = None
+        # Gets a request that is about to go to another address than the last.
+        self.on_move: Callable[[Any], None] = lambda request: None
 
     async def send(self, request: Any) -> Any:
         return await self._connection.retry(lambda: self._exchange(request))
@@ -38,7 +42,11 @@ class Stream:
         self._pipe = None
 
     async def _exchange(self, request: Any) -> Any:
-        pipe = self._pipe = self._pipe or self._connection.pipe(self._call)
+        if (pipe := self._pipe) is None:
+            if self._place not in (None, self._connection.place):
+                self.on_move(request)
+            pipe = self._pipe = self._connection.pipe(self._call)
+            self._place = self._connection.place
         try:
             return await pipe.exchange(request)
         except BaseException:
@@ -53,6 +61,7 @@ class StepStream:
         self._simulator_id = uuid.uuid4().hex
         self._sequence = 1
         self._closed = self._busy = False
+        self._stream.on_move = self._rename
 
     async def send(self, request: StepRequest) -> StepResponse:
         if self._closed:
@@ -66,7 +75,7 @@ class StepStream:
             if not (isinstance(failure, Error) and failure.code in REFUSALS):
                 # The server may have taken this number, and would answer the next message with this
                 # one's reply. Under a new name the episodes go on as they do after a restart.
-                self._simulator_id = uuid.uuid4().hex
+                self._rename(request)
             raise
         else:
             self._sequence += 1
@@ -81,6 +90,9 @@ class StepStream:
         was_open, self._closed = not self._closed, True
         if was_open and not self._busy:
             await self._leave()
+
+    def _rename(self, request: StepRequest) -> None:
+        self._simulator_id = request.simulator_id = uuid.uuid4().hex
 
     async def _leave(self) -> None:
         if self._sequence > 1:

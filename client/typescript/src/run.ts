@@ -33,6 +33,8 @@ export interface Question {
   states?: Data;
   lengths?: Data;
   arm?: number;
+  /** The name or the version of a checkpoint to ask, in place of the version that is acting. */
+  checkpoint?: string;
 }
 
 export class Run<Action = Value> {
@@ -104,7 +106,7 @@ export class Run<Action = Value> {
       .run!;
   }
 
-  #query(observations: Data, { masks, states, lengths, arm = 0 }: Question) {
+  #query(observations: Data, { masks, states, lengths, arm = 0, checkpoint = "" }: Question) {
     return {
       run: this.name,
       observations: encode(observations, "observations", this.observationSpace),
@@ -112,6 +114,7 @@ export class Run<Action = Value> {
       states: encode(states, "states"),
       lengths: encode(lengths, "lengths"),
       arm,
+      checkpoint,
     };
   }
 }

@@ -57,7 +57,7 @@ class Replay:
         gather: Callable[[tuple[Tensor, ...], Array], list[Any]],
         random: np.random.Generator,
     ) -> None:
-        self._settings, self._capacity, self._gather, self._random = settings, capacity, gather, random
+        self.settings, self._capacity, self._gather, self._random = settings, capacity, gather, random
         self._books = [np.zeros((capacity, 1), column.dtype) for column in blank[:ON_HOST]]
         self._columns = tuple(
             torch.empty((capacity, column.shape[1]), dtype=torch.from_numpy(column).dtype, device=device)
@@ -90,7 +90,7 @@ class Replay:
 
     @property
     def due(self) -> bool:
-        return self.credit >= self._settings.replay_sequences * self._settings.sequence_length
+        return self.credit >= self.settings.replay_sequences * self.settings.sequence_length
 
     def lacking(self) -> Lacks:
         """A window is a part of an episode."""
@@ -113,14 +113,14 @@ class Replay:
         for stored, column in zip(self._columns, kept[ON_HOST:], strict=True):
             stored.index_copy_(0, on_device, torch.from_numpy(column).to(stored.device))
         if self._priorities:
-            self._priorities.set(np.unique(places // self._settings.stride), self.highest)
+            self._priorities.set(np.unique(places // self.settings.stride), self.highest)
         self.waiting += tape.transitions - int(dropped)
-        self.credit += self._settings.samples_per_insert * kept.transitions
+        self.credit += self.settings.samples_per_insert * kept.transitions
         return int(dropped)
 
     def draw(self, everything: bool) -> Draw:
         """A window is `burn_in` rows that teach nothing, its steps, and the observation after them."""
-        settings, size = self._settings, min(self.added, self._capacity)
+        settings, size = self.settings, min(self.added, self._capacity)
         while True:
             importance = np.ones((settings.replay_sequences, settings.window, 1), np.float32)
             importance[:, : settings.burn_in] = 0
@@ -156,7 +156,7 @@ class Replay:
         counted = self._counted[:, :, 0]
         errors = np.where(counted, np.nan_to_num(errors.reshape(counted.shape), nan=0, posinf=0), 0)
         mixed = 0.9 * errors.max(1) + 0.1 * errors.sum(1) / np.maximum(counted.sum(1), 1)
-        priorities = (mixed + LEAST_ERROR) ** self._settings.priority_exponent
+        priorities = (mixed + LEAST_ERROR) ** self.settings.priority_exponent
         self._priorities.set(self._drawn, priorities)
         self.highest = max(0.99 * self.highest, float(priorities.max()))
 

@@ -20,7 +20,7 @@ class Layer(nn.Module):
 
 
 class Network(nn.Module):
-    """A multi-layer perceptron, with ReLU after each hidden layer, but tanh after the model's `first`.
+    """A multi-layer perceptron, with ReLU after each hidden layer, but hard tanh after the model's `first`.
 
     With `lookup`, its inputs are the positions of the ones in a row of zeros. It takes `extra` more
     inputs as floats.
@@ -42,14 +42,16 @@ class Network(nn.Module):
         if extra is not None and self.extra is not None:
             x = x.addmm(extra, self.extra)
         for depth, (weight, bias) in enumerate(rest):
-            x = torch.addmm(bias, x.tanh_() if self._first and not depth else x.relu_(), weight)
+            x = torch.addmm(
+                bias, nn.functional.hardtanh_(x) if self._first and not depth else x.relu_(), weight
+            )
         return x
 
     def initialize(self, random: np.random.Generator, last: bool = False) -> None:
         """Unless it is asked for, the `last` layer stays zero: a new policy is uniform, and a critic 0."""
         for depth, (weight, bias) in enumerate(self._pairs if last else self._pairs[:-1]):
             draw(weight, random, 0.6 if self.lookup and not depth else 0.6 * len(weight) ** -0.5)
-            # Without biases tanh makes only odd functions, and a value is often an even one.
+            # Without biases hard tanh makes only odd functions, and a value is often an even one.
             draw(bias, random, 0.4)
             if self.extra is not None and not depth:
                 draw(self.extra, random, 0.6 * len(self.extra) ** -0.5)

@@ -28,6 +28,10 @@ class Flat(nn.Module):
             span = slice(start, start := start + tensor.numel())
             tensor.data = self.flat[span].view(tensor.shape)
             self._layout[name] = span, tensor.shape
+        for module in self.modules():
+            # On a few rows, nn.Module's way of finding an attribute takes longer than using it.
+            if type(module).__module__.startswith(__package__):
+                vars(module).update(module.named_children(), **dict(module.named_buffers(recurse=False)))
 
     def parts(self) -> dict[str, tuple[list[nn.Parameter], Tensor]]:
         """The parameters of each child that learns, as a list and as one flat view."""

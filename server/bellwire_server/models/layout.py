@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from bellwire.errors import invalid
-from bellwire.spaces import MAX_ELEMENTS, Box, Discrete, Leaf, MultiBinary, Path, Space, leaves
+from bellwire.spaces import MAX_ELEMENTS, Box, Leaf, MultiBinary, Path, Space, bounds, leaves
 from bellwire.tensors import Array
 
 # A longer MultiBinary observation is too much for a table, and a network takes it faster as numbers.
@@ -58,7 +58,7 @@ class Layout:
         for path, leaf in arrays:
             byte = as_bytes and rank((path, leaf)) == 3
             dtype = np.dtype(np.int64 if self.discrete else np.uint8 if byte else np.float32)
-            low, high = _bounds(leaf, path in indexed)
+            low, high = _whole_bounds(leaf) if path in indexed and isinstance(leaf, Box) else bounds(leaf)
             start, used = used // dtype.itemsize, used + leaf.size * dtype.itemsize
             width = int((high - low + 1).sum()) if path in indexed else 0
             spans = slice(start, start + leaf.size), slice(choices, choices := choices + width)
@@ -159,11 +159,11 @@ def image_shape(shape: tuple[int, ...]) -> tuple[int, int, int, int]:
 
 def inner_bounds(box: Box) -> Array:
     """[2, size] of float32: the widest bounds that lie within the Box's, and that its dtype holds exactly."""
-    bounds, inward = np.stack([box.low.ravel(), box.high.ravel()]), np.array([[1], [-1]])
+    ends, inward = np.stack([box.low.ravel(), box.high.ravel()]), np.array([[1], [-1]])
     with np.errstate(over="ignore", invalid="ignore"):
-        near: Array = bounds.astype(np.float16 if box.dtype == np.float16 else np.float32)
+        near: Array = ends.astype(np.float16 if box.dtype == np.float16 else np.float32)
         # Bounds that are given for float32 mean their nearest float32.
-        outside = ((near - bounds) * inward < 0) & (box.dtype != np.float32)
+        outside = ((near - ends) * inward < 0) & (box.dtype != np.float32)
         return np.where(outside, np.nextafter(near, (inward * np.inf).astype(near.dtype)), near).astype(
             np.float32
         )
@@ -171,14 +171,6 @@ def inner_bounds(box: Box) -> Array:
 
 def _is_bytes(leaf: Leaf) -> bool:
     return leaf.dtype in (np.uint8, np.bool_) or isinstance(leaf, MultiBinary)
-
-
-def _bounds(leaf: Leaf, indexed: bool) -> tuple[Array, Array]:
-    if isinstance(leaf, Discrete):
-        return np.array(leaf.start), np.array(leaf.start + leaf.n - 1)
-    if not isinstance(leaf, Box):
-        return leaf.start, leaf.start + leaf.nvec - 1
-    return _whole_bounds(leaf) if indexed else (leaf.low, leaf.high)
 
 
 def _whole_bounds(box: Box) -> tuple[Array, Array]:

@@ -32,9 +32,12 @@ class Memory(nn.Module):
         self.cell.bias_ih.data.zero_()
         self.cell.bias_hh.data.zero_()[size : 2 * size] = torch.linspace(-1, np.log(LONGEST_MEMORY), size)
 
+    def see(self, features: Tensor) -> Tensor:
+        return nn.functional.hardtanh_(self.stem.forward(features))
+
     def step(self, features: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
         """One observation of each agent. Returns the features and the next states."""
-        inputs = self.stem.forward(features).tanh()
+        inputs = self.see(features)
         states = self.cell.forward(inputs, states)
         return torch.cat([inputs, states], 1), states
 
@@ -43,7 +46,7 @@ class Memory(nn.Module):
 
         A row's own state is used where it `starts` a sequence or a lane. The others get what the core makes.
         """
-        inputs, rows = self.stem.forward(features).tanh(), len(features)
+        inputs, rows = self.see(features), len(features)
         lane = min(lane, rows)
         columns = (
             nn.functional.pad(column, (0, 0, 0, -rows % lane)).view(-1, lane, column.shape[1]).unbind(1)

@@ -16,11 +16,12 @@ import grpc
 
 from bellwire.connection import is_local
 from bellwire.errors import Error, invalid
+from bellwire_server.options import Options
 
 # Each scope includes those before it. A call that is not listed needs admin.
 SCOPES = "query", "play", "admin"
 NEEDS = {
-    **dict.fromkeys(("GetRun", "ListRuns", "ListEpisodes", "ListMetrics"), "query"),
+    **dict.fromkeys(("GetRun", "ListRuns", "ListCheckpoints", "ListEpisodes", "ListMetrics"), "query"),
     **dict.fromkeys(("GetValues", "GetPolicy", "ComputeTargets"), "query"),
     **dict.fromkeys(("Step", "StepStream", "SendTrajectories"), "play"),
 }
@@ -121,6 +122,11 @@ def arrange(
             ) from None
         credentials = grpc.ssl_server_credentials([(key.read_bytes(), certificate.read_bytes())])
     return Access(credentials, tls, Tokens(tokens) if tokens else None, advice)
+
+
+def of(options: Options) -> Access:
+    means = options.tls_cert, options.tls_key, options.tokens, options.plaintext
+    return arrange(options.listen, options.data_dir, *means, options.http)
 
 
 def _digest(token: str) -> bytes:

@@ -1,7 +1,8 @@
 """The table of calls that gRPC and HTTP both serve. Here alone failures become status codes."""
 
+import collections
 import logging
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 import grpc
@@ -9,18 +10,32 @@ from google.protobuf import descriptor_pb2, message_factory
 from google.protobuf.message import DecodeError
 
 from bellwire.errors import Error, invalid
+from bellwire.v1 import learning_service_pb2, query_service_pb2, run_service_pb2
+
+Method = Callable[[Any], Awaitable[Any]]
+
+SERVICES = [
+    service
+    for module in (run_service_pb2, learning_service_pb2, query_service_pb2)
+    for service in module.DESCRIPTOR.services_by_name.values()
+]
+# How many calls have failed in this process, by status code.
+failures: collections.Counter[str] = collections.Counter()
 
 
 class Call:
-    """A call of the contract, with the servicer's method of the same name."""
+    """A call of the contract. Its `method` answers one request, even if the call is a stream of them."""
 
-    def __init__(self, servicer: Any, descriptor: Any) -> None:
+    method: Method
+
+    def __init__(self, descriptor: Any) -> None:
         description = descriptor_pb2.MethodDescriptorProto()
         descriptor.CopyToProto(description)
         self.name: str = descriptor.name
+        self.path = f"/{descriptor.containing_service.full_name}/{descriptor.name}"
         self.streams = description.client_streaming
-        self.method = getattr(servicer, descriptor.name)
-        self.request_class = message_factory.GetMessageClass(descriptor.input_type)
+        self.request_class: Any = message_factory.GetMessageClass(descriptor.input_type)
+        self.reply_class: Any = message_factory.GetMessageClass(descriptor.output_type)
 
     def parse(self, data: bytes) -> Any:
         try:
@@ -28,30 +43,28 @@ class Call:
         except DecodeError:
             raise invalid(f"the request is not a valid {self.request_class.DESCRIPTOR.name}") from None
 
-    async def answer(self, request: Any) -> Any:
-        """The reply to one request, even if the call is a stream."""
-        if not self.streams:
-            return await self.method(request)
 
-        async def requests() -> AsyncIterator[Any]:
-            yield request
-
-        (reply,) = [reply async for reply in self.method(requests())]
-        return reply
-
-
-def by_path(servicers: Iterable[Any]) -> dict[str, Call]:
-    return {
-        f"/{servicer.DESCRIPTOR.full_name}/{descriptor.name}": Call(servicer, descriptor)
-        for servicer in servicers
-        for descriptor in servicer.DESCRIPTOR.methods
+def by_path(
+    servicers: Iterable[object], otherwise: Callable[[Call], Method] | None = None
+) -> dict[str, Call]:
+    """Each call gets the servicers' method of its name, or else the one that `otherwise` makes for it."""
+    calls = [Call(descriptor) for service in SERVICES for descriptor in service.methods]
+    methods = {
+        call.name: getattr(each, call.name)
+        for each in servicers
+        for call in calls
+        if hasattr(each, call.name)
     }
+    for call in calls:
+        call.method = otherwise(call) if otherwise and call.name not in methods else methods[call.name]
+    return {call.path: call for call in calls}
 
 
 def status(error: Exception) -> tuple[grpc.StatusCode, str]:
     """What a client is told of a failure."""
-    if isinstance(error, Error):
-        # A gRPC client drops a status whose text is too long for its limit on metadata.
-        return error.code, error.message[:600]
-    logging.getLogger(__name__).error("A call failed", exc_info=error)
-    return grpc.StatusCode.INTERNAL, "the server failed; its log has the cause"
+    if not isinstance(error, Error):
+        logging.getLogger(__name__).error("A call failed", exc_info=error)
+        error = Error(grpc.StatusCode.INTERNAL, "the server failed; its log has the cause")
+    failures[error.code.name] += 1
+    # A gRPC client drops a status whose text is too long for its limit on metadata.
+    return error.code, error.message[:600]

@@ -17,7 +17,7 @@ from bellwire.tensors import Array
 from bellwire.v1.settings_pb2 import Settings
 from bellwire.v1.tensor_pb2 import Tensor
 from bellwire_server.models.layout import Layout, Part
-from bellwire_server.runtime.run import Run
+from bellwire_server.runtime.front import Front
 
 MAX_INTEGER = 2**53
 # The square of a sum of such rewards still fits float32.
@@ -29,7 +29,7 @@ class Reader:
     """Reads columns of equal length. `label` says in an error whose row is at fault."""
 
     def __init__(
-        self, run: Run, rows: int | None = None, label: Callable[[int], str] = "row {}".format
+        self, run: Front, rows: int | None = None, label: Callable[[int], str] = "row {}".format
     ) -> None:
         self._run = run
         self.rows = rows
@@ -183,7 +183,7 @@ def read_settings(message: Settings) -> dict[str, Any]:
     return settings.from_message(message)
 
 
-def read_arm(run: Run, arm: int) -> int:
+def read_arm(run: Front, arm: int) -> int:
     if arm >= (arms := run.blueprint.model.arms):
         raise invalid(f'arm is {arm}, but those of run "{run.identity.name}" are 0 to {arms - 1}')
     return arm

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn, TypeAlias
 
 import grpc
@@ -51,15 +51,6 @@ class Handlers(grpc.GenericRpcHandler):
         return grpc.unary_unary_rpc_method_handler(handle)
 
     def _stream(self, method: Any, parse: Parse) -> Any:
-        async def requests(context: Context, idle: asyncio.Timeout) -> AsyncIterator[Any]:
-            renewed = time.monotonic()
-            while (data := await context.read()) is not grpc.aio.EOF:
-                # Moving a timer is too slow to do for every message.
-                if time.monotonic() - renewed > self._idle_timeout / 8:
-                    renewed = time.monotonic()
-                    idle.reschedule(asyncio.get_running_loop().time() + 1.125 * self._idle_timeout)
-                yield parse(data)
-
         async def handle(_: object, context: Context) -> None:
             self._streams += 1
             try:
@@ -68,8 +59,13 @@ class Handlers(grpc.GenericRpcHandler):
                         f"a server may have {MAX_STREAMS:,} open streams; step more agents on each"
                     )
                 async with asyncio.timeout(1.125 * self._idle_timeout) as idle:
-                    async for reply in method(requests(context, idle)):
-                        await context.write(reply.SerializeToString())
+                    renewed = time.monotonic()
+                    while (data := await context.read()) is not grpc.aio.EOF:
+                        # Moving a timer is too slow to do for every message.
+                        if time.monotonic() - renewed > self._idle_timeout / 8:
+                            renewed = time.monotonic()
+                            idle.reschedule(asyncio.get_running_loop().time() + 1.125 * self._idle_timeout)
+                        await context.write((await method(parse(data))).SerializeToString())
             except TimeoutError:
                 await _abort(context, unavailable("the stream was idle for too long; open another and go on"))
             except (grpc.aio.BaseError, asyncio.InvalidStateError):

@@ -8,7 +8,7 @@ from grpc import StatusCode
 
 from bellwire.errors import Error, invalid, too_much, unavailable
 from bellwire.tensors import MAX_MESSAGE_BYTES
-from bellwire_server.rpc import calls, http_json
+from bellwire_server.rpc import calls, http_json, prometheus
 from bellwire_server.rpc.access import Tokens
 from bellwire_server.rpc.http_origins import PREFLIGHT, Origins
 
@@ -55,6 +55,8 @@ class HttpCalls:
             headers = self._origins.admit(request.headers)
             if headers and request.method == "OPTIONS":
                 return web.Response(status=204, headers=headers | PREFLIGHT)
+            if request.path == "/metrics" and request.method == "GET":
+                return await self._metrics(request)
             # Parsing the header in full is slow beside a step.
             form = request.headers.get("Content-Type", "").partition(";")[0].strip().lower()
             call = self._admit(request, form)
@@ -71,6 +73,20 @@ class HttpCalls:
         except Exception as error:
             return _failure(error, headers)
 
+    async def _metrics(self, request: web.BaseRequest) -> web.Response:
+        call = self._table["/bellwire.v1.RunService/ListRuns"]
+        self._check_token(call, request)
+        runs = (await call.method(call.request_class())).runs
+        return web.Response(
+            body=prometheus.page(runs), headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
+        )
+
+    def _check_token(self, call: calls.Call, request: web.BaseRequest) -> None:
+        if self._tokens and (
+            refusal := self._tokens.refusal(call.name, request.headers.get("Authorization", ""))
+        ):
+            raise refusal
+
     def _admit(self, request: web.BaseRequest, form: str) -> calls.Call:
         """All that can be refused before the message is read."""
         headers = request.headers
@@ -80,8 +96,7 @@ class HttpCalls:
             )
         if request.method != "POST":
             raise NotACall(405, f"a call is a POST, not a {request.method}", {"Allow": "POST"})
-        if self._tokens and (refusal := self._tokens.refusal(call.name, headers.get("Authorization", ""))):
-            raise refusal
+        self._check_token(call, request)
         if form not in MAX_BYTES:
             message = f"Content-Type must be {JSON} or {PROTO}, not {form!r}"
             raise NotACall(415, message, {"Accept-Post": f"{JSON}, {PROTO}"})
@@ -113,7 +128,7 @@ class HttpCalls:
 
 async def _answer(call: calls.Call, body: bytes, form: str) -> bytes:
     if form == PROTO:
-        data: bytes = (await call.answer(call.parse(body))).SerializeToString()
+        data: bytes = (await call.method(call.parse(body))).SerializeToString()
         if len(data) > MAX_MESSAGE_BYTES:
             raise too_much(f"the reply is over the limit of {MAX_MESSAGE_BYTES >> 20} MiB; ask for less")
         return data
@@ -121,7 +136,7 @@ async def _answer(call: calls.Call, body: bytes, form: str) -> bytes:
         request = await asyncio.to_thread(http_json.read, body, call.request_class)
     else:
         request = http_json.read(body, call.request_class)
-    reply = await call.answer(request)
+    reply = await call.method(request)
     if reply.ByteSize() > MAX_INLINE_BYTES:
         return await asyncio.to_thread(http_json.write, reply)
     return http_json.write(reply)

@@ -18,15 +18,15 @@ MAX_NAMED = 10_000
 
 
 def read_upload(run: Run, experience: Experience, version: int | None = None) -> Upload:
-    if version is not None and version > run.actor.version:
-        raise invalid(f"version is {version}, but the run has only reached {run.actor.version}")
+    if version is not None and version > run.actor.queries.version:
+        raise invalid(f"version is {version}, but the run has only reached {run.actor.queries.version}")
     if experience.HasField("trajectories"):
         upload = _trajectories(run, experience.trajectories)
     elif experience.HasField("transitions"):
         upload = Upload(_transitions(run, experience.transitions), [])
     else:
         raise invalid("experience is missing: give trajectories or transitions")
-    upload.tape.versions[:] = run.actor.version if version is None else version
+    upload.tape.versions[:] = run.actor.queries.version if version is None else version
     return upload
 
 

@@ -41,6 +41,7 @@ class Step(NamedTuple):
     masks: Array | None
     overrides: Overrides | None = None
     arm: int = 0
+    saved: Queries | None = None  # The checkpoint that is to act, in an evaluation.
 
 
 class Actions(NamedTuple):
@@ -78,7 +79,8 @@ class Actor:
         # Each open episode keeps its last observation.
         self._max_agents = min(max(run.experience_bytes // blueprint.blank_tape(1).nbytes, 1024), MAX_AGENTS)
         self.random = np.random.default_rng([blueprint.model.seed, 1])
-        self.model = blueprint.build(device).requires_grad_(False)
+        self.queries = Queries(blueprint, device)
+        self.model, settings = self.queries.model, blueprint.model
         self.collector = Collector(
             run.horizon,
             run.batch_size,
@@ -87,12 +89,7 @@ class Actor:
             blueprint.whole_episodes,
         )
         self.simulators: dict[str, Simulator] = {}
-        self.version = 0
         self._sample = Graphed(self._sample_actions, device)
-        self.queries, settings = (
-            Queries(self.model, blueprint.rule.evaluated(blueprint.model)),
-            blueprint.model,
-        )
         self.minds = None
         if settings.state_size or settings.arms > 1 or settings.epsilon_spread:
             self.minds = Minds(blueprint, len(self.model.exponents), self.random)
@@ -112,6 +109,13 @@ class Actor:
             if self._parked:
                 self.minds.restore(within("minds", tensors))
 
+    def branch(self) -> tuple[dict[str, Array], dict[str, Any]]:
+        """What `save` would give for another actor of the run, with episode numbers and draws of its own."""
+        tensors, facts = self.save()
+        facts["random"] = np.random.default_rng(self.random.integers(2**62)).bit_generator.state
+        self._next_episode += 2**36
+        return tensors, facts
+
     def park(self) -> bool:
         """Has `save` keep the open episodes, if there are any. After a crash they would be out of date."""
         self.act()
@@ -124,7 +128,7 @@ class Actor:
 
     def publish(self, weights: Array, version: int) -> None:
         self.model.flat.copy_(torch.from_numpy(weights))
-        self.version = version
+        self.queries.version = version
 
     def admit(self, step: Step) -> Ticket:
         """Takes in a message, or raises and changes nothing. A repeated one gets its first ticket."""
@@ -155,12 +159,7 @@ class Actor:
         ticket = Ticket(step, moves, len(roster.ids), mind)
         self.simulators[step.simulator] = Simulator(roster, ticket, now)
         if step.evaluate:
-            states = mind.states if mind and self.model.memory else None
-            answer = self.queries.policy(Question(step.arm, step.observations, step.masks, states=states))
-            if self.minds and states is not None:
-                self.minds.remember(moves.episodes, step.kinds, answer["states"])
-            ticket.reply = Actions(answer["actions"], np.zeros(len(step.ids), np.float32), self.version)
-            self._history.evaluation.add(moves.returns, moves.lengths, self._history.steps)
+            self._evaluate(ticket)
         else:
             self._waiting.append(ticket)
         return ticket
@@ -179,16 +178,14 @@ class Actor:
         if not self.model.memory:
             del mind[2:]
         chosen = self._sample.fetch(observations, masks, noise, *mind, rows=len(observations))
-        start = 0
+        start, version = 0, self.queries.version
         for ticket in tickets:
             step, moves = ticket.step, ticket.moves
             span = slice(start, start := start + len(step.ids))
             actions, log_probs = chosen["actions"][span], chosen["log_probs"][span]
-            ticket.reply = Actions(actions, log_probs, self.version)
+            ticket.reply = Actions(actions, log_probs, version)
             sent = moves.episodes, step.kinds, step.observations, step.rewards
-            rows = Rows(
-                *sent, actions, log_probs, step.masks, self.version, ticket.mind and ticket.mind.states
-            )
+            rows = Rows(*sent, actions, log_probs, step.masks, version, ticket.mind and ticket.mind.states)
             if self.minds and "states" in chosen:
                 self.minds.remember(moves.episodes, step.kinds, chosen["states"][span])
             if step.overrides:
@@ -220,6 +217,16 @@ class Actor:
         self.act()
         return self.collector.take()
 
+    def _evaluate(self, ticket: Ticket) -> None:
+        step, moves, queries = ticket.step, ticket.moves, ticket.step.saved or self.queries
+        states = ticket.mind.states if ticket.mind and self.model.memory else None
+        answer = queries.policy(Question(step.arm, step.observations, step.masks, states=states))
+        if self.minds and states is not None:
+            self.minds.remember(moves.episodes, step.kinds, answer["states"])
+        ticket.reply = Actions(answer["actions"], np.zeros(len(step.ids), np.float32), queries.version)
+        if not step.saved:
+            self._history.evaluation.add(moves.returns, moves.lengths, self._history.steps)
+
     def _abandon(self, episodes: Array) -> None:
         self.collector.abandon(episodes)
         if self.minds and len(episodes):
@@ -228,7 +235,6 @@ class Actor:
     def _masks(self, step: Step) -> Array:
         return np.ones((len(step.ids), self.model.choices), bool) if step.masks is None else step.masks
 
-    @torch.inference_mode()
     def _sample_actions(
         self,
         observations: Tensor,

@@ -1,17 +1,19 @@
 """The event loop's way to storage."""
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
 import grpc
 
-from bellwire.errors import Error, too_much, unavailable
-from bellwire_storage.records import DiskFull, StorageError, Unreadable
+from bellwire.errors import Error, invalid, too_much, unavailable
+from bellwire_storage.records import DiskFull, Identity, StorageError, Superseded, Unreadable
 from bellwire_storage.store import Store
+from bellwire_storage.transfers import BadTransfer
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -20,8 +22,9 @@ T = TypeVar("T")
 class Archive:
     """SQL and files are touched from one thread of their own, in the order of the calls."""
 
-    def __init__(self, data_dir: Path, database: str | None) -> None:
-        self._store = Store(data_dir, database)
+    def __init__(self, data_dir: Path, database: str | None, tensorboard: Path | None = None) -> None:
+        self._store = Store(data_dir, database, tensorboard)
+        self.on_superseded: Callable[[], None] = lambda: None
         self._thread = ThreadPoolExecutor(1, "storage")
         self.failure = ""
 
@@ -33,11 +36,27 @@ class Archive:
             return await asyncio.shield(asyncio.wrap_future(work))
         except Unreadable as error:
             raise Error(grpc.StatusCode.DATA_LOSS, str(error)) from None
+        except BadTransfer as error:
+            raise invalid(str(error)) from None
+        except Superseded as error:
+            self.on_superseded()
+            raise unavailable(str(error)) from None
         except StorageError as error:
             if not self.failure and method is not Store.open:
                 logging.getLogger(__name__).error("Nothing can be saved, as %s", error)
             self.failure = str(error)
             raise (too_much if isinstance(error, DiskFull) else unavailable)(str(error)) from None
+
+    @contextlib.asynccontextmanager
+    async def opened(self, lock: bool = True) -> AsyncIterator[None]:
+        await self.call(Store.open, lock)
+        try:
+            yield
+        finally:
+            await self.call(Store.close)
+
+    async def identities(self, name: str | None = None) -> list[Identity]:
+        return await self.call(Store.identities, name)
 
     async def healthy(self) -> bool:
         try:

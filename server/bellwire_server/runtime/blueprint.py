@@ -1,15 +1,19 @@
 """A run's spaces and settings, checked, with every default filled in."""
 
 import secrets
+from collections.abc import Set
 from dataclasses import asdict, dataclass, fields
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from google.protobuf.json_format import MessageToDict, ParseDict
 
+from bellwire import spaces
 from bellwire.errors import invalid
 from bellwire.settings import FIELDS
 from bellwire.spaces import Space
+from bellwire.v1 import space_pb2
 from bellwire.v1.settings_pb2 import allowed
 from bellwire_server.experience.replay import ReplaySettings
 from bellwire_server.experience.tape import Lacks, Tape
@@ -21,6 +25,7 @@ from bellwire_server.models.torsos import installed
 from bellwire_server.rules import RULES
 from bellwire_server.rules.rule import Given, Rule
 from bellwire_server.runtime.presets import PRESETS
+from bellwire_storage.records import Identity
 
 Group = TypeVar("Group")
 
@@ -39,6 +44,8 @@ NETWORK_SETTINGS = {
 }
 # What another rule takes over from the run's own, in an update that names it.
 INHERITED = "gamma", "learning_rate", "step_size_power", "max_grad_norm"
+# What may change while a run lives, beside its rule's own settings.
+LIVE = {"epsilon", "epsilon_start", "epsilon_steps", "samples_per_insert"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,6 +98,44 @@ class Blueprint:
             )
             raise invalid(f"setting {unread[0]} would have no effect on this run, which has {chosen}")
         return blueprint
+
+    @classmethod
+    def of(cls, identity: Identity) -> "Blueprint":
+        stored = identity.observation_space, identity.action_space
+        observations, actions = (spaces.from_message(ParseDict(each, space_pb2.Space())) for each in stored)
+        return cls.resolve(observations, actions, identity.settings)
+
+    def identity(self, name: str) -> Identity:
+        """For a new run."""
+        observations, actions = (
+            MessageToDict(spaces.to_message(each.space)) for each in (self.observations, self.actions)
+        )
+        return Identity.new(name, observations, actions, self.settings())
+
+    def live(self) -> set[str]:
+        return self.settings().keys() & (LIVE | set(asdict(self.rule)))
+
+    def changed(self, given: Given, also: Set[str] = frozenset()) -> "Blueprint":
+        """The same run with other live settings, or with others of those that may `also` change."""
+        settings, own, live = self.settings(), asdict(self.rule), LIVE | also
+        if fixed := [name for name in given.keys() - own.keys() - live if given[name] != settings.get(name)]:
+            names = ", ".join(sorted(self.live() | also))
+            raise invalid(f"setting {min(fixed)} is fixed when a run is created; this run can change {names}")
+        if "learning_rate" in given and own["learning_rate"] and "critic_learning_rate" in settings:
+            ratio = own["critic_learning_rate"] / own["learning_rate"]
+            given = {"critic_learning_rate": min(ratio * given["learning_rate"], 1), **given}
+        if "epsilon" in given:
+            given = {"epsilon_start": given["epsilon"], **given}
+        rule = self.vary({name: given[name] for name in given.keys() & own.keys()})
+        if rule.needs() & ~self.rule.needs() or rule.evaluated(self.model) != self.rule.evaluated(self.model):
+            raise invalid(
+                "these settings would change what the run needs of its experience, or whose values it "
+                "answers with; create a new run, and give it this one's weights"
+            )
+        settings |= {**asdict(rule), **given}
+        unused = rule.unused(self.model)
+        kept = {name: value for name, value in settings.items() if name not in unused}
+        return self.resolve(self.observations.space, self.actions.space, kept)
 
     def vary(self, given: Given) -> Rule:
         """The run's rule with some settings changed, or another rule for the same model."""

@@ -81,10 +81,11 @@ class Curiosity:
             "memory", self._memory.save()
         )
 
-    def restore(self, tensors: dict[str, Array]) -> None:
+    def restore(self, tensors: dict[str, Array], memories: bool = True) -> None:
         for name, tensor in self._state.items():
             tensor.copy_(torch.from_numpy(tensors[name]))
-        self._memory.restore(within("memory", tensors))
+        if memories:
+            self._memory.restore(within("memory", tensors))
 
     def _tensor(self, array: Array) -> Tensor:
         return torch.from_numpy(array).to(self._device)

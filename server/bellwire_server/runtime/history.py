@@ -1,5 +1,6 @@
 """A run's counts of steps and episodes, and the episodes that SQL has yet to be given."""
 
+import time
 from collections import deque
 from typing import Any
 
@@ -31,6 +32,13 @@ class Episodes:
             self.recent.extend(returns[-RECENT:].tolist())
             self._unwritten.append((returns, lengths, steps))
 
+    def take(self) -> tuple[Array, Array]:
+        """The returns and the lengths of the episodes since the last call, for another history to add."""
+        groups, self._unwritten = self._unwritten, []
+        return np.concatenate([[], *(each[0] for each in groups)]), np.concatenate(
+            [[], *(each[1] for each in groups)]
+        )
+
     def drain(self) -> list[Episode]:
         """The episodes since the last call, in a bounded number of records."""
         if not self._unwritten:
@@ -53,6 +61,16 @@ class History:
     def __init__(self) -> None:
         self.steps = 0
         self.training, self.evaluation = Episodes(), Episodes()
+        self._ticks: deque[tuple[float, int]] = deque(maxlen=5)
+
+    def tick(self) -> None:
+        """Is called about once a second."""
+        self._ticks.append((time.monotonic(), self.steps))
+
+    @property
+    def steps_per_second(self) -> float:
+        then, steps = self._ticks[0] if self._ticks else (0, self.steps)
+        return (self.steps - steps) / max(time.monotonic() - then, 1e-3)
 
     def count(self, transitions: int, returns: Array, lengths: Array) -> None:
         """Counts transitions, and the episodes that they finished."""

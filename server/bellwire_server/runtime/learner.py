@@ -188,6 +188,21 @@ class Learner:
         self._progress.version += 1
         return self._report(weights=devices.to_array(self._trainer.publish()))
 
+    def load(self, tensors: dict[str, Array]) -> Progress:
+        """Takes on all that has been learned in a checkpoint, as a new version."""
+        self._trainer.restore(tensors)
+        if self._curiosity:
+            self._curiosity.restore(within("novelty", tensors), memories=False)
+        self._progress.version += 1
+        return self._report(weights=devices.to_array(self._trainer.published))
+
+    def change(self, blueprint: Blueprint) -> Progress:
+        """The blueprint differs only in live settings."""
+        self._blueprint, self._model.settings = blueprint, blueprint.model
+        if isinstance(self._experience, Replay):
+            self._experience.settings = blueprint.replay
+        return self._report()
+
     def _completed(self, tape: Tape, stepped: bool = False, keep: bool = False) -> Tape:
         """Adds intrinsic rewards, and the states of an upload, which has them only where sequences begin."""
         if self._model.memory and not stepped:
@@ -251,7 +266,7 @@ class Learner:
                 before.dropped += progress.learned - before.learned
                 before.problem = DIVERGED
                 return self._report()
-        metrics = {name: total / made for name, total in totals.items()}
+        metrics = {name: total / made for name, total in totals.items()} | trainer.fit()
         self._progress = replace(progress, version=before.version + made, metrics=before.metrics | metrics)
         return self._report(weights=weights, answer=(self._progress.version, metrics, errors))
 

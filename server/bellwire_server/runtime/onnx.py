@@ -109,7 +109,7 @@ def export(blueprint: Blueprint, weights: Array, version: int) -> bytes:
 
 def _after_history(memory: Memory, features: Tensor, steps: int, states: Tensor) -> tuple[Tensor, Tensor]:
     """`Memory.step` for the last of each row's observations. A traced loop would have a fixed length."""
-    cell, seen = memory.cell, memory.stem.forward(features).tanh()
+    cell, seen = memory.cell, memory.see(features)
     seen = seen.reshape(states.shape[0], steps, cell.input_size)
 
     def gates(tensor: Tensor) -> Tensor:

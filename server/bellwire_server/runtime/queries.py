@@ -1,4 +1,4 @@
-"""Answers questions from the published version."""
+"""Answers questions from a version."""
 
 from typing import NamedTuple
 
@@ -8,8 +8,8 @@ from torch import Tensor
 from bellwire.errors import not_now
 from bellwire.tensors import Array
 from bellwire_server.models import answers
-from bellwire_server.models.model import Model
-from bellwire_server.runtime.devices import Graphed
+from bellwire_server.runtime.blueprint import Blueprint
+from bellwire_server.runtime.devices import Graphed, to_array
 
 
 class Question(NamedTuple):
@@ -24,17 +24,21 @@ class Question(NamedTuple):
 
 
 class Queries:
-    """`evaluated` names the policy whose values a Q critic learns."""
+    """Has one version's model, which does not learn."""
 
-    def __init__(self, model: Model, evaluated: str) -> None:
-        self._model, self._evaluated = model, evaluated
-        self._answer = Graphed(self._answer_rows, model.flat.device)
+    def __init__(self, blueprint: Blueprint, device: torch.device) -> None:
+        self.model, self.version = blueprint.build(device).requires_grad_(False), 0
+        self._evaluated = blueprint.rule.evaluated(blueprint.model)
+        self._answer = Graphed(self._answer_rows, device)
+
+    def weights(self) -> Array:
+        return to_array(self.model.flat)
 
     def policy(self, question: Question) -> dict[str, Array]:
         return self._ask("policy", question)
 
     def values(self, question: Question) -> dict[str, Array]:
-        if self._model.critic is None:
+        if self.model.critic is None:
             raise not_now("the run has no critic, and so no values; create one with critic=v")
         return self._ask("values", question)
 
@@ -42,10 +46,9 @@ class Queries:
         arm, observations, masks, actions, states, lengths = question
         if lengths is not None and states is not None:
             last = lengths.cumsum() - 1
-            observations, states = observations[last], self._model.recall(observations, lengths, states)[last]
+            observations, states = observations[last], self.model.recall(observations, lengths, states)[last]
         return self._answer.fetch(what, arm, observations, masks, actions, states, rows=len(observations))
 
-    @torch.inference_mode()
     def _answer_rows(
         self,
         what: str,
@@ -55,7 +58,7 @@ class Queries:
         actions: Tensor | None,
         states: Tensor | None,
     ) -> dict[str, Tensor]:
-        features, answer = self._model.step(observations, states)
+        features, answer = self.model.step(observations, states)
         if what == "policy":
-            return answer | answers.policy(self._model, arm, features, masks)
-        return answer | answers.values(self._model, self._evaluated, arm, features, masks, actions)
+            return answer | answers.policy(self.model, arm, features, masks)
+        return answer | answers.values(self.model, self._evaluated, arm, features, masks, actions)

@@ -1,7 +1,7 @@
-"""One run on the event loop: its Actor, the link to its Learner, and the pace between them."""
+"""A run whose learner is in this server: its uploads, its updates and its state as a whole."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import safetensors.numpy
@@ -12,35 +12,30 @@ from bellwire.tensors import Array
 from bellwire_server.experience.tape import Lacks, Tape
 from bellwire_server.experience.uploads import Assembler, Upload
 from bellwire_server.rules.rule import Given, Rule
-from bellwire_server.runtime.actor import Actions, Actor, Step
 from bellwire_server.runtime.blueprint import Blueprint
-from bellwire_server.runtime.history import History
+from bellwire_server.runtime.front import Front
 from bellwire_server.runtime.hosts import Host
 from bellwire_server.runtime.learner import Progress
 from bellwire_server.runtime.recent import Recent
-from bellwire_storage.records import Counts, Identity, Saved
+from bellwire_server.runtime.shelf import Fetch
+from bellwire_storage.records import Counts, Identity, Saved, Tensors
 
-# How many tapes the learner may have yet to finish while simulators go on.
-ALLOWED_LAG = {"auto": 1, "lockstep": 0}
 MAX_UPDATE_STEPS = 100_000
 
 
-class Run:
-    def __init__(self, identity: Identity, blueprint: Blueprint, device: torch.device, host: Host) -> None:
-        self.identity, self.blueprint, self.device = identity, blueprint, blueprint.device(device)
-        self.history = History()
-        self.actor = Actor(blueprint, self.device, self.history)
-        self.progress = Progress()
+class Run(Front):
+    def __init__(
+        self, identity: Identity, blueprint: Blueprint, device: torch.device, fetch: Fetch, host: Host
+    ) -> None:
+        super().__init__(identity, blueprint, device, fetch)
         self.uploads = 0
         self.upload_ids = Recent()
         self.notice = ""
+        # Transitions that replicas have counted, and have yet to hand in.
+        self.elsewhere = 0
+        self.on_progress: Callable[[], None] = lambda: None
         self._assembler = Assembler(blueprint.whole_episodes, blueprint.run.experience_bytes // 2)
         self._host = host
-        self._lag = ALLOWED_LAG.get(blueprint.run.learning)
-        self._sent_tapes = self._sent_transitions = self._sent_bytes = self._dropped = 0
-        self._caught_up = asyncio.Event()
-        self._all_realtime = True
-        self.closed: Error | None = None
 
     @property
     def counts(self) -> Counts:
@@ -56,7 +51,7 @@ class Run:
     @property
     def waiting(self) -> int:
         on_the_way = self.actor.collector.transitions + self._assembler.waiting + self._sent_transitions
-        return on_the_way + self.progress.waiting
+        return on_the_way + self.elsewhere + self.progress.waiting
 
     @property
     def busy(self) -> bool:
@@ -89,7 +84,7 @@ class Run:
             "history": self.history.save(),
             "actor": actor,
             "open_uploads": open_uploads,
-            "dropped": self._dropped + self.actor.collector.transitions,
+            "dropped": self._dropped + self.actor.collector.transitions + self.elsewhere,
             "uploads": self.uploads,
             "upload_ids": list(self.upload_ids),
         }
@@ -110,38 +105,38 @@ class Run:
         parked = bool(self.actor.minds or self.blueprint.exploration.episodic) and self.actor.park()
         if self.blueprint.whole_episodes or not parked:
             self.actor.expire(idle_seconds=-1)
-        if tape := self.actor.take():
-            self._send(tape, stepped=True, may_learn=False)
+        self.hand_in()
         return parked
 
     def close(self, error: Error) -> None:
-        """What is under way, and what is asked later, fails with `error`."""
-        self.closed = error
+        super().close(error)
         self._host.dismiss(self.identity.id, error)
-        self._caught_up.set()
 
-    def check_open(self) -> None:
-        if self.closed:
-            raise Error(self.closed.code, self.closed.message)
+    def go_on(self) -> None:
+        super().go_on()
+        self.on_progress()
 
-    async def step(self, step: Step) -> Actions:
-        patient = not (step.realtime or step.evaluate)
-        if patient and self._behind:
-            await self._catch_up()
-        ticket = self.actor.admit(step)
-        if ticket.reply is None:
-            self._all_realtime &= step.realtime
-            if len(self.actor.simulators) > 1:
-                # Messages that have already arrived get their turn to be admitted, and share the pass.
-                await asyncio.sleep(0)
-                self.check_open()
-            self.actor.act()
-            if self.actor.collector.due:
-                self._ship()
-        if patient and self._lag == 0:
-            await self._catch_up()
-        assert ticket.reply is not None
-        return ticket.reply
+    async def change(self, identity: Identity, blueprint: Blueprint) -> None:
+        """Takes on other live settings, or a pause or its end."""
+        self._adopt(identity, blueprint)
+        self.go_on()
+        await self._order("change", blueprint)
+
+    async def load(self, tensors: Tensors) -> int:
+        """Takes on a checkpoint's weights and optimiser, and returns the version that they become."""
+        return (await self._order("load", tensors)).version
+
+    def drop(self, transitions: int) -> None:
+        self._dropped += transitions
+
+    async def take_in(self, tape: Tape, may_learn: bool) -> None:
+        """Takes a replica's steps, and returns once all that is due has been learned."""
+        if self._full(tape):
+            self.drop(tape.transitions)
+            return
+        await self._send(tape, stepped=True, may_learn=may_learn)
+        while may_learn and self._lag is not None and self.progress.due:
+            await self._news()
 
     async def make_room(self, upload: Upload) -> None:
         """Returns when the upload can be accepted, or refuses it."""
@@ -180,8 +175,8 @@ class Run:
         rule = self.blueprint.vary(settings)
         if tape is not None:
             self._check_usable(rule, tape)
-        elif collected := self.actor.take():
-            self._send(collected, stepped=True, may_learn=False)
+        else:
+            self.hand_in()
         progress = await self._order("update", request_id, rule, tape, steps)
         if progress.answer is None:
             raise not_now(progress.problem)
@@ -193,10 +188,6 @@ class Run:
         progress = await self._order("targets", rule, tape, arm)
         return progress.version, progress.answer
 
-    def weights(self) -> bytes:
-        model = self.actor.model
-        return safetensors.numpy.save(model.named(model.flat.cpu().numpy()))
-
     async def set_weights(self, content: bytes) -> int:
         try:
             named = {name: array.astype("float32") for name, array in safetensors.numpy.load(content).items()}
@@ -205,47 +196,6 @@ class Run:
                 f"the weights are not a safetensors file of a dtype that NumPy has: {error}"
             ) from None
         return (await self._order("set_weights", named)).version
-
-    @property
-    def _behind(self) -> bool:
-        return self._lag is not None and (self._sent_tapes > self._lag or self.progress.due)
-
-    def _full(self, tape: Tape) -> bool:
-        """Only a manual run fills up. The others make their senders wait."""
-        held = self.progress.held_bytes + self._sent_bytes
-        return self._lag is None and held > 0 and held + tape.nbytes > self.blueprint.run.experience_bytes
-
-    async def _catch_up(self) -> None:
-        self.check_open()
-        while self._behind:
-            self._caught_up.clear()
-            await self._caught_up.wait()
-            self.check_open()
-
-    def _ship(self) -> None:
-        """Sends what has been collected to the learner, or drops it if no one may be made to wait."""
-        tape, all_realtime, self._all_realtime = self.actor.take(), self._all_realtime, True
-        if tape is None:
-            return
-        if self._full(tape) or (self._behind and all_realtime):
-            self._dropped += tape.transitions
-        else:
-            self._send(tape, stepped=True)
-
-    def _send(self, tape: Tape | None, stepped: bool, may_learn: bool = True) -> None:
-        transitions, size = (tape.transitions, tape.nbytes) if tape else (0, 0)
-
-        def account(sign: int) -> None:
-            self._sent_tapes += sign
-            self._sent_transitions += sign * transitions
-            self._sent_bytes += sign * size
-
-        def done(future: "asyncio.Future[Progress]") -> None:
-            account(-1)
-            self._publish(future)
-
-        self._call("receive", tape, stepped, may_learn and self._lag is not None).add_done_callback(done)
-        account(+1)
 
     async def _order(self, method: str, *arguments: Any) -> Progress:
         """If the caller stops waiting, the work is undone, or else has been finished and is published."""
@@ -258,23 +208,12 @@ class Run:
             raise
         return progress
 
+    def _receive(self, tape: Tape | None, stepped: bool, may_learn: bool) -> "asyncio.Future[Progress]":
+        return self._call("receive", tape, stepped, may_learn)
+
     def _call(self, method: str, *arguments: Any) -> "asyncio.Future[Any]":
         self.check_open()
         return self._host.call(self.identity.id, method, *arguments)
-
-    def _publish(self, future: "asyncio.Future[Progress]") -> None:
-        if not future.exception():
-            self.progress = progress = future.result()
-            if progress.weights is not None:
-                self.actor.publish(progress.weights, progress.version)
-                progress.weights = None
-        self.go_on()
-
-    def go_on(self) -> None:
-        """Has the learner start on what is due, if it is idle, and lets those who wait for it look again."""
-        if self._lag is not None and self.progress.due and not (self._sent_tapes or self.closed):
-            self._send(None, stepped=False)
-        self._caught_up.set()
 
     def _check_usable(self, rule: Rule, tape: Tape, linked: bool = False) -> None:
         """Parts of episodes that are `linked` by their names will be put together."""

@@ -5,30 +5,26 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from pathlib import Path
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 import grpc
 import torch
 
 from bellwire.errors import Error, invalid, too_much, unavailable
-from bellwire.spaces import Space
-from bellwire_server.experience.uploads import Upload
 from bellwire_server.rules.rule import Given
+from bellwire_server.runtime import shelf, tasks
 from bellwire_server.runtime.archive import Archive
 from bellwire_server.runtime.blueprint import Blueprint
-from bellwire_server.runtime.devices import to_array
 from bellwire_server.runtime.exporter import Exporter
 from bellwire_server.runtime.hosts import Host
 from bellwire_server.runtime.run import Run
 from bellwire_server.runtime.stored_run import StoredRun
-from bellwire_storage.records import Checkpoint, Episode, Identity, Metric
+from bellwire_storage import transfers
+from bellwire_storage.records import Checkpoint, Identity, Tensors
 from bellwire_storage.store import Store
 
-__all__ = ["Identity", "Runs"]
+__all__ = ["Checkpoint", "Identity", "Runs"]
 
-T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 MAX_RUNS = 1000
@@ -36,188 +32,191 @@ MAX_EXPERIENCE_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") 
 
 
 class Runs:
-    """A change that its caller stops waiting for is still finished, never left halfway."""
-
     def __init__(
         self,
-        data_dir: Path,
-        database: str | None,
+        archive: Archive,
         device: torch.device,
         host: Host,
         checkpoint_interval: float,
         idle_timeout: float,
     ) -> None:
-        self._device, self._host, self._archive = device, host, Archive(data_dir, database)
+        self._device, self._host, self._archive = device, host, archive
         self._checkpoint_interval, self._idle_timeout = checkpoint_interval, idle_timeout
-        self._identities: dict[str, Identity] = {}
         # A run that cannot be served has the reason in its place.
-        self._runs: dict[str, StoredRun | Error] = {}
-        self._changing, self._exporter = asyncio.Lock(), Exporter()
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self._runs: dict[str, StoredRun | tuple[Identity, Error]] = {}
+        self._changing, self.exporter = asyncio.Lock(), Exporter()
         self.report_health: Callable[[bool], Awaitable[None]] | None = None
 
     @contextlib.asynccontextmanager
-    async def opened(self) -> AsyncIterator[None]:
-        """Brings the stored runs back, keeps storage up to date, and saves them all at the end."""
-        await self._archive.call(Store.open)
-        self._identities = {
-            identity.name: identity for identity in await self._archive.call(Store.identities)
-        }
-        self._runs = dict.fromkeys(self._identities, unavailable("the run is being restored"))
-        self._host.on_death = self._lose_learners
-        await self._restore()
-        keeper = asyncio.create_task(self._keep())
-        try:
-            yield
-        finally:
-            keeper.cancel()
-            self._exporter.stop()
-            async with self._changing:
-                failures = await asyncio.gather(
-                    *(stored.stop() for stored in self._live()), return_exceptions=True
-                )
-            await self._archive.call(Store.close)
-            if failure := next(filter(None, failures), None):
-                raise unavailable(f"not every run was saved: {failure}") from failure
+    async def opened(self, only: str | None = None) -> AsyncIterator[None]:
+        """Brings the stored runs back, keeps storage up to date, and saves them all at the end.
 
-    def __getitem__(self, name: str) -> Run:
-        return self._stored(name).run
+        In a cluster it is for `only` the run of that name.
+        """
+        async with self._archive.opened(lock=only is None):
+            pending = unavailable("the run is being restored")
+            self._runs = {each.name: (each, pending) for each in await self._archive.identities(only)}
+            self._host.on_death = self._lose_learners
+            await self._restore()
+            keeper = asyncio.create_task(self._keep())
+            try:
+                yield
+            finally:
+                keeper.cancel()
+                self.exporter.stop()
+                async with self._changing:
+                    stops = (stored.stop() for stored in self._live())
+                    failures = await asyncio.gather(*stops, return_exceptions=True)
+                if failure := next(filter(None, failures), None):
+                    raise unavailable(f"not every run was saved: {failure}") from failure
 
-    def all(self) -> list[tuple[Identity, Run | Error]]:
-        return [
-            (self._identities[name], run if isinstance(run, Error) else run.run)
-            for name, run in self._runs.items()
-        ]
-
-    async def create(self, name: str, observation_space: Space, action_space: Space, settings: Given) -> Run:
-        if not (0 < len(name) <= 128 and name.isprintable()):
-            raise invalid(f"a run's name must be 1 to 128 printable characters, not {name!r:.140}")
-        blueprint = Blueprint.resolve(observation_space, action_space, settings)
-        if blueprint.run.experience_bytes > MAX_EXPERIENCE_BYTES:
-            raise too_much(
-                f"experience_bytes may be {MAX_EXPERIENCE_BYTES:,}, which is half of the server's memory"
-            )
-        return await asyncio.shield(self._start(self._create(name, blueprint)))
-
-    async def delete(self, name: str) -> None:
-        await asyncio.shield(self._start(self._delete(name)))
-
-    async def upload(self, name: str, request_id: str, upload: Upload) -> None:
-        await self._stored(name).upload(request_id, upload)
-
-    async def checkpoint(self, name: str) -> Checkpoint:
-        return await asyncio.shield(self._start(self._stored(name).save(requested=True)))
-
-    async def export(self, name: str) -> tuple[bytes, int]:
-        """Returns the version that is acting as an ONNX file, and its number."""
-        run = self[name]
-        version, weights = run.actor.version, to_array(run.actor.model.flat)
-        return await self._exporter.export(run.blueprint, weights, version), version
-
-    async def episodes(self, name: str, limit: int, evaluation: bool) -> list[Episode]:
-        stored = self._stored(name)
-        await stored.record()
-        return await self._archive.call(Store.episodes, stored.run.identity.id, limit, evaluation)
-
-    async def metrics(self, name: str, limit: int) -> list[Metric]:
-        stored = self._stored(name)
-        await stored.record()
-        return await self._archive.call(Store.metrics, stored.run.identity.id, limit)
-
-    def _stored(self, name: str) -> StoredRun:
+    def __getitem__(self, name: str) -> StoredRun:
         stored = self._runs.get(name)
         if isinstance(stored, StoredRun):
             return stored
-        raise _not_found(name) if stored is None else Error(stored.code, stored.message)
+        raise not_found(name) if stored is None else Error(stored[1].code, stored[1].message)
+
+    async def front(self, name: str) -> Run:
+        return self[name].run
+
+    def all(self) -> list[tuple[Identity, Run | Error]]:
+        return [
+            each if isinstance(each, tuple) else (each.run.identity, each.run) for each in self._runs.values()
+        ]
+
+    async def create(self, name: str, blueprint: Blueprint, learned: Tensors | None = None) -> Run:
+        _check_memory(blueprint)
+        return await self._add(name, lambda: StoredRun.create(name, blueprint, learned, *self._means))
+
+    async def fork(self, source: str, checkpoint: str, name: str, settings: Given) -> Run:
+        """The source is read from storage, as in a cluster it is another process's."""
+        if not (source.isprintable() and (found := await self._archive.identities(source))):
+            raise not_found(source)
+        version = shelf.find(await self._archive.call(Store.checkpoints, found[0].id), checkpoint).version
+        learned = await self._archive.call(Store.tensors, found[0].id, version)
+        if "model/epsilon" in learned and "epsilon" not in settings:
+            settings = {"epsilon_start": learned["model/epsilon"].item(), **settings}
+        return await self.create(name, Blueprint.of(found[0]).changed(settings, also={"seed"}), learned)
+
+    async def take_piece(self, name: str, transfer_id: str, offset: int, data: bytes) -> Run | None:
+        """Of a run's file. With no `data` the file is complete, and becomes the run of that name."""
+        self._check_free(name)
+        await self._archive.call(transfers.write, transfer_id, offset, data)
+        return None if data else await self._add(name, lambda: self._unpack(name, transfer_id))
+
+    async def delete(self, name: str) -> None:
+        async with self._changing:
+            if name not in self._runs:
+                raise not_found(name)
+            stored, pending = self._runs[name], unavailable("the run is being deleted")
+            if isinstance(stored, tuple):
+                await self._archive.call(Store.delete, stored[0].id)
+            else:
+                # Nothing more is asked of storage for the run, unless storage fails to delete it.
+                stored.run.closed = pending
+                try:
+                    await self._archive.call(Store.delete, stored.run.identity.id)
+                except Error:
+                    if stored.run.closed is pending:
+                        stored.run.closed = None
+                        stored.run.go_on()
+                    raise
+                stored.run.close(not_found(name))
+                stored.note("deleted")
+            del self._runs[name]
+
+    @property
+    def _means(self) -> tuple[torch.device, Host, Archive]:
+        return self._device, self._host, self._archive
 
     def _live(self) -> list[StoredRun]:
         return [stored for stored in self._runs.values() if isinstance(stored, StoredRun)]
 
-    async def _create(self, name: str, blueprint: Blueprint) -> Run:
+    def _check_free(self, name: str) -> None:
+        check_new(name, len(self._runs))
+        if name in self._runs:
+            raise Error(grpc.StatusCode.ALREADY_EXISTS, f'there is already a run "{name}"')
+
+    async def _add(self, name: str, make: Callable[[], Awaitable[StoredRun]]) -> Run:
         async with self._changing:
-            if name in self._runs:
-                raise Error(grpc.StatusCode.ALREADY_EXISTS, f'there is already a run "{name}"')
-            if len(self._runs) >= MAX_RUNS:
-                raise too_much(f"a server may have {MAX_RUNS:,} runs; delete some")
+            self._check_free(name)
             deaths = self._host.deaths
-            stored = await StoredRun.create(name, blueprint, self._device, self._host, self._archive)
-            self._identities[name], self._runs[name] = stored.run.identity, stored
+            self._runs[name] = stored = await make()
+            stored.note("created")
             if self._host.deaths != deaths:
                 self._lose(stored)
             return stored.run
 
-    async def _delete(self, name: str) -> None:
-        async with self._changing:
-            if name not in self._runs:
-                raise _not_found(name)
-            stored, pending = self._runs[name], unavailable("the run is being deleted")
-            # Nothing more is asked of storage for the run, unless storage fails to delete it.
-            if isinstance(stored, StoredRun):
-                stored.run.closed = pending
-            try:
-                await self._archive.call(Store.delete, self._identities[name].id)
-            except Error:
-                if isinstance(stored, StoredRun) and stored.run.closed is pending:
-                    stored.run.closed = None
-                    stored.run.go_on()
-                raise
-            if isinstance(stored, StoredRun):
-                stored.run.close(_not_found(name))
-            del self._runs[name], self._identities[name]
+    async def _unpack(self, name: str, transfer_id: str) -> StoredRun:
+        identity = await self._archive.call(transfers.unpack, transfer_id, name)
+        try:
+            _check_memory(Blueprint.of(identity))
+            stored = await StoredRun.restore(identity, *self._means)
+            if stored.run.notice:
+                raise invalid(stored.run.notice)
+        except Exception as error:
+            refusal = invalid(f"the run in the file cannot be restored: {error}")
+            self._host.dismiss(identity.id, refusal)
+            await self._archive.call(Store.delete, identity.id)
+            raise refusal from error
+        return stored
 
     def _lose_learners(self) -> None:
         log.error("The learner process died. Runs go back to their last checkpoints")
         for stored in self._live():
             self._lose(stored)
-        self._start(self._restore())
+        tasks.start(self._restore())
 
     def _lose(self, stored: StoredRun) -> None:
-        self._runs[stored.run.identity.name] = error = unavailable(
-            "the learner died, and the run is being restored"
-        )
+        identity, error = stored.run.identity, unavailable("the learner died, and the run is being restored")
+        self._runs[identity.name] = identity, error
         stored.run.close(error)
 
     async def _restore(self) -> None:
         async with self._changing:
-            for name, error in list(self._runs.items()):
+            for identity, error in self.all():
                 if isinstance(error, Error) and error.code != grpc.StatusCode.DATA_LOSS:
                     try:
-                        self._runs[name] = await StoredRun.restore(
-                            self._identities[name], self._device, self._host, self._archive
-                        )
+                        self._runs[identity.name] = await StoredRun.restore(identity, *self._means)
                     except Error as failure:
-                        self._runs[name] = failure
+                        self._runs[identity.name] = identity, failure
                         if failure.message != error.message:
-                            log.error("Run %r cannot be restored: %s", name, failure)
+                            name = identity.name
+                            log.error("Run %r cannot be restored: %s", name, failure, extra={"run": name})
 
     async def _keep(self) -> None:
         while True:
             await asyncio.sleep(min(self._checkpoint_interval, 1))
             for stored in self._live():
                 stored.run.actor.expire(self._idle_timeout)
+                stored.run.history.tick()
             healthy = await self._archive.healthy()
             if self.report_health:
                 await self.report_health(healthy)
-            await asyncio.shield(self._start(self._restore()))
+            await tasks.finish(self._restore())
             for stored in self._live():
                 with contextlib.suppress(Error):
                     await stored.record()
                 stale = time.monotonic() - stored.saved_at > self._checkpoint_interval
                 if healthy and stale and stored.changed and not stored.saving.locked():
                     # It may have to wait for a long update, which the other runs must not.
-                    self._start(stored.save(requested=False))
-
-    def _start(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
-        def done(task: "asyncio.Task[T]") -> None:
-            self._tasks.discard(task)
-            if not task.cancelled() and not isinstance(task.exception(), Error | None):
-                log.error("Background work failed", exc_info=task.exception())
-
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(done)
-        return task
+                    tasks.start(stored.save(requested=False))
 
 
-def _not_found(name: str) -> Error:
+def check_new(name: str, runs: int) -> None:
+    """Refuses a run that cannot join that many others."""
+    if not (0 < len(name) <= 128 and name.isprintable()):
+        raise invalid(f"a run's name must be 1 to 128 printable characters, not {name!r:.140}")
+    if runs >= MAX_RUNS:
+        raise too_much(f"a server may have {MAX_RUNS:,} runs; delete some")
+
+
+def not_found(name: str) -> Error:
     return Error(grpc.StatusCode.NOT_FOUND, f'there is no run "{name:.140}"; create it first')
+
+
+def _check_memory(blueprint: Blueprint) -> None:
+    if blueprint.run.experience_bytes > MAX_EXPERIENCE_BYTES:
+        raise too_much(
+            f"experience_bytes may be {MAX_EXPERIENCE_BYTES:,}, which is half of the server's memory"
+        )

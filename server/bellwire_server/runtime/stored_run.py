@@ -2,27 +2,32 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import time
-from typing import Any
+from collections.abc import Callable
+from typing import TypeVar
 
 import torch
-from google.protobuf import json_format
 
-from bellwire import spaces
-from bellwire.errors import Error, too_much
-from bellwire.v1 import space_pb2
+from bellwire.errors import Error, invalid, not_now, too_much
 from bellwire_server.experience.tape import Tape
 from bellwire_server.experience.uploads import Upload
+from bellwire_server.rules.rule import Given
 from bellwire_server.runtime.archive import Archive
 from bellwire_server.runtime.blueprint import Blueprint
 from bellwire_server.runtime.hosts import Host
 from bellwire_server.runtime.run import Run
-from bellwire_storage.records import Checkpoint, Contents, Counts, Episode, Identity
+from bellwire_storage import transfers
+from bellwire_storage.records import Checkpoint, Contents, Counts, Episode, Identity, Metric, Tensors, within
 from bellwire_storage.store import Store
+
+T = TypeVar("T")
 
 # Episodes that wait in memory while the database is away.
 MAX_UNWRITTEN = 20_000
+
+log = logging.getLogger(__name__)
 
 
 class StoredRun:
@@ -35,18 +40,27 @@ class StoredRun:
         self._waiting_bytes = 0
         self._unwritten: list[Episode] = []
         self.saved_at = time.monotonic()
-        self.saving, self._uploading = asyncio.Lock(), asyncio.Lock()
+        self.saving, self._uploading, self._changing = asyncio.Lock(), asyncio.Lock(), asyncio.Lock()
 
     @classmethod
     async def create(
-        cls, name: str, blueprint: Blueprint, device: torch.device, host: Host, archive: Archive
+        cls,
+        name: str,
+        blueprint: Blueprint,
+        learned: Tensors | None,
+        device: torch.device,
+        host: Host,
+        archive: Archive,
     ) -> "StoredRun":
-        layouts = blueprint.observations, blueprint.actions
-        both = (json_format.MessageToDict(spaces.to_message(layout.space)) for layout in layouts)
-        run = Run(Identity.new(name, next(both), next(both), blueprint.settings()), blueprint, device, host)
+        """`learned` is a checkpoint to start from."""
+        identity = blueprint.identity(name)
+        run = Run(identity, blueprint, device, functools.partial(_weights, archive, identity.id), host)
         try:
             await run.start(None, 0)
-            await archive.call(Store.create, run.identity, await run.save(0))
+            if learned:
+                await run.load(learned)
+            await archive.call(Store.create, identity, run.counts, await run.save(0))
+            run.shelf.checkpoints = await archive.call(Store.checkpoints, identity.id)
         except Error as error:
             run.close(error)
             raise
@@ -57,16 +71,17 @@ class StoredRun:
         cls, identity: Identity, device: torch.device, host: Host, archive: Archive
     ) -> "StoredRun":
         """From its last good checkpoint, and the uploads that were acknowledged after it."""
-        both = _space(identity.observation_space), _space(identity.action_space)
-        run = Run(identity, Blueprint.resolve(*both, identity.settings), device, host)
+        fetch = functools.partial(_weights, archive, identity.id)
+        run = Run(identity, Blueprint.of(identity), device, fetch, host)
         saved, version, uploads, damage = await archive.call(Store.resume, identity.id)
+        run.shelf.checkpoints = await archive.call(Store.checkpoints, identity.id)
         await run.start(saved, version)
         stored = cls(run, archive, saved.span[1])
         for tensors, facts in uploads:
             run.accept(facts["number"], facts["request_id"], Upload(Tape(**tensors), facts["episodes"]))
         if damage:
             run.notice = f"the run was restored from what was left, as {'; '.join(damage)}"
-            logging.getLogger(__name__).error("Run %r: %s", identity.name, run.notice)
+            stored.note(run.notice, logging.ERROR)
         return stored
 
     @property
@@ -92,12 +107,9 @@ class StoredRun:
 
     async def _commit(self, request_id: str, upload: Upload, turn: contextlib.AsyncExitStack) -> None:
         async with turn:
-            self.run.check_open()
             number = self.run.uploads + 1
             facts = {"number": number, "request_id": request_id, "episodes": upload.episodes}
-            await self._archive.call(
-                Store.log_upload, self._id, number, Contents(upload.tape._asdict(), facts)
-            )
+            await self._write(Store.log_upload, self._id, number, Contents(upload.tape._asdict(), facts))
             self.run.check_open()
             self.run.accept(number, request_id, upload)
 
@@ -108,10 +120,69 @@ class StoredRun:
         if counts != self._recorded:
             metrics = run.progress.metrics if counts.updates != self._recorded.updates else {}
             self._unwritten = episodes = [*self._unwritten, *run.history.drain()][-MAX_UNWRITTEN:]
-            await self._archive.call(Store.record, self._id, counts, episodes, metrics)
+            await self._archive.call(Store.record, run.identity, counts, episodes, metrics)
             self._recorded = counts
             if self._unwritten is episodes:
                 self._unwritten = []
+
+    async def episodes(self, limit: int, evaluation: bool) -> list[Episode]:
+        await self.record()
+        return await self._archive.call(Store.episodes, self._id, limit, evaluation)
+
+    async def metrics(self, limit: int) -> list[Metric]:
+        await self.record()
+        return await self._archive.call(Store.metrics, self._id, limit)
+
+    async def change(self, settings: Given, paused: bool | None) -> None:
+        async with self._changing:
+            run, identity = self.run, self.run.identity
+            blueprint = run.blueprint.changed(settings)
+            paused = identity.paused if paused is None else paused
+            identity = identity._replace(settings=blueprint.settings(), paused=paused)
+            await self._write(Store.change, identity)
+            await run.change(identity, blueprint)
+            self.note(f"changed to {dict(settings, paused=paused)}")
+
+    async def checkpoint(self, name: str) -> Checkpoint:
+        if name:
+            _check_name(name)
+        version = str((await self.save(requested=True)).version)
+        if name:
+            await self.name(name, version)
+        return self.run.shelf.find(version)
+
+    async def name(self, name: str, checkpoint: str) -> None:
+        _check_name(name)
+        async with self._changing:
+            shelf = self.run.shelf
+            # No name moves to a checkpoint that cannot be read, and no query waits for the disk.
+            version = (await shelf.get(checkpoint)).version if checkpoint else None
+            if version is None:
+                shelf.find(name)
+            shelf.checkpoints = await self._write(Store.name, self._id, name, version)
+            self.note(
+                f"{name!r} now names version {version}" if checkpoint else f"{name!r} names nothing now"
+            )
+
+    async def give_up(self, checkpoint: str) -> None:
+        async with self._changing:
+            shelf = self.run.shelf
+            if (found := shelf.find(checkpoint)).names:
+                raise not_now(f'the checkpoint is named "{found.names[0]}"; move or remove the name first')
+            shelf.checkpoints = await self._write(Store.give_up, self._id, found.version)
+
+    async def go_back(self, checkpoint: str) -> int:
+        old = self.run.shelf.find(checkpoint).version
+        version = await self.run.load(await self._archive.call(Store.tensors, self._id, old))
+        await self.save(requested=False)
+        self.note(f"restored to version {old}, as version {version}")
+        return version
+
+    async def export(self, transfer_id: str, offset: int) -> bytes:
+        if not offset:
+            await self.save(requested=False)
+            await self._write(transfers.pack, self._id, transfer_id)
+        return await self._archive.call(transfers.read, transfer_id, offset)
 
     async def save(self, requested: bool) -> Checkpoint:
         async with self.saving:
@@ -120,12 +191,11 @@ class StoredRun:
             history, progress = facts["history"], facts["progress"]
             counts = Counts(**history["counts"], updates=progress["updates"], version=progress["version"])
             await self.record()
-            self.run.check_open()
-            checkpoint = await self._archive.call(
+            self.run.shelf.checkpoints = checkpoints = await self._write(
                 Store.save, self._id, counts, facts["uploads"], saved, requested
             )
             self._saved, self._rows_saved, self.saved_at = counts, saved.span[1], time.monotonic()
-            return checkpoint
+            return checkpoints[-1]
 
     async def stop(self) -> None:
         """Saves all that there is."""
@@ -135,6 +205,22 @@ class StoredRun:
                 await self.save(requested=False)
             await self._archive.call(Store.release_versions, self._id, self._saved.version)
 
+    def note(self, event: str, level: int = logging.INFO) -> None:
+        name = self.run.identity.name
+        log.log(level, "Run %r: %s", name, event, extra={"run": name, "version": self.run.progress.version})
 
-def _space(stored: dict[str, Any]) -> spaces.Space:
-    return spaces.from_message(json_format.ParseDict(stored, space_pb2.Space()))
+    async def _write(self, method: Callable[..., T], *arguments: object) -> T:
+        """Nothing is written for a run that is being deleted."""
+        self.run.check_open()
+        return await self._archive.call(method, *arguments)
+
+
+async def _weights(archive: Archive, run_id: str, version: int) -> Tensors:
+    return within("model", await archive.call(Store.tensors, run_id, version))
+
+
+def _check_name(name: str) -> None:
+    if not (0 < len(name) <= 128 and name.isprintable()) or name.isdecimal():
+        raise invalid(
+            f"a checkpoint's name must be 1 to 128 printable characters, not all digits, not {name!r:.140}"
+        )

@@ -72,6 +72,7 @@ class Trainer:
         counted = draw.tape.roles == STEP
         weights = counted.astype(np.float32) if draw.importance is None else counted * draw.importance
         batch = self._prepare(rule, weights, *draw.tape)
+        self._latest = batch["targets"], batch["values"], weights
         errors = to_array(batch["errors"])[: len(weights)] if "errors" in batch else None
         totals: dict[str, float] = {}
         for _ in range(rule.epochs):
@@ -81,6 +82,14 @@ class Trainer:
                     totals[name] = totals.get(name, 0) + value.item() / (rule.epochs * len(pieces))
                 yield
         return totals, errors
+
+    def fit(self) -> dict[str, float]:
+        """The share of the last batch's targets' variance that the critic explained, in its first head."""
+        *columns, weights = self._latest
+        targets, values = (to_array(column[:, 0])[weights.nonzero()[0]].astype(float) for column in columns)
+        if self.model.critic is None or not (variance := targets.var()) > 0:
+            return {}
+        return {"explained_variance": 1 - float((targets - values).var() / variance)}
 
     def explain(self, rule: Rule, tape: Tape, arm: int = 0) -> dict[str, Array]:
         """What `learn` would aim at, for each transition."""

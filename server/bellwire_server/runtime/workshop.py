@@ -19,6 +19,7 @@ import grpc
 import torch
 
 from bellwire.errors import Error
+from bellwire_server.options import start_log
 from bellwire_server.runtime import devices, onnx
 from bellwire_server.runtime.hosts import HEADER, Order, framed
 from bellwire_server.runtime.learner import Learner
@@ -77,6 +78,7 @@ def main() -> None:
     """The learner process. It talks over the socket that is its stdin, and ends when that closes."""
     # The server needs a last checkpoint from this process, so only the server ends it.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    start_log(os.environ.get("BELLWIRE_LOG_FORMAT", "text"))
     link = socket.socket(fileno=sys.stdin.fileno())
     inbox: queue.SimpleQueue[Order | None] = queue.SimpleQueue()
 

@@ -146,6 +146,11 @@ namespace Bellwire.V1
         public Tensor? TakenLogProbs { get; set; }
         /// <summary>With `evaluate`: the arm that acts. 0 exploits.</summary>
         public uint Arm { get; set; }
+        /// <summary>
+        /// The name or the version of a checkpoint that is to act. It implies `evaluate`,
+        /// but its episodes are not recorded.
+        /// </summary>
+        public string Checkpoint { get; set; } = "";
 
         void IMessage.Write(Writer writer)
         {
@@ -165,6 +170,7 @@ namespace Bellwire.V1
             if (Overridden != null) writer.Tag(114).Message(Overridden);
             if (TakenLogProbs != null) writer.Tag(122).Message(TakenLogProbs);
             if (Arm != 0) writer.Tag(128).UInt32(Arm);
+            if (!string.IsNullOrEmpty(Checkpoint)) writer.Tag(138).String(Checkpoint);
         }
 
         void IMessage.ReadField(Reader reader, uint tag)
@@ -187,6 +193,7 @@ namespace Bellwire.V1
                 case 114: Overridden = reader.Message(new Tensor()); break;
                 case 122: TakenLogProbs = reader.Message(new Tensor()); break;
                 case 128: Arm = reader.UInt32(); break;
+                case 138: Checkpoint = reader.String(); break;
                 default: reader.Skip(tag); break;
             }
         }

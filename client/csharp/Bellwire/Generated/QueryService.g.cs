@@ -59,6 +59,8 @@ namespace Bellwire.V1
         public Tensor? Lengths { get; set; }
         /// <summary>The arm to ask. 0 exploits.</summary>
         public uint Arm { get; set; }
+        /// <summary>The name or the version of a checkpoint to ask. If empty, the version that is acting.</summary>
+        public string Checkpoint { get; set; } = "";
 
         void IMessage.Write(Writer writer)
         {
@@ -69,6 +71,7 @@ namespace Bellwire.V1
             if (States != null) writer.Tag(42).Message(States);
             if (Lengths != null) writer.Tag(50).Message(Lengths);
             if (Arm != 0) writer.Tag(56).UInt32(Arm);
+            if (!string.IsNullOrEmpty(Checkpoint)) writer.Tag(66).String(Checkpoint);
         }
 
         void IMessage.ReadField(Reader reader, uint tag)
@@ -82,6 +85,7 @@ namespace Bellwire.V1
                 case 42: States = reader.Message(new Tensor()); break;
                 case 50: Lengths = reader.Message(new Tensor()); break;
                 case 56: Arm = reader.UInt32(); break;
+                case 66: Checkpoint = reader.String(); break;
                 default: reader.Skip(tag); break;
             }
         }
@@ -157,6 +161,7 @@ namespace Bellwire.V1
         public Tensor? States { get; set; }
         public Tensor? Lengths { get; set; }
         public uint Arm { get; set; }
+        public string Checkpoint { get; set; } = "";
 
         void IMessage.Write(Writer writer)
         {
@@ -166,6 +171,7 @@ namespace Bellwire.V1
             if (States != null) writer.Tag(34).Message(States);
             if (Lengths != null) writer.Tag(42).Message(Lengths);
             if (Arm != 0) writer.Tag(48).UInt32(Arm);
+            if (!string.IsNullOrEmpty(Checkpoint)) writer.Tag(58).String(Checkpoint);
         }
 
         void IMessage.ReadField(Reader reader, uint tag)
@@ -178,6 +184,7 @@ namespace Bellwire.V1
                 case 34: States = reader.Message(new Tensor()); break;
                 case 42: Lengths = reader.Message(new Tensor()); break;
                 case 48: Arm = reader.UInt32(); break;
+                case 58: Checkpoint = reader.String(); break;
                 default: reader.Skip(tag); break;
             }
         }

@@ -8,7 +8,7 @@ using Bellwire.Wire;
 namespace Bellwire.V1
 {
     /// <summary>
-    /// Makes, shows and removes runs. A run is a policy and a critic, with their
+    /// Makes, shows, saves and removes runs. A run is a policy and a critic, with their
     /// settings, experience and history.
     ///
     /// In every service, a call that names an unknown run fails with NOT_FOUND, a
@@ -32,6 +32,13 @@ namespace Bellwire.V1
         public Task<ListRunsResponse> ListRunsAsync(ListRunsRequest request, CancellationToken cancel = default) =>
             _connection.CallAsync("bellwire.v1.RunService/ListRuns", request, new ListRunsResponse(), cancel);
 
+        /// <summary>
+        /// Changes live settings, or pauses or resumes learning. It returns once the
+        /// change is on disk and in force.
+        /// </summary>
+        public Task<ChangeRunResponse> ChangeRunAsync(ChangeRunRequest request, CancellationToken cancel = default) =>
+            _connection.CallAsync("bellwire.v1.RunService/ChangeRun", request, new ChangeRunResponse(), cancel);
+
         /// <summary>Removes a run with its checkpoints, episodes and metrics.</summary>
         public Task<DeleteRunResponse> DeleteRunAsync(DeleteRunRequest request, CancellationToken cancel = default) =>
             _connection.CallAsync("bellwire.v1.RunService/DeleteRun", request, new DeleteRunResponse(), cancel);
@@ -43,7 +50,44 @@ namespace Bellwire.V1
         public Task<CreateCheckpointResponse> CreateCheckpointAsync(CreateCheckpointRequest request, CancellationToken cancel = default) =>
             _connection.CallAsync("bellwire.v1.RunService/CreateCheckpoint", request, new CreateCheckpointResponse(), cancel);
 
-        /// <summary>Returns the weights that are acting now.</summary>
+        /// <summary>Returns a run's checkpoints, oldest first.</summary>
+        public Task<ListCheckpointsResponse> ListCheckpointsAsync(ListCheckpointsRequest request, CancellationToken cancel = default) =>
+            _connection.CallAsync("bellwire.v1.RunService/ListCheckpoints", request, new ListCheckpointsResponse(), cancel);
+
+        /// <summary>
+        /// Gives a checkpoint a name, which leaves any other that had it. Each call that
+        /// uses the name gets the one or the other, and those after the reply the new one.
+        /// </summary>
+        public Task<NameCheckpointResponse> NameCheckpointAsync(NameCheckpointRequest request, CancellationToken cancel = default) =>
+            _connection.CallAsync("bellwire.v1.RunService/NameCheckpoint", request, new NameCheckpointResponse(), cancel);
+
+        /// <summary>Stops keeping a checkpoint. FAILED_PRECONDITION while it has a name.</summary>
+        public Task<DeleteCheckpointResponse> DeleteCheckpointAsync(DeleteCheckpointRequest request, CancellationToken cancel = default) =>
+            _connection.CallAsync("bellwire.v1.RunService/DeleteCheckpoint", request, new DeleteCheckpointResponse(), cancel);
+
+        /// <summary>
+        /// Puts a checkpoint's weights and optimiser back, as a new version. The run's
+        /// settings, counts, history and experience stay as they are.
+        /// </summary>
+        public Task<RestoreRunResponse> RestoreRunAsync(RestoreRunRequest request, CancellationToken cancel = default) =>
+            _connection.CallAsync("bellwire.v1.RunService/RestoreRun", request, new RestoreRunResponse(), cancel);
+
+        /// <summary>
+        /// Creates a run with another's spaces and settings, and the weights and
+        /// optimiser of one of its checkpoints. It has no experience and no history.
+        /// </summary>
+        public Task<ForkRunResponse> ForkRunAsync(ForkRunRequest request, CancellationToken cancel = default) =>
+            _connection.CallAsync("bellwire.v1.RunService/ForkRun", request, new ForkRunResponse(), cancel);
+
+        /// <summary>Saves a run, and returns all of it as one file, a piece at a time.</summary>
+        public Task<ExportRunResponse> ExportRunAsync(ExportRunRequest request, CancellationToken cancel = default) =>
+            _connection.CallAsync("bellwire.v1.RunService/ExportRun", request, new ExportRunResponse(), cancel);
+
+        /// <summary>Takes such a file a piece at a time, and creates the run with the last piece.</summary>
+        public Task<ImportRunResponse> ImportRunAsync(ImportRunRequest request, CancellationToken cancel = default) =>
+            _connection.CallAsync("bellwire.v1.RunService/ImportRun", request, new ImportRunResponse(), cancel);
+
+        /// <summary>Returns the weights that are acting now, or those of a checkpoint.</summary>
         public Task<GetWeightsResponse> GetWeightsAsync(GetWeightsRequest request, CancellationToken cancel = default) =>
             _connection.CallAsync("bellwire.v1.RunService/GetWeights", request, new GetWeightsResponse(), cancel);
 
@@ -55,8 +99,8 @@ namespace Bellwire.V1
             _connection.CallAsync("bellwire.v1.RunService/SetWeights", request, new SetWeightsResponse(), cancel);
 
         /// <summary>
-        /// Returns the version that is acting now as an ONNX model, which answers as
-        /// GetPolicy and GetValues do, with no server. It takes some seconds.
+        /// Returns either as an ONNX model, which answers as GetPolicy and GetValues
+        /// do, with no server. It takes some seconds.
         /// </summary>
         public Task<ExportOnnxResponse> ExportOnnxAsync(ExportOnnxRequest request, CancellationToken cancel = default) =>
             _connection.CallAsync("bellwire.v1.RunService/ExportOnnx", request, new ExportOnnxResponse(), cancel);
@@ -81,6 +125,10 @@ namespace Bellwire.V1
         public Timestamp? CreateTime { get; set; }
         /// <summary>Where its models compute: "cpu" or "cuda".</summary>
         public string Device { get; set; } = "";
+        /// <summary>In a cluster, the address of the node that its learner is on.</summary>
+        public string Node { get; set; } = "";
+        /// <summary>It acts and collects experience, but learns only on Update.</summary>
+        public bool Paused { get; set; }
         /// <summary>
         /// The version that acts and answers queries. Versions only rise, across
         /// crashes too, and one version is one set of weights and normalisers.
@@ -101,8 +149,8 @@ namespace Bellwire.V1
         /// <summary>The mean return of the last 100 training episodes, if there are any.</summary>
         public double? MeanReturn { get; set; }
         /// <summary>
-        /// The latest measurements of learning: losses, entropy, policy_lag (how many
-        /// versions old the actions were when the learner got them) and others.
+        /// The latest measurements of learning: losses, entropy, explained_variance,
+        /// policy_lag (how many versions old the actions were when the learner got them) and others.
         /// </summary>
         public Dictionary<string, double> Metrics { get; } = new();
         /// <summary>What is wrong with the run. Empty if it is healthy.</summary>
@@ -118,6 +166,8 @@ namespace Bellwire.V1
         public double? EvaluationReturn { get; set; }
         /// <summary>Each arm, if there are several.</summary>
         public List<Arm> Arms { get; } = new();
+        /// <summary>How fast `steps` rose over the last five seconds.</summary>
+        public double StepsPerSecond { get; set; }
 
         void IMessage.Write(Writer writer)
         {
@@ -127,6 +177,8 @@ namespace Bellwire.V1
             if (Settings != null) writer.Tag(34).Message(Settings);
             if (CreateTime != null) writer.Tag(42).Message(CreateTime);
             if (!string.IsNullOrEmpty(Device)) writer.Tag(50).String(Device);
+            if (!string.IsNullOrEmpty(Node)) writer.Tag(58).String(Node);
+            if (Paused) writer.Tag(64).Bool(Paused);
             if (Version != 0) writer.Tag(80).UInt64(Version);
             if (Updates != 0) writer.Tag(88).UInt64(Updates);
             if (Episodes != 0) writer.Tag(96).UInt64(Episodes);
@@ -146,6 +198,7 @@ namespace Bellwire.V1
             if (Evaluations != 0) writer.Tag(168).UInt64(Evaluations);
             if (EvaluationReturn != null) writer.Tag(177).Double(EvaluationReturn.Value);
             foreach (var item in Arms) writer.Tag(186).Message(item);
+            if (StepsPerSecond != 0) writer.Tag(193).Double(StepsPerSecond);
         }
 
         void IMessage.ReadField(Reader reader, uint tag)
@@ -158,6 +211,8 @@ namespace Bellwire.V1
                 case 34: Settings = reader.Message(new Settings()); break;
                 case 42: CreateTime = reader.Message(new Timestamp()); break;
                 case 50: Device = reader.String(); break;
+                case 58: Node = reader.String(); break;
+                case 64: Paused = reader.Bool(); break;
                 case 80: Version = reader.UInt64(); break;
                 case 88: Updates = reader.UInt64(); break;
                 case 96: Episodes = reader.UInt64(); break;
@@ -172,6 +227,7 @@ namespace Bellwire.V1
                 case 168: Evaluations = reader.UInt64(); break;
                 case 177: EvaluationReturn = reader.Double(); break;
                 case 186: Arms.Add(reader.Message(new Arm())); break;
+                case 193: StepsPerSecond = reader.Double(); break;
                 default: reader.Skip(tag); break;
             }
         }
@@ -207,18 +263,26 @@ namespace Bellwire.V1
         }
     }
 
-    /// <summary>A saved state of a run.</summary>
+    /// <summary>
+    /// A saved state of a run. A request's `checkpoint` is one of its names, or its
+    /// version in decimal digits. NOT_FOUND if no checkpoint has that.
+    /// </summary>
     public sealed partial class Checkpoint : IMessage
     {
         public ulong Version { get; set; }
         public ulong Steps { get; set; }
         public Timestamp? CreateTime { get; set; }
+        public List<string> Names { get; } = new();
+        /// <summary>It was asked for or named, and stays until it is deleted. The others soon go.</summary>
+        public bool Kept { get; set; }
 
         void IMessage.Write(Writer writer)
         {
             if (Version != 0) writer.Tag(8).UInt64(Version);
             if (Steps != 0) writer.Tag(16).UInt64(Steps);
             if (CreateTime != null) writer.Tag(26).Message(CreateTime);
+            foreach (var item in Names) writer.Tag(34).String(item);
+            if (Kept) writer.Tag(40).Bool(Kept);
         }
 
         void IMessage.ReadField(Reader reader, uint tag)
@@ -228,6 +292,8 @@ namespace Bellwire.V1
                 case 8: Version = reader.UInt64(); break;
                 case 16: Steps = reader.UInt64(); break;
                 case 26: CreateTime = reader.Message(new Timestamp()); break;
+                case 34: Names.Add(reader.String()); break;
+                case 40: Kept = reader.Bool(); break;
                 default: reader.Skip(tag); break;
             }
         }
@@ -429,6 +495,57 @@ namespace Bellwire.V1
         }
     }
 
+    /// <summary>A change to a run.</summary>
+    public sealed partial class ChangeRunRequest : IMessage
+    {
+        public string Run { get; set; } = "";
+        /// <summary>
+        /// Any of the rule's own settings, the three of ε, and `samples_per_insert`.
+        /// Those that are absent stay as they are.
+        /// </summary>
+        public Settings? Settings { get; set; }
+        /// <summary>If absent, it stays as it is.</summary>
+        public bool? Paused { get; set; }
+
+        void IMessage.Write(Writer writer)
+        {
+            if (!string.IsNullOrEmpty(Run)) writer.Tag(10).String(Run);
+            if (Settings != null) writer.Tag(18).Message(Settings);
+            if (Paused != null) writer.Tag(24).Bool(Paused.Value);
+        }
+
+        void IMessage.ReadField(Reader reader, uint tag)
+        {
+            switch (tag)
+            {
+                case 10: Run = reader.String(); break;
+                case 18: Settings = reader.Message(new Settings()); break;
+                case 24: Paused = reader.Bool(); break;
+                default: reader.Skip(tag); break;
+            }
+        }
+    }
+
+    /// <summary>The run as it is now.</summary>
+    public sealed partial class ChangeRunResponse : IMessage
+    {
+        public Run? Run { get; set; }
+
+        void IMessage.Write(Writer writer)
+        {
+            if (Run != null) writer.Tag(10).Message(Run);
+        }
+
+        void IMessage.ReadField(Reader reader, uint tag)
+        {
+            switch (tag)
+            {
+                case 10: Run = reader.Message(new Run()); break;
+                default: reader.Skip(tag); break;
+            }
+        }
+    }
+
     /// <summary>Names a run to remove.</summary>
     public sealed partial class DeleteRunRequest : IMessage
     {
@@ -469,10 +586,13 @@ namespace Bellwire.V1
     public sealed partial class CreateCheckpointRequest : IMessage
     {
         public string Run { get; set; } = "";
+        /// <summary>If given, as in NameCheckpointRequest.</summary>
+        public string Name { get; set; } = "";
 
         void IMessage.Write(Writer writer)
         {
             if (!string.IsNullOrEmpty(Run)) writer.Tag(10).String(Run);
+            if (!string.IsNullOrEmpty(Name)) writer.Tag(18).String(Name);
         }
 
         void IMessage.ReadField(Reader reader, uint tag)
@@ -480,6 +600,7 @@ namespace Bellwire.V1
             switch (tag)
             {
                 case 10: Run = reader.String(); break;
+                case 18: Name = reader.String(); break;
                 default: reader.Skip(tag); break;
             }
         }
@@ -505,8 +626,8 @@ namespace Bellwire.V1
         }
     }
 
-    /// <summary>Names a run whose weights are wanted.</summary>
-    public sealed partial class GetWeightsRequest : IMessage
+    /// <summary>Names a run whose checkpoints are wanted.</summary>
+    public sealed partial class ListCheckpointsRequest : IMessage
     {
         public string Run { get; set; } = "";
 
@@ -520,6 +641,330 @@ namespace Bellwire.V1
             switch (tag)
             {
                 case 10: Run = reader.String(); break;
+                default: reader.Skip(tag); break;
+            }
+        }
+    }
+
+    /// <summary>One checkpoint for each version that is saved.</summary>
+    public sealed partial class ListCheckpointsResponse : IMessage
+    {
+        public List<Checkpoint> Checkpoints { get; } = new();
+
+        void IMessage.Write(Writer writer)
+        {
+            foreach (var item in Checkpoints) writer.Tag(10).Message(item);
+        }
+
+        void IMessage.ReadField(Reader reader, uint tag)
+        {
+            switch (tag)
+            {
+                case 10: Checkpoints.Add(reader.Message(new Checkpoint())); break;
+                default: reader.Skip(tag); break;
+            }
+        }
+    }
+
+    /// <summary>A name, and where it is to point.</summary>
+    public sealed partial class NameCheckpointRequest : IMessage
+    {
+        public string Run { get; set; } = "";
+        /// <summary>1 to 128 printable characters, not all of them digits.</summary>
+        public string Name { get; set; } = "";
+        /// <summary>If empty, the name is removed.</summary>
+        public string Checkpoint { get; set; } = "";
+
+        void IMessage.Write(Writer writer)
+        {
+            if (!string.IsNullOrEmpty(Run)) writer.Tag(10).String(Run);
+            if (!string.IsNullOrEmpty(Name)) writer.Tag(18).String(Name);
+            if (!string.IsNullOrEmpty(Checkpoint)) writer.Tag(26).String(Checkpoint);
+        }
+
+        void IMessage.ReadField(Reader reader, uint tag)
+        {
+            switch (tag)
+            {
+                case 10: Run = reader.String(); break;
+                case 18: Name = reader.String(); break;
+                case 26: Checkpoint = reader.String(); break;
+                default: reader.Skip(tag); break;
+            }
+        }
+    }
+
+    /// <summary>The name has moved.</summary>
+    public sealed partial class NameCheckpointResponse : IMessage
+    {
+        void IMessage.Write(Writer writer)
+        {
+        }
+
+        void IMessage.ReadField(Reader reader, uint tag)
+        {
+            switch (tag)
+            {
+                default: reader.Skip(tag); break;
+            }
+        }
+    }
+
+    /// <summary>Names a checkpoint to give up.</summary>
+    public sealed partial class DeleteCheckpointRequest : IMessage
+    {
+        public string Run { get; set; } = "";
+        public string Checkpoint { get; set; } = "";
+
+        void IMessage.Write(Writer writer)
+        {
+            if (!string.IsNullOrEmpty(Run)) writer.Tag(10).String(Run);
+            if (!string.IsNullOrEmpty(Checkpoint)) writer.Tag(18).String(Checkpoint);
+        }
+
+        void IMessage.ReadField(Reader reader, uint tag)
+        {
+            switch (tag)
+            {
+                case 10: Run = reader.String(); break;
+                case 18: Checkpoint = reader.String(); break;
+                default: reader.Skip(tag); break;
+            }
+        }
+    }
+
+    /// <summary>It is gone or, if it is one of the run's last two, will go when it no longer is.</summary>
+    public sealed partial class DeleteCheckpointResponse : IMessage
+    {
+        void IMessage.Write(Writer writer)
+        {
+        }
+
+        void IMessage.ReadField(Reader reader, uint tag)
+        {
+            switch (tag)
+            {
+                default: reader.Skip(tag); break;
+            }
+        }
+    }
+
+    /// <summary>Names a checkpoint to go back to.</summary>
+    public sealed partial class RestoreRunRequest : IMessage
+    {
+        public string Run { get; set; } = "";
+        public string Checkpoint { get; set; } = "";
+
+        void IMessage.Write(Writer writer)
+        {
+            if (!string.IsNullOrEmpty(Run)) writer.Tag(10).String(Run);
+            if (!string.IsNullOrEmpty(Checkpoint)) writer.Tag(18).String(Checkpoint);
+        }
+
+        void IMessage.ReadField(Reader reader, uint tag)
+        {
+            switch (tag)
+            {
+                case 10: Run = reader.String(); break;
+                case 18: Checkpoint = reader.String(); break;
+                default: reader.Skip(tag); break;
+            }
+        }
+    }
+
+    /// <summary>The weights are in place, and on disk.</summary>
+    public sealed partial class RestoreRunResponse : IMessage
+    {
+        public ulong Version { get; set; }
+
+        void IMessage.Write(Writer writer)
+        {
+            if (Version != 0) writer.Tag(8).UInt64(Version);
+        }
+
+        void IMessage.ReadField(Reader reader, uint tag)
+        {
+            switch (tag)
+            {
+                case 8: Version = reader.UInt64(); break;
+                default: reader.Skip(tag); break;
+            }
+        }
+    }
+
+    /// <summary>Asks for a new run that starts from a checkpoint.</summary>
+    public sealed partial class ForkRunRequest : IMessage
+    {
+        /// <summary>The run that has the checkpoint.</summary>
+        public string Run { get; set; } = "";
+        public string Checkpoint { get; set; } = "";
+        /// <summary>The new run's name.</summary>
+        public string Name { get; set; } = "";
+        /// <summary>As in ChangeRunRequest, and `seed`.</summary>
+        public Settings? Settings { get; set; }
+
+        void IMessage.Write(Writer writer)
+        {
+            if (!string.IsNullOrEmpty(Run)) writer.Tag(10).String(Run);
+            if (!string.IsNullOrEmpty(Checkpoint)) writer.Tag(18).String(Checkpoint);
+            if (!string.IsNullOrEmpty(Name)) writer.Tag(26).String(Name);
+            if (Settings != null) writer.Tag(34).Message(Settings);
+        }
+
+        void IMessage.ReadField(Reader reader, uint tag)
+        {
+            switch (tag)
+            {
+                case 10: Run = reader.String(); break;
+                case 18: Checkpoint = reader.String(); break;
+                case 26: Name = reader.String(); break;
+                case 34: Settings = reader.Message(new Settings()); break;
+                default: reader.Skip(tag); break;
+            }
+        }
+    }
+
+    /// <summary>The new run.</summary>
+    public sealed partial class ForkRunResponse : IMessage
+    {
+        public Run? Run { get; set; }
+
+        void IMessage.Write(Writer writer)
+        {
+            if (Run != null) writer.Tag(10).Message(Run);
+        }
+
+        void IMessage.ReadField(Reader reader, uint tag)
+        {
+            switch (tag)
+            {
+                case 10: Run = reader.Message(new Run()); break;
+                default: reader.Skip(tag); break;
+            }
+        }
+    }
+
+    /// <summary>Asks for a piece of a run's file.</summary>
+    public sealed partial class ExportRunRequest : IMessage
+    {
+        public string Run { get; set; } = "";
+        /// <summary>The same in all requests for one file: 1 to 128 characters, such as a UUID.</summary>
+        public string TransferId { get; set; } = "";
+        /// <summary>The bytes received so far.</summary>
+        public ulong Offset { get; set; }
+
+        void IMessage.Write(Writer writer)
+        {
+            if (!string.IsNullOrEmpty(Run)) writer.Tag(10).String(Run);
+            if (!string.IsNullOrEmpty(TransferId)) writer.Tag(18).String(TransferId);
+            if (Offset != 0) writer.Tag(24).UInt64(Offset);
+        }
+
+        void IMessage.ReadField(Reader reader, uint tag)
+        {
+            switch (tag)
+            {
+                case 10: Run = reader.String(); break;
+                case 18: TransferId = reader.String(); break;
+                case 24: Offset = reader.UInt64(); break;
+                default: reader.Skip(tag); break;
+            }
+        }
+    }
+
+    /// <summary>The bytes from `offset` on. Ask until there are none.</summary>
+    public sealed partial class ExportRunResponse : IMessage
+    {
+        public byte[] Data { get; set; } = System.Array.Empty<byte>();
+
+        void IMessage.Write(Writer writer)
+        {
+            if (Data.Length != 0) writer.Tag(10).Bytes(Data);
+        }
+
+        void IMessage.ReadField(Reader reader, uint tag)
+        {
+            switch (tag)
+            {
+                case 10: Data = reader.Bytes(); break;
+                default: reader.Skip(tag); break;
+            }
+        }
+    }
+
+    /// <summary>A piece of a run's file. Sending one again is safe.</summary>
+    public sealed partial class ImportRunRequest : IMessage
+    {
+        /// <summary>What to call the run on this server.</summary>
+        public string Name { get; set; } = "";
+        /// <summary>As in ExportRunRequest. A transfer that is left for an hour is forgotten.</summary>
+        public string TransferId { get; set; } = "";
+        /// <summary>The bytes sent so far.</summary>
+        public ulong Offset { get; set; }
+        /// <summary>Empty says that the file is complete.</summary>
+        public byte[] Data { get; set; } = System.Array.Empty<byte>();
+
+        void IMessage.Write(Writer writer)
+        {
+            if (!string.IsNullOrEmpty(Name)) writer.Tag(10).String(Name);
+            if (!string.IsNullOrEmpty(TransferId)) writer.Tag(18).String(TransferId);
+            if (Offset != 0) writer.Tag(24).UInt64(Offset);
+            if (Data.Length != 0) writer.Tag(34).Bytes(Data);
+        }
+
+        void IMessage.ReadField(Reader reader, uint tag)
+        {
+            switch (tag)
+            {
+                case 10: Name = reader.String(); break;
+                case 18: TransferId = reader.String(); break;
+                case 24: Offset = reader.UInt64(); break;
+                case 34: Data = reader.Bytes(); break;
+                default: reader.Skip(tag); break;
+            }
+        }
+    }
+
+    /// <summary>The piece has been taken.</summary>
+    public sealed partial class ImportRunResponse : IMessage
+    {
+        /// <summary>Once the file is complete.</summary>
+        public Run? Run { get; set; }
+
+        void IMessage.Write(Writer writer)
+        {
+            if (Run != null) writer.Tag(10).Message(Run);
+        }
+
+        void IMessage.ReadField(Reader reader, uint tag)
+        {
+            switch (tag)
+            {
+                case 10: Run = reader.Message(new Run()); break;
+                default: reader.Skip(tag); break;
+            }
+        }
+    }
+
+    /// <summary>Names a run whose weights are wanted.</summary>
+    public sealed partial class GetWeightsRequest : IMessage
+    {
+        public string Run { get; set; } = "";
+        /// <summary>If empty, the version that is acting.</summary>
+        public string Checkpoint { get; set; } = "";
+
+        void IMessage.Write(Writer writer)
+        {
+            if (!string.IsNullOrEmpty(Run)) writer.Tag(10).String(Run);
+            if (!string.IsNullOrEmpty(Checkpoint)) writer.Tag(18).String(Checkpoint);
+        }
+
+        void IMessage.ReadField(Reader reader, uint tag)
+        {
+            switch (tag)
+            {
+                case 10: Run = reader.String(); break;
+                case 18: Checkpoint = reader.String(); break;
                 default: reader.Skip(tag); break;
             }
         }
@@ -600,10 +1045,13 @@ namespace Bellwire.V1
     public sealed partial class ExportOnnxRequest : IMessage
     {
         public string Run { get; set; } = "";
+        /// <summary>If empty, the version that is acting.</summary>
+        public string Checkpoint { get; set; } = "";
 
         void IMessage.Write(Writer writer)
         {
             if (!string.IsNullOrEmpty(Run)) writer.Tag(10).String(Run);
+            if (!string.IsNullOrEmpty(Checkpoint)) writer.Tag(18).String(Checkpoint);
         }
 
         void IMessage.ReadField(Reader reader, uint tag)
@@ -611,6 +1059,7 @@ namespace Bellwire.V1
             switch (tag)
             {
                 case 10: Run = reader.String(); break;
+                case 18: Checkpoint = reader.String(); break;
                 default: reader.Skip(tag); break;
             }
         }

@@ -23,7 +23,7 @@ STEP_KIND_TERMINATED: StepKind
 STEP_KIND_TRUNCATED: StepKind
 
 class StepRequest(_message.Message):
-    __slots__ = ("run", "simulator_id", "sequence", "agent_ids", "kinds", "observations", "rewards", "masks", "realtime", "evaluate", "intrinsic_rewards", "leave", "taken_actions", "overridden", "taken_log_probs", "arm")
+    __slots__ = ("run", "simulator_id", "sequence", "agent_ids", "kinds", "observations", "rewards", "masks", "realtime", "evaluate", "intrinsic_rewards", "leave", "taken_actions", "overridden", "taken_log_probs", "arm", "checkpoint")
     RUN_FIELD_NUMBER: _ClassVar[int]
     SIMULATOR_ID_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
@@ -40,6 +40,7 @@ class StepRequest(_message.Message):
     OVERRIDDEN_FIELD_NUMBER: _ClassVar[int]
     TAKEN_LOG_PROBS_FIELD_NUMBER: _ClassVar[int]
     ARM_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     run: str
     simulator_id: str
     sequence: int
@@ -56,7 +57,8 @@ class StepRequest(_message.Message):
     overridden: _tensor_pb2.Tensor
     taken_log_probs: _tensor_pb2.Tensor
     arm: int
-    def __init__(self, run: _Optional[str] = ..., simulator_id: _Optional[str] = ..., sequence: _Optional[int] = ..., agent_ids: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., kinds: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., observations: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., rewards: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., masks: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., realtime: bool = ..., evaluate: bool = ..., intrinsic_rewards: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., leave: bool = ..., taken_actions: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., overridden: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., taken_log_probs: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., arm: _Optional[int] = ...) -> None: ...
+    checkpoint: str
+    def __init__(self, run: _Optional[str] = ..., simulator_id: _Optional[str] = ..., sequence: _Optional[int] = ..., agent_ids: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., kinds: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., observations: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., rewards: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., masks: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., realtime: bool = ..., evaluate: bool = ..., intrinsic_rewards: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., leave: bool = ..., taken_actions: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., overridden: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., taken_log_probs: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., arm: _Optional[int] = ..., checkpoint: _Optional[str] = ...) -> None: ...
 
 class StepResponse(_message.Message):
     __slots__ = ("actions", "log_probs", "version")

@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Mapping as _Mapping, Optional as _Opti
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class GetValuesRequest(_message.Message):
-    __slots__ = ("run", "observations", "masks", "actions", "states", "lengths", "arm")
+    __slots__ = ("run", "observations", "masks", "actions", "states", "lengths", "arm", "checkpoint")
     RUN_FIELD_NUMBER: _ClassVar[int]
     OBSERVATIONS_FIELD_NUMBER: _ClassVar[int]
     MASKS_FIELD_NUMBER: _ClassVar[int]
@@ -16,6 +16,7 @@ class GetValuesRequest(_message.Message):
     STATES_FIELD_NUMBER: _ClassVar[int]
     LENGTHS_FIELD_NUMBER: _ClassVar[int]
     ARM_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     run: str
     observations: _tensor_pb2.Tensor
     masks: _tensor_pb2.Tensor
@@ -23,7 +24,8 @@ class GetValuesRequest(_message.Message):
     states: _tensor_pb2.Tensor
     lengths: _tensor_pb2.Tensor
     arm: int
-    def __init__(self, run: _Optional[str] = ..., observations: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., masks: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., actions: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., states: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., lengths: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., arm: _Optional[int] = ...) -> None: ...
+    checkpoint: str
+    def __init__(self, run: _Optional[str] = ..., observations: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., masks: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., actions: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., states: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., lengths: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., arm: _Optional[int] = ..., checkpoint: _Optional[str] = ...) -> None: ...
 
 class GetValuesResponse(_message.Message):
     __slots__ = ("version", "v", "q", "advantages", "extrinsic_v", "intrinsic_v", "extrinsic_q", "intrinsic_q", "states")
@@ -48,20 +50,22 @@ class GetValuesResponse(_message.Message):
     def __init__(self, version: _Optional[int] = ..., v: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., q: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., advantages: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., extrinsic_v: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., intrinsic_v: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., extrinsic_q: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., intrinsic_q: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., states: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class GetPolicyRequest(_message.Message):
-    __slots__ = ("run", "observations", "masks", "states", "lengths", "arm")
+    __slots__ = ("run", "observations", "masks", "states", "lengths", "arm", "checkpoint")
     RUN_FIELD_NUMBER: _ClassVar[int]
     OBSERVATIONS_FIELD_NUMBER: _ClassVar[int]
     MASKS_FIELD_NUMBER: _ClassVar[int]
     STATES_FIELD_NUMBER: _ClassVar[int]
     LENGTHS_FIELD_NUMBER: _ClassVar[int]
     ARM_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     run: str
     observations: _tensor_pb2.Tensor
     masks: _tensor_pb2.Tensor
     states: _tensor_pb2.Tensor
     lengths: _tensor_pb2.Tensor
     arm: int
-    def __init__(self, run: _Optional[str] = ..., observations: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., masks: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., states: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., lengths: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., arm: _Optional[int] = ...) -> None: ...
+    checkpoint: str
+    def __init__(self, run: _Optional[str] = ..., observations: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., masks: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., states: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., lengths: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., arm: _Optional[int] = ..., checkpoint: _Optional[str] = ...) -> None: ...
 
 class GetPolicyResponse(_message.Message):
     __slots__ = ("version", "actions", "probs", "mean", "std", "states")

@@ -6,7 +6,7 @@ from bellwire.v1 import run_service_pb2 as bellwire_dot_v1_dot_run__service__pb2
 
 
 class RunServiceStub(object):
-    """Makes, shows and removes runs. A run is a policy and a critic, with their
+    """Makes, shows, saves and removes runs. A run is a policy and a critic, with their
     settings, experience and history.
 
     In every service, a call that names an unknown run fails with NOT_FOUND, a
@@ -34,6 +34,11 @@ class RunServiceStub(object):
                 request_serializer=bellwire_dot_v1_dot_run__service__pb2.ListRunsRequest.SerializeToString,
                 response_deserializer=bellwire_dot_v1_dot_run__service__pb2.ListRunsResponse.FromString,
                 )
+        self.ChangeRun = channel.unary_unary(
+                '/bellwire.v1.RunService/ChangeRun',
+                request_serializer=bellwire_dot_v1_dot_run__service__pb2.ChangeRunRequest.SerializeToString,
+                response_deserializer=bellwire_dot_v1_dot_run__service__pb2.ChangeRunResponse.FromString,
+                )
         self.DeleteRun = channel.unary_unary(
                 '/bellwire.v1.RunService/DeleteRun',
                 request_serializer=bellwire_dot_v1_dot_run__service__pb2.DeleteRunRequest.SerializeToString,
@@ -43,6 +48,41 @@ class RunServiceStub(object):
                 '/bellwire.v1.RunService/CreateCheckpoint',
                 request_serializer=bellwire_dot_v1_dot_run__service__pb2.CreateCheckpointRequest.SerializeToString,
                 response_deserializer=bellwire_dot_v1_dot_run__service__pb2.CreateCheckpointResponse.FromString,
+                )
+        self.ListCheckpoints = channel.unary_unary(
+                '/bellwire.v1.RunService/ListCheckpoints',
+                request_serializer=bellwire_dot_v1_dot_run__service__pb2.ListCheckpointsRequest.SerializeToString,
+                response_deserializer=bellwire_dot_v1_dot_run__service__pb2.ListCheckpointsResponse.FromString,
+                )
+        self.NameCheckpoint = channel.unary_unary(
+                '/bellwire.v1.RunService/NameCheckpoint',
+                request_serializer=bellwire_dot_v1_dot_run__service__pb2.NameCheckpointRequest.SerializeToString,
+                response_deserializer=bellwire_dot_v1_dot_run__service__pb2.NameCheckpointResponse.FromString,
+                )
+        self.DeleteCheckpoint = channel.unary_unary(
+                '/bellwire.v1.RunService/DeleteCheckpoint',
+                request_serializer=bellwire_dot_v1_dot_run__service__pb2.DeleteCheckpointRequest.SerializeToString,
+                response_deserializer=bellwire_dot_v1_dot_run__service__pb2.DeleteCheckpointResponse.FromString,
+                )
+        self.RestoreRun = channel.unary_unary(
+                '/bellwire.v1.RunService/RestoreRun',
+                request_serializer=bellwire_dot_v1_dot_run__service__pb2.RestoreRunRequest.SerializeToString,
+                response_deserializer=bellwire_dot_v1_dot_run__service__pb2.RestoreRunResponse.FromString,
+                )
+        self.ForkRun = channel.unary_unary(
+                '/bellwire.v1.RunService/ForkRun',
+                request_serializer=bellwire_dot_v1_dot_run__service__pb2.ForkRunRequest.SerializeToString,
+                response_deserializer=bellwire_dot_v1_dot_run__service__pb2.ForkRunResponse.FromString,
+                )
+        self.ExportRun = channel.unary_unary(
+                '/bellwire.v1.RunService/ExportRun',
+                request_serializer=bellwire_dot_v1_dot_run__service__pb2.ExportRunRequest.SerializeToString,
+                response_deserializer=bellwire_dot_v1_dot_run__service__pb2.ExportRunResponse.FromString,
+                )
+        self.ImportRun = channel.unary_unary(
+                '/bellwire.v1.RunService/ImportRun',
+                request_serializer=bellwire_dot_v1_dot_run__service__pb2.ImportRunRequest.SerializeToString,
+                response_deserializer=bellwire_dot_v1_dot_run__service__pb2.ImportRunResponse.FromString,
                 )
         self.GetWeights = channel.unary_unary(
                 '/bellwire.v1.RunService/GetWeights',
@@ -72,7 +112,7 @@ class RunServiceStub(object):
 
 
 class RunServiceServicer(object):
-    """Makes, shows and removes runs. A run is a policy and a critic, with their
+    """Makes, shows, saves and removes runs. A run is a policy and a critic, with their
     settings, experience and history.
 
     In every service, a call that names an unknown run fails with NOT_FOUND, a
@@ -100,6 +140,14 @@ class RunServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ChangeRun(self, request, context):
+        """Changes live settings, or pauses or resumes learning. It returns once the
+        change is on disk and in force.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def DeleteRun(self, request, context):
         """Removes a run with its checkpoints, episodes and metrics.
         """
@@ -115,8 +163,60 @@ class RunServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListCheckpoints(self, request, context):
+        """Returns a run's checkpoints, oldest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def NameCheckpoint(self, request, context):
+        """Gives a checkpoint a name, which leaves any other that had it. Each call that
+        uses the name gets the one or the other, and those after the reply the new one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteCheckpoint(self, request, context):
+        """Stops keeping a checkpoint. FAILED_PRECONDITION while it has a name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RestoreRun(self, request, context):
+        """Puts a checkpoint's weights and optimiser back, as a new version. The run's
+        settings, counts, history and experience stay as they are.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ForkRun(self, request, context):
+        """Creates a run with another's spaces and settings, and the weights and
+        optimiser of one of its checkpoints. It has no experience and no history.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExportRun(self, request, context):
+        """Saves a run, and returns all of it as one file, a piece at a time.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ImportRun(self, request, context):
+        """Takes such a file a piece at a time, and creates the run with the last piece.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetWeights(self, request, context):
-        """Returns the weights that are acting now.
+        """Returns the weights that are acting now, or those of a checkpoint.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -131,8 +231,8 @@ class RunServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ExportOnnx(self, request, context):
-        """Returns the version that is acting now as an ONNX model, which answers as
-        GetPolicy and GetValues do, with no server. It takes some seconds.
+        """Returns either as an ONNX model, which answers as GetPolicy and GetValues
+        do, with no server. It takes some seconds.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -170,6 +270,11 @@ def add_RunServiceServicer_to_server(servicer, server):
                     request_deserializer=bellwire_dot_v1_dot_run__service__pb2.ListRunsRequest.FromString,
                     response_serializer=bellwire_dot_v1_dot_run__service__pb2.ListRunsResponse.SerializeToString,
             ),
+            'ChangeRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.ChangeRun,
+                    request_deserializer=bellwire_dot_v1_dot_run__service__pb2.ChangeRunRequest.FromString,
+                    response_serializer=bellwire_dot_v1_dot_run__service__pb2.ChangeRunResponse.SerializeToString,
+            ),
             'DeleteRun': grpc.unary_unary_rpc_method_handler(
                     servicer.DeleteRun,
                     request_deserializer=bellwire_dot_v1_dot_run__service__pb2.DeleteRunRequest.FromString,
@@ -179,6 +284,41 @@ def add_RunServiceServicer_to_server(servicer, server):
                     servicer.CreateCheckpoint,
                     request_deserializer=bellwire_dot_v1_dot_run__service__pb2.CreateCheckpointRequest.FromString,
                     response_serializer=bellwire_dot_v1_dot_run__service__pb2.CreateCheckpointResponse.SerializeToString,
+            ),
+            'ListCheckpoints': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListCheckpoints,
+                    request_deserializer=bellwire_dot_v1_dot_run__service__pb2.ListCheckpointsRequest.FromString,
+                    response_serializer=bellwire_dot_v1_dot_run__service__pb2.ListCheckpointsResponse.SerializeToString,
+            ),
+            'NameCheckpoint': grpc.unary_unary_rpc_method_handler(
+                    servicer.NameCheckpoint,
+                    request_deserializer=bellwire_dot_v1_dot_run__service__pb2.NameCheckpointRequest.FromString,
+                    response_serializer=bellwire_dot_v1_dot_run__service__pb2.NameCheckpointResponse.SerializeToString,
+            ),
+            'DeleteCheckpoint': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteCheckpoint,
+                    request_deserializer=bellwire_dot_v1_dot_run__service__pb2.DeleteCheckpointRequest.FromString,
+                    response_serializer=bellwire_dot_v1_dot_run__service__pb2.DeleteCheckpointResponse.SerializeToString,
+            ),
+            'RestoreRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.RestoreRun,
+                    request_deserializer=bellwire_dot_v1_dot_run__service__pb2.RestoreRunRequest.FromString,
+                    response_serializer=bellwire_dot_v1_dot_run__service__pb2.RestoreRunResponse.SerializeToString,
+            ),
+            'ForkRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.ForkRun,
+                    request_deserializer=bellwire_dot_v1_dot_run__service__pb2.ForkRunRequest.FromString,
+                    response_serializer=bellwire_dot_v1_dot_run__service__pb2.ForkRunResponse.SerializeToString,
+            ),
+            'ExportRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExportRun,
+                    request_deserializer=bellwire_dot_v1_dot_run__service__pb2.ExportRunRequest.FromString,
+                    response_serializer=bellwire_dot_v1_dot_run__service__pb2.ExportRunResponse.SerializeToString,
+            ),
+            'ImportRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.ImportRun,
+                    request_deserializer=bellwire_dot_v1_dot_run__service__pb2.ImportRunRequest.FromString,
+                    response_serializer=bellwire_dot_v1_dot_run__service__pb2.ImportRunResponse.SerializeToString,
             ),
             'GetWeights': grpc.unary_unary_rpc_method_handler(
                     servicer.GetWeights,
@@ -213,7 +353,7 @@ def add_RunServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class RunService(object):
-    """Makes, shows and removes runs. A run is a policy and a critic, with their
+    """Makes, shows, saves and removes runs. A run is a policy and a critic, with their
     settings, experience and history.
 
     In every service, a call that names an unknown run fails with NOT_FOUND, a
@@ -272,6 +412,23 @@ class RunService(object):
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
     @staticmethod
+    def ChangeRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/bellwire.v1.RunService/ChangeRun',
+            bellwire_dot_v1_dot_run__service__pb2.ChangeRunRequest.SerializeToString,
+            bellwire_dot_v1_dot_run__service__pb2.ChangeRunResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
     def DeleteRun(request,
             target,
             options=(),
@@ -302,6 +459,125 @@ class RunService(object):
         return grpc.experimental.unary_unary(request, target, '/bellwire.v1.RunService/CreateCheckpoint',
             bellwire_dot_v1_dot_run__service__pb2.CreateCheckpointRequest.SerializeToString,
             bellwire_dot_v1_dot_run__service__pb2.CreateCheckpointResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListCheckpoints(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/bellwire.v1.RunService/ListCheckpoints',
+            bellwire_dot_v1_dot_run__service__pb2.ListCheckpointsRequest.SerializeToString,
+            bellwire_dot_v1_dot_run__service__pb2.ListCheckpointsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def NameCheckpoint(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/bellwire.v1.RunService/NameCheckpoint',
+            bellwire_dot_v1_dot_run__service__pb2.NameCheckpointRequest.SerializeToString,
+            bellwire_dot_v1_dot_run__service__pb2.NameCheckpointResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def DeleteCheckpoint(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/bellwire.v1.RunService/DeleteCheckpoint',
+            bellwire_dot_v1_dot_run__service__pb2.DeleteCheckpointRequest.SerializeToString,
+            bellwire_dot_v1_dot_run__service__pb2.DeleteCheckpointResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def RestoreRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/bellwire.v1.RunService/RestoreRun',
+            bellwire_dot_v1_dot_run__service__pb2.RestoreRunRequest.SerializeToString,
+            bellwire_dot_v1_dot_run__service__pb2.RestoreRunResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ForkRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/bellwire.v1.RunService/ForkRun',
+            bellwire_dot_v1_dot_run__service__pb2.ForkRunRequest.SerializeToString,
+            bellwire_dot_v1_dot_run__service__pb2.ForkRunResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ExportRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/bellwire.v1.RunService/ExportRun',
+            bellwire_dot_v1_dot_run__service__pb2.ExportRunRequest.SerializeToString,
+            bellwire_dot_v1_dot_run__service__pb2.ExportRunResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ImportRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/bellwire.v1.RunService/ImportRun',
+            bellwire_dot_v1_dot_run__service__pb2.ImportRunRequest.SerializeToString,
+            bellwire_dot_v1_dot_run__service__pb2.ImportRunResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

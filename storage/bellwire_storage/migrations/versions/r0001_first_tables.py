@@ -31,7 +31,8 @@ def upgrade() -> None:
         *_required(sa.String(128), "name"),
         *_required(sa.JSON, "observation_space", "action_space"),
         *_required(sa.DateTime(timezone=True), "created_at"),
-        *_required(sa.BigInteger, *counts, "version_ceiling"),
+        *_required(sa.BigInteger, *counts, "version_ceiling", "writer"),
+        *_required(sa.Boolean, "paused"),
         sa.PrimaryKeyConstraint("id", name="pk_runs"),
         sa.UniqueConstraint("name", name="uq_runs_name"),
     )
@@ -42,6 +43,9 @@ def upgrade() -> None:
         *_required(sa.BigInteger, "number", *counts, "first_row", "end_row", "uploads"),
         *_required(sa.Boolean, "requested"),
         *_required(sa.DateTime(timezone=True), "created_at"),
+    )
+    _child(
+        "checkpoint_names", ["name"], *_required(sa.String(128), "name"), *_required(sa.BigInteger, "version")
     )
     _child(
         "episodes",

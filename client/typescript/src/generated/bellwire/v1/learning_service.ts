@@ -128,6 +128,11 @@ export interface StepRequest {
     | undefined;
   /** With `evaluate`: the arm that acts. 0 exploits. */
   arm: number;
+  /**
+   * The name or the version of a checkpoint that is to act. It implies `evaluate`,
+   * but its episodes are not recorded.
+   */
+  checkpoint: string;
 }
 
 /** One row for each row of the request. Ignore those of rows that end an episode. */
@@ -223,6 +228,7 @@ function createBaseStepRequest(): StepRequest {
     overridden: undefined,
     takenLogProbs: undefined,
     arm: 0,
+    checkpoint: "",
   };
 }
 
@@ -278,6 +284,9 @@ export const StepRequest: MessageFns<StepRequest> = {
     }
     if (message.arm !== 0) {
       writer.uint32(128).uint32(message.arm);
+    }
+    if (message.checkpoint !== "") {
+      writer.uint32(138).string(message.checkpoint);
     }
     return writer;
   },
@@ -423,6 +432,14 @@ export const StepRequest: MessageFns<StepRequest> = {
             message.arm = reader.uint32();
             continue;
           }
+          case 17: {
+            if (tag !== 138) {
+              break;
+            }
+
+            message.checkpoint = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -474,6 +491,7 @@ export const StepRequest: MessageFns<StepRequest> = {
       ? Tensor.fromPartial(object.takenLogProbs)
       : undefined;
     message.arm = object.arm ?? 0;
+    message.checkpoint = object.checkpoint ?? "";
     return message;
   },
 };

@@ -51,6 +51,8 @@ export interface GetValuesRequest {
     | undefined;
   /** The arm to ask. 0 exploits. */
   arm: number;
+  /** The name or the version of a checkpoint to ask. If empty, the version that is acting. */
+  checkpoint: string;
 }
 
 /**
@@ -103,6 +105,7 @@ export interface GetPolicyRequest {
   states: Tensor | undefined;
   lengths: Tensor | undefined;
   arm: number;
+  checkpoint: string;
 }
 
 /** The policy at each observation. */
@@ -195,6 +198,7 @@ function createBaseGetValuesRequest(): GetValuesRequest {
     states: undefined,
     lengths: undefined,
     arm: 0,
+    checkpoint: "",
   };
 }
 
@@ -220,6 +224,9 @@ export const GetValuesRequest: MessageFns<GetValuesRequest> = {
     }
     if (message.arm !== 0) {
       writer.uint32(56).uint32(message.arm);
+    }
+    if (message.checkpoint !== "") {
+      writer.uint32(66).string(message.checkpoint);
     }
     return writer;
   },
@@ -293,6 +300,14 @@ export const GetValuesRequest: MessageFns<GetValuesRequest> = {
             message.arm = reader.uint32();
             continue;
           }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.checkpoint = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -327,6 +342,7 @@ export const GetValuesRequest: MessageFns<GetValuesRequest> = {
       ? Tensor.fromPartial(object.lengths)
       : undefined;
     message.arm = object.arm ?? 0;
+    message.checkpoint = object.checkpoint ?? "";
     return message;
   },
 };
@@ -508,7 +524,15 @@ export const GetValuesResponse: MessageFns<GetValuesResponse> = {
 };
 
 function createBaseGetPolicyRequest(): GetPolicyRequest {
-  return { run: "", observations: undefined, masks: undefined, states: undefined, lengths: undefined, arm: 0 };
+  return {
+    run: "",
+    observations: undefined,
+    masks: undefined,
+    states: undefined,
+    lengths: undefined,
+    arm: 0,
+    checkpoint: "",
+  };
 }
 
 export const GetPolicyRequest: MessageFns<GetPolicyRequest> = {
@@ -530,6 +554,9 @@ export const GetPolicyRequest: MessageFns<GetPolicyRequest> = {
     }
     if (message.arm !== 0) {
       writer.uint32(48).uint32(message.arm);
+    }
+    if (message.checkpoint !== "") {
+      writer.uint32(58).string(message.checkpoint);
     }
     return writer;
   },
@@ -595,6 +622,14 @@ export const GetPolicyRequest: MessageFns<GetPolicyRequest> = {
             message.arm = reader.uint32();
             continue;
           }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.checkpoint = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -626,6 +661,7 @@ export const GetPolicyRequest: MessageFns<GetPolicyRequest> = {
       ? Tensor.fromPartial(object.lengths)
       : undefined;
     message.arm = object.arm ?? 0;
+    message.checkpoint = object.checkpoint ?? "";
     return message;
   },
 };

@@ -33,6 +33,10 @@ export interface Run {
     | undefined;
   /** Where its models compute: "cpu" or "cuda". */
   device: string;
+  /** In a cluster, the address of the node that its learner is on. */
+  node: string;
+  /** It acts and collects experience, but learns only on Update. */
+  paused: boolean;
   /**
    * The version that acts and answers queries. Versions only rise, across
    * crashes too, and one version is one set of weights and normalisers.
@@ -55,8 +59,8 @@ export interface Run {
     | number
     | undefined;
   /**
-   * The latest measurements of learning: losses, entropy, policy_lag (how many
-   * versions old the actions were when the learner got them) and others.
+   * The latest measurements of learning: losses, entropy, explained_variance,
+   * policy_lag (how many versions old the actions were when the learner got them) and others.
    */
   metrics: { [key: string]: number };
   /** What is wrong with the run. Empty if it is healthy. */
@@ -74,6 +78,8 @@ export interface Run {
     | undefined;
   /** Each arm, if there are several. */
   arms: Arm[];
+  /** How fast `steps` rose over the last five seconds. */
+  stepsPerSecond: number;
 }
 
 export interface Run_MetricsEntry {
@@ -90,11 +96,17 @@ export interface Arm {
   meanReturn?: number | undefined;
 }
 
-/** A saved state of a run. */
+/**
+ * A saved state of a run. A request's `checkpoint` is one of its names, or its
+ * version in decimal digits. NOT_FOUND if no checkpoint has that.
+ */
 export interface Checkpoint {
   version: bigint;
   steps: bigint;
   createTime: Date | undefined;
+  names: string[];
+  /** It was asked for or named, and stays until it is deleted. The others soon go. */
+  kept: boolean;
 }
 
 /** A finished episode, or the mean of several. */
@@ -156,6 +168,25 @@ export interface ListRunsResponse {
   runs: Run[];
 }
 
+/** A change to a run. */
+export interface ChangeRunRequest {
+  run: string;
+  /**
+   * Any of the rule's own settings, the three of ε, and `samples_per_insert`.
+   * Those that are absent stay as they are.
+   */
+  settings:
+    | Settings
+    | undefined;
+  /** If absent, it stays as it is. */
+  paused?: boolean | undefined;
+}
+
+/** The run as it is now. */
+export interface ChangeRunResponse {
+  run: Run | undefined;
+}
+
 /** Names a run to remove. */
 export interface DeleteRunRequest {
   run: string;
@@ -168,6 +199,8 @@ export interface DeleteRunResponse {
 /** Names a run to save. */
 export interface CreateCheckpointRequest {
   run: string;
+  /** If given, as in NameCheckpointRequest. */
+  name: string;
 }
 
 /** What was saved. */
@@ -175,9 +208,103 @@ export interface CreateCheckpointResponse {
   checkpoint: Checkpoint | undefined;
 }
 
+/** Names a run whose checkpoints are wanted. */
+export interface ListCheckpointsRequest {
+  run: string;
+}
+
+/** One checkpoint for each version that is saved. */
+export interface ListCheckpointsResponse {
+  checkpoints: Checkpoint[];
+}
+
+/** A name, and where it is to point. */
+export interface NameCheckpointRequest {
+  run: string;
+  /** 1 to 128 printable characters, not all of them digits. */
+  name: string;
+  /** If empty, the name is removed. */
+  checkpoint: string;
+}
+
+/** The name has moved. */
+export interface NameCheckpointResponse {
+}
+
+/** Names a checkpoint to give up. */
+export interface DeleteCheckpointRequest {
+  run: string;
+  checkpoint: string;
+}
+
+/** It is gone or, if it is one of the run's last two, will go when it no longer is. */
+export interface DeleteCheckpointResponse {
+}
+
+/** Names a checkpoint to go back to. */
+export interface RestoreRunRequest {
+  run: string;
+  checkpoint: string;
+}
+
+/** The weights are in place, and on disk. */
+export interface RestoreRunResponse {
+  version: bigint;
+}
+
+/** Asks for a new run that starts from a checkpoint. */
+export interface ForkRunRequest {
+  /** The run that has the checkpoint. */
+  run: string;
+  checkpoint: string;
+  /** The new run's name. */
+  name: string;
+  /** As in ChangeRunRequest, and `seed`. */
+  settings: Settings | undefined;
+}
+
+/** The new run. */
+export interface ForkRunResponse {
+  run: Run | undefined;
+}
+
+/** Asks for a piece of a run's file. */
+export interface ExportRunRequest {
+  run: string;
+  /** The same in all requests for one file: 1 to 128 characters, such as a UUID. */
+  transferId: string;
+  /** The bytes received so far. */
+  offset: bigint;
+}
+
+/** The bytes from `offset` on. Ask until there are none. */
+export interface ExportRunResponse {
+  data: Uint8Array;
+}
+
+/** A piece of a run's file. Sending one again is safe. */
+export interface ImportRunRequest {
+  /** What to call the run on this server. */
+  name: string;
+  /** As in ExportRunRequest. A transfer that is left for an hour is forgotten. */
+  transferId: string;
+  /** The bytes sent so far. */
+  offset: bigint;
+  /** Empty says that the file is complete. */
+  data: Uint8Array;
+}
+
+/** The piece has been taken. */
+export interface ImportRunResponse {
+  /** Once the file is complete. */
+  run: Run | undefined;
+}
+
 /** Names a run whose weights are wanted. */
 export interface GetWeightsRequest {
   run: string;
+  /** If empty, the version that is acting. */
+  checkpoint: string;
 }
 
 /** One version's weights and normalisers. */
@@ -205,6 +332,8 @@ export interface SetWeightsResponse {
 /** Names a run to export. */
 export interface ExportOnnxRequest {
   run: string;
+  /** If empty, the version that is acting. */
+  checkpoint: string;
 }
 
 /** One version's policy and critic. */
@@ -248,6 +377,8 @@ function createBaseRun(): Run {
     settings: undefined,
     createTime: undefined,
     device: "",
+    node: "",
+    paused: false,
     version: 0n,
     updates: 0n,
     episodes: 0n,
@@ -262,6 +393,7 @@ function createBaseRun(): Run {
     evaluations: 0n,
     evaluationReturn: undefined,
     arms: [],
+    stepsPerSecond: 0,
   };
 }
 
@@ -284,6 +416,12 @@ export const Run: MessageFns<Run> = {
     }
     if (message.device !== "") {
       writer.uint32(50).string(message.device);
+    }
+    if (message.node !== "") {
+      writer.uint32(58).string(message.node);
+    }
+    if (message.paused !== false) {
+      writer.uint32(64).bool(message.paused);
     }
     if (message.version !== 0n) {
       if (BigInt.asUintN(64, message.version) !== message.version) {
@@ -354,6 +492,9 @@ export const Run: MessageFns<Run> = {
     for (const v of message.arms) {
       Arm.encode(v!, writer.uint32(186).fork()).join();
     }
+    if (message.stepsPerSecond !== 0) {
+      writer.uint32(193).double(message.stepsPerSecond);
+    }
     return writer;
   },
 
@@ -416,6 +557,22 @@ export const Run: MessageFns<Run> = {
             }
 
             message.device = reader.string();
+            continue;
+          }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.node = reader.string();
+            continue;
+          }
+          case 8: {
+            if (tag !== 64) {
+              break;
+            }
+
+            message.paused = reader.bool();
             continue;
           }
           case 10: {
@@ -533,6 +690,14 @@ export const Run: MessageFns<Run> = {
             message.arms.push(Arm.decode(reader, reader.uint32()));
             continue;
           }
+          case 24: {
+            if (tag !== 193) {
+              break;
+            }
+
+            message.stepsPerSecond = reader.double();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -562,6 +727,8 @@ export const Run: MessageFns<Run> = {
       : undefined;
     message.createTime = object.createTime ?? undefined;
     message.device = object.device ?? "";
+    message.node = object.node ?? "";
+    message.paused = object.paused ?? false;
     message.version = (object.version !== undefined && object.version !== null) ? BigInt(object.version) : 0n;
     message.updates = (object.updates !== undefined && object.updates !== null) ? BigInt(object.updates) : 0n;
     message.episodes = (object.episodes !== undefined && object.episodes !== null) ? BigInt(object.episodes) : 0n;
@@ -588,6 +755,7 @@ export const Run: MessageFns<Run> = {
       : 0n;
     message.evaluationReturn = object.evaluationReturn ?? undefined;
     message.arms = object.arms?.map((e) => Arm.fromPartial(e)) || [];
+    message.stepsPerSecond = object.stepsPerSecond ?? 0;
     return message;
   },
 };
@@ -754,7 +922,7 @@ export const Arm: MessageFns<Arm> = {
 };
 
 function createBaseCheckpoint(): Checkpoint {
-  return { version: 0n, steps: 0n, createTime: undefined };
+  return { version: 0n, steps: 0n, createTime: undefined, names: [], kept: false };
 }
 
 export const Checkpoint: MessageFns<Checkpoint> = {
@@ -773,6 +941,12 @@ export const Checkpoint: MessageFns<Checkpoint> = {
     }
     if (message.createTime !== undefined) {
       Timestamp.encode(toTimestamp(message.createTime), writer.uint32(26).fork()).join();
+    }
+    for (const v of message.names) {
+      writer.uint32(34).string(v!);
+    }
+    if (message.kept !== false) {
+      writer.uint32(40).bool(message.kept);
     }
     return writer;
   },
@@ -814,6 +988,22 @@ export const Checkpoint: MessageFns<Checkpoint> = {
             message.createTime = fromTimestamp(Timestamp.decode(reader, reader.uint32()));
             continue;
           }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.names.push(reader.string());
+            continue;
+          }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.kept = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -834,6 +1024,8 @@ export const Checkpoint: MessageFns<Checkpoint> = {
     message.version = (object.version !== undefined && object.version !== null) ? BigInt(object.version) : 0n;
     message.steps = (object.steps !== undefined && object.steps !== null) ? BigInt(object.steps) : 0n;
     message.createTime = object.createTime ?? undefined;
+    message.names = object.names?.map((e) => e) || [];
+    message.kept = object.kept ?? false;
     return message;
   },
 };
@@ -1407,6 +1599,142 @@ export const ListRunsResponse: MessageFns<ListRunsResponse> = {
   },
 };
 
+function createBaseChangeRunRequest(): ChangeRunRequest {
+  return { run: "", settings: undefined, paused: undefined };
+}
+
+export const ChangeRunRequest: MessageFns<ChangeRunRequest> = {
+  encode(message: ChangeRunRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.run !== "") {
+      writer.uint32(10).string(message.run);
+    }
+    if (message.settings !== undefined) {
+      Settings.encode(message.settings, writer.uint32(18).fork()).join();
+    }
+    if (message.paused !== undefined) {
+      writer.uint32(24).bool(message.paused);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ChangeRunRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseChangeRunRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.run = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.settings = Settings.decode(reader, reader.uint32());
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.paused = reader.bool();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ChangeRunRequest>): ChangeRunRequest {
+    return ChangeRunRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ChangeRunRequest>): ChangeRunRequest {
+    const message = createBaseChangeRunRequest();
+    message.run = object.run ?? "";
+    message.settings = (object.settings !== undefined && object.settings !== null)
+      ? Settings.fromPartial(object.settings)
+      : undefined;
+    message.paused = object.paused ?? undefined;
+    return message;
+  },
+};
+
+function createBaseChangeRunResponse(): ChangeRunResponse {
+  return { run: undefined };
+}
+
+export const ChangeRunResponse: MessageFns<ChangeRunResponse> = {
+  encode(message: ChangeRunResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.run !== undefined) {
+      Run.encode(message.run, writer.uint32(10).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ChangeRunResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseChangeRunResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.run = Run.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ChangeRunResponse>): ChangeRunResponse {
+    return ChangeRunResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ChangeRunResponse>): ChangeRunResponse {
+    const message = createBaseChangeRunResponse();
+    message.run = (object.run !== undefined && object.run !== null) ? Run.fromPartial(object.run) : undefined;
+    return message;
+  },
+};
+
 function createBaseDeleteRunRequest(): DeleteRunRequest {
   return { run: "" };
 }
@@ -1506,13 +1834,16 @@ export const DeleteRunResponse: MessageFns<DeleteRunResponse> = {
 };
 
 function createBaseCreateCheckpointRequest(): CreateCheckpointRequest {
-  return { run: "" };
+  return { run: "", name: "" };
 }
 
 export const CreateCheckpointRequest: MessageFns<CreateCheckpointRequest> = {
   encode(message: CreateCheckpointRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
     if (message.run !== "") {
       writer.uint32(10).string(message.run);
+    }
+    if (message.name !== "") {
+      writer.uint32(18).string(message.name);
     }
     return writer;
   },
@@ -1538,6 +1869,14 @@ export const CreateCheckpointRequest: MessageFns<CreateCheckpointRequest> = {
             message.run = reader.string();
             continue;
           }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1556,6 +1895,7 @@ export const CreateCheckpointRequest: MessageFns<CreateCheckpointRequest> = {
   fromPartial(object: DeepPartial<CreateCheckpointRequest>): CreateCheckpointRequest {
     const message = createBaseCreateCheckpointRequest();
     message.run = object.run ?? "";
+    message.name = object.name ?? "";
     return message;
   },
 };
@@ -1617,14 +1957,918 @@ export const CreateCheckpointResponse: MessageFns<CreateCheckpointResponse> = {
   },
 };
 
-function createBaseGetWeightsRequest(): GetWeightsRequest {
+function createBaseListCheckpointsRequest(): ListCheckpointsRequest {
   return { run: "" };
+}
+
+export const ListCheckpointsRequest: MessageFns<ListCheckpointsRequest> = {
+  encode(message: ListCheckpointsRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.run !== "") {
+      writer.uint32(10).string(message.run);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ListCheckpointsRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseListCheckpointsRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.run = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ListCheckpointsRequest>): ListCheckpointsRequest {
+    return ListCheckpointsRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ListCheckpointsRequest>): ListCheckpointsRequest {
+    const message = createBaseListCheckpointsRequest();
+    message.run = object.run ?? "";
+    return message;
+  },
+};
+
+function createBaseListCheckpointsResponse(): ListCheckpointsResponse {
+  return { checkpoints: [] };
+}
+
+export const ListCheckpointsResponse: MessageFns<ListCheckpointsResponse> = {
+  encode(message: ListCheckpointsResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    for (const v of message.checkpoints) {
+      Checkpoint.encode(v!, writer.uint32(10).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ListCheckpointsResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseListCheckpointsResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.checkpoints.push(Checkpoint.decode(reader, reader.uint32()));
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ListCheckpointsResponse>): ListCheckpointsResponse {
+    return ListCheckpointsResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ListCheckpointsResponse>): ListCheckpointsResponse {
+    const message = createBaseListCheckpointsResponse();
+    message.checkpoints = object.checkpoints?.map((e) => Checkpoint.fromPartial(e)) || [];
+    return message;
+  },
+};
+
+function createBaseNameCheckpointRequest(): NameCheckpointRequest {
+  return { run: "", name: "", checkpoint: "" };
+}
+
+export const NameCheckpointRequest: MessageFns<NameCheckpointRequest> = {
+  encode(message: NameCheckpointRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.run !== "") {
+      writer.uint32(10).string(message.run);
+    }
+    if (message.name !== "") {
+      writer.uint32(18).string(message.name);
+    }
+    if (message.checkpoint !== "") {
+      writer.uint32(26).string(message.checkpoint);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): NameCheckpointRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseNameCheckpointRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.run = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.checkpoint = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<NameCheckpointRequest>): NameCheckpointRequest {
+    return NameCheckpointRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<NameCheckpointRequest>): NameCheckpointRequest {
+    const message = createBaseNameCheckpointRequest();
+    message.run = object.run ?? "";
+    message.name = object.name ?? "";
+    message.checkpoint = object.checkpoint ?? "";
+    return message;
+  },
+};
+
+function createBaseNameCheckpointResponse(): NameCheckpointResponse {
+  return {};
+}
+
+export const NameCheckpointResponse: MessageFns<NameCheckpointResponse> = {
+  encode(_: NameCheckpointResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): NameCheckpointResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseNameCheckpointResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<NameCheckpointResponse>): NameCheckpointResponse {
+    return NameCheckpointResponse.fromPartial(base ?? {});
+  },
+  fromPartial(_: DeepPartial<NameCheckpointResponse>): NameCheckpointResponse {
+    const message = createBaseNameCheckpointResponse();
+    return message;
+  },
+};
+
+function createBaseDeleteCheckpointRequest(): DeleteCheckpointRequest {
+  return { run: "", checkpoint: "" };
+}
+
+export const DeleteCheckpointRequest: MessageFns<DeleteCheckpointRequest> = {
+  encode(message: DeleteCheckpointRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.run !== "") {
+      writer.uint32(10).string(message.run);
+    }
+    if (message.checkpoint !== "") {
+      writer.uint32(18).string(message.checkpoint);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): DeleteCheckpointRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseDeleteCheckpointRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.run = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.checkpoint = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<DeleteCheckpointRequest>): DeleteCheckpointRequest {
+    return DeleteCheckpointRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<DeleteCheckpointRequest>): DeleteCheckpointRequest {
+    const message = createBaseDeleteCheckpointRequest();
+    message.run = object.run ?? "";
+    message.checkpoint = object.checkpoint ?? "";
+    return message;
+  },
+};
+
+function createBaseDeleteCheckpointResponse(): DeleteCheckpointResponse {
+  return {};
+}
+
+export const DeleteCheckpointResponse: MessageFns<DeleteCheckpointResponse> = {
+  encode(_: DeleteCheckpointResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): DeleteCheckpointResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseDeleteCheckpointResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<DeleteCheckpointResponse>): DeleteCheckpointResponse {
+    return DeleteCheckpointResponse.fromPartial(base ?? {});
+  },
+  fromPartial(_: DeepPartial<DeleteCheckpointResponse>): DeleteCheckpointResponse {
+    const message = createBaseDeleteCheckpointResponse();
+    return message;
+  },
+};
+
+function createBaseRestoreRunRequest(): RestoreRunRequest {
+  return { run: "", checkpoint: "" };
+}
+
+export const RestoreRunRequest: MessageFns<RestoreRunRequest> = {
+  encode(message: RestoreRunRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.run !== "") {
+      writer.uint32(10).string(message.run);
+    }
+    if (message.checkpoint !== "") {
+      writer.uint32(18).string(message.checkpoint);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): RestoreRunRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseRestoreRunRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.run = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.checkpoint = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<RestoreRunRequest>): RestoreRunRequest {
+    return RestoreRunRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<RestoreRunRequest>): RestoreRunRequest {
+    const message = createBaseRestoreRunRequest();
+    message.run = object.run ?? "";
+    message.checkpoint = object.checkpoint ?? "";
+    return message;
+  },
+};
+
+function createBaseRestoreRunResponse(): RestoreRunResponse {
+  return { version: 0n };
+}
+
+export const RestoreRunResponse: MessageFns<RestoreRunResponse> = {
+  encode(message: RestoreRunResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.version !== 0n) {
+      if (BigInt.asUintN(64, message.version) !== message.version) {
+        throw new globalThis.Error("value provided for field message.version of type uint64 too large");
+      }
+      writer.uint32(8).uint64(message.version);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): RestoreRunResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseRestoreRunResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.version = reader.uint64() as bigint;
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<RestoreRunResponse>): RestoreRunResponse {
+    return RestoreRunResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<RestoreRunResponse>): RestoreRunResponse {
+    const message = createBaseRestoreRunResponse();
+    message.version = (object.version !== undefined && object.version !== null) ? BigInt(object.version) : 0n;
+    return message;
+  },
+};
+
+function createBaseForkRunRequest(): ForkRunRequest {
+  return { run: "", checkpoint: "", name: "", settings: undefined };
+}
+
+export const ForkRunRequest: MessageFns<ForkRunRequest> = {
+  encode(message: ForkRunRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.run !== "") {
+      writer.uint32(10).string(message.run);
+    }
+    if (message.checkpoint !== "") {
+      writer.uint32(18).string(message.checkpoint);
+    }
+    if (message.name !== "") {
+      writer.uint32(26).string(message.name);
+    }
+    if (message.settings !== undefined) {
+      Settings.encode(message.settings, writer.uint32(34).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ForkRunRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseForkRunRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.run = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.checkpoint = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.settings = Settings.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ForkRunRequest>): ForkRunRequest {
+    return ForkRunRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ForkRunRequest>): ForkRunRequest {
+    const message = createBaseForkRunRequest();
+    message.run = object.run ?? "";
+    message.checkpoint = object.checkpoint ?? "";
+    message.name = object.name ?? "";
+    message.settings = (object.settings !== undefined && object.settings !== null)
+      ? Settings.fromPartial(object.settings)
+      : undefined;
+    return message;
+  },
+};
+
+function createBaseForkRunResponse(): ForkRunResponse {
+  return { run: undefined };
+}
+
+export const ForkRunResponse: MessageFns<ForkRunResponse> = {
+  encode(message: ForkRunResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.run !== undefined) {
+      Run.encode(message.run, writer.uint32(10).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ForkRunResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseForkRunResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.run = Run.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ForkRunResponse>): ForkRunResponse {
+    return ForkRunResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ForkRunResponse>): ForkRunResponse {
+    const message = createBaseForkRunResponse();
+    message.run = (object.run !== undefined && object.run !== null) ? Run.fromPartial(object.run) : undefined;
+    return message;
+  },
+};
+
+function createBaseExportRunRequest(): ExportRunRequest {
+  return { run: "", transferId: "", offset: 0n };
+}
+
+export const ExportRunRequest: MessageFns<ExportRunRequest> = {
+  encode(message: ExportRunRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.run !== "") {
+      writer.uint32(10).string(message.run);
+    }
+    if (message.transferId !== "") {
+      writer.uint32(18).string(message.transferId);
+    }
+    if (message.offset !== 0n) {
+      if (BigInt.asUintN(64, message.offset) !== message.offset) {
+        throw new globalThis.Error("value provided for field message.offset of type uint64 too large");
+      }
+      writer.uint32(24).uint64(message.offset);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ExportRunRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseExportRunRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.run = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.transferId = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.offset = reader.uint64() as bigint;
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ExportRunRequest>): ExportRunRequest {
+    return ExportRunRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ExportRunRequest>): ExportRunRequest {
+    const message = createBaseExportRunRequest();
+    message.run = object.run ?? "";
+    message.transferId = object.transferId ?? "";
+    message.offset = (object.offset !== undefined && object.offset !== null) ? BigInt(object.offset) : 0n;
+    return message;
+  },
+};
+
+function createBaseExportRunResponse(): ExportRunResponse {
+  return { data: new Uint8Array(0) };
+}
+
+export const ExportRunResponse: MessageFns<ExportRunResponse> = {
+  encode(message: ExportRunResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.data.length !== 0) {
+      writer.uint32(10).bytes(message.data);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ExportRunResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseExportRunResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.data = reader.bytes();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ExportRunResponse>): ExportRunResponse {
+    return ExportRunResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ExportRunResponse>): ExportRunResponse {
+    const message = createBaseExportRunResponse();
+    message.data = object.data ?? new Uint8Array(0);
+    return message;
+  },
+};
+
+function createBaseImportRunRequest(): ImportRunRequest {
+  return { name: "", transferId: "", offset: 0n, data: new Uint8Array(0) };
+}
+
+export const ImportRunRequest: MessageFns<ImportRunRequest> = {
+  encode(message: ImportRunRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.name !== "") {
+      writer.uint32(10).string(message.name);
+    }
+    if (message.transferId !== "") {
+      writer.uint32(18).string(message.transferId);
+    }
+    if (message.offset !== 0n) {
+      if (BigInt.asUintN(64, message.offset) !== message.offset) {
+        throw new globalThis.Error("value provided for field message.offset of type uint64 too large");
+      }
+      writer.uint32(24).uint64(message.offset);
+    }
+    if (message.data.length !== 0) {
+      writer.uint32(34).bytes(message.data);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ImportRunRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseImportRunRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.transferId = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.offset = reader.uint64() as bigint;
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.data = reader.bytes();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ImportRunRequest>): ImportRunRequest {
+    return ImportRunRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ImportRunRequest>): ImportRunRequest {
+    const message = createBaseImportRunRequest();
+    message.name = object.name ?? "";
+    message.transferId = object.transferId ?? "";
+    message.offset = (object.offset !== undefined && object.offset !== null) ? BigInt(object.offset) : 0n;
+    message.data = object.data ?? new Uint8Array(0);
+    return message;
+  },
+};
+
+function createBaseImportRunResponse(): ImportRunResponse {
+  return { run: undefined };
+}
+
+export const ImportRunResponse: MessageFns<ImportRunResponse> = {
+  encode(message: ImportRunResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.run !== undefined) {
+      Run.encode(message.run, writer.uint32(10).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ImportRunResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseImportRunResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.run = Run.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ImportRunResponse>): ImportRunResponse {
+    return ImportRunResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ImportRunResponse>): ImportRunResponse {
+    const message = createBaseImportRunResponse();
+    message.run = (object.run !== undefined && object.run !== null) ? Run.fromPartial(object.run) : undefined;
+    return message;
+  },
+};
+
+function createBaseGetWeightsRequest(): GetWeightsRequest {
+  return { run: "", checkpoint: "" };
 }
 
 export const GetWeightsRequest: MessageFns<GetWeightsRequest> = {
   encode(message: GetWeightsRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
     if (message.run !== "") {
       writer.uint32(10).string(message.run);
+    }
+    if (message.checkpoint !== "") {
+      writer.uint32(18).string(message.checkpoint);
     }
     return writer;
   },
@@ -1650,6 +2894,14 @@ export const GetWeightsRequest: MessageFns<GetWeightsRequest> = {
             message.run = reader.string();
             continue;
           }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.checkpoint = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1668,6 +2920,7 @@ export const GetWeightsRequest: MessageFns<GetWeightsRequest> = {
   fromPartial(object: DeepPartial<GetWeightsRequest>): GetWeightsRequest {
     const message = createBaseGetWeightsRequest();
     message.run = object.run ?? "";
+    message.checkpoint = object.checkpoint ?? "";
     return message;
   },
 };
@@ -1868,13 +3121,16 @@ export const SetWeightsResponse: MessageFns<SetWeightsResponse> = {
 };
 
 function createBaseExportOnnxRequest(): ExportOnnxRequest {
-  return { run: "" };
+  return { run: "", checkpoint: "" };
 }
 
 export const ExportOnnxRequest: MessageFns<ExportOnnxRequest> = {
   encode(message: ExportOnnxRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
     if (message.run !== "") {
       writer.uint32(10).string(message.run);
+    }
+    if (message.checkpoint !== "") {
+      writer.uint32(18).string(message.checkpoint);
     }
     return writer;
   },
@@ -1900,6 +3156,14 @@ export const ExportOnnxRequest: MessageFns<ExportOnnxRequest> = {
             message.run = reader.string();
             continue;
           }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.checkpoint = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1918,6 +3182,7 @@ export const ExportOnnxRequest: MessageFns<ExportOnnxRequest> = {
   fromPartial(object: DeepPartial<ExportOnnxRequest>): ExportOnnxRequest {
     const message = createBaseExportOnnxRequest();
     message.run = object.run ?? "";
+    message.checkpoint = object.checkpoint ?? "";
     return message;
   },
 };
@@ -2249,7 +3514,7 @@ export const ListMetricsResponse: MessageFns<ListMetricsResponse> = {
 };
 
 /**
- * Makes, shows and removes runs. A run is a policy and a critic, with their
+ * Makes, shows, saves and removes runs. A run is a policy and a critic, with their
  * settings, experience and history.
  *
  * In every service, a call that names an unknown run fails with NOT_FOUND, a
@@ -2287,6 +3552,19 @@ export const RunServiceService = {
     responseSerialize: (value: ListRunsResponse): Buffer => Buffer.from(ListRunsResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): ListRunsResponse => ListRunsResponse.decode(value),
   },
+  /**
+   * Changes live settings, or pauses or resumes learning. It returns once the
+   * change is on disk and in force.
+   */
+  changeRun: {
+    path: "/bellwire.v1.RunService/ChangeRun" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: ChangeRunRequest): Buffer => Buffer.from(ChangeRunRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): ChangeRunRequest => ChangeRunRequest.decode(value),
+    responseSerialize: (value: ChangeRunResponse): Buffer => Buffer.from(ChangeRunResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): ChangeRunResponse => ChangeRunResponse.decode(value),
+  },
   /** Removes a run with its checkpoints, episodes and metrics. */
   deleteRun: {
     path: "/bellwire.v1.RunService/DeleteRun" as const,
@@ -2312,7 +3590,92 @@ export const RunServiceService = {
       Buffer.from(CreateCheckpointResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): CreateCheckpointResponse => CreateCheckpointResponse.decode(value),
   },
-  /** Returns the weights that are acting now. */
+  /** Returns a run's checkpoints, oldest first. */
+  listCheckpoints: {
+    path: "/bellwire.v1.RunService/ListCheckpoints" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: ListCheckpointsRequest): Buffer =>
+      Buffer.from(ListCheckpointsRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): ListCheckpointsRequest => ListCheckpointsRequest.decode(value),
+    responseSerialize: (value: ListCheckpointsResponse): Buffer =>
+      Buffer.from(ListCheckpointsResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): ListCheckpointsResponse => ListCheckpointsResponse.decode(value),
+  },
+  /**
+   * Gives a checkpoint a name, which leaves any other that had it. Each call that
+   * uses the name gets the one or the other, and those after the reply the new one.
+   */
+  nameCheckpoint: {
+    path: "/bellwire.v1.RunService/NameCheckpoint" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: NameCheckpointRequest): Buffer =>
+      Buffer.from(NameCheckpointRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): NameCheckpointRequest => NameCheckpointRequest.decode(value),
+    responseSerialize: (value: NameCheckpointResponse): Buffer =>
+      Buffer.from(NameCheckpointResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): NameCheckpointResponse => NameCheckpointResponse.decode(value),
+  },
+  /** Stops keeping a checkpoint. FAILED_PRECONDITION while it has a name. */
+  deleteCheckpoint: {
+    path: "/bellwire.v1.RunService/DeleteCheckpoint" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: DeleteCheckpointRequest): Buffer =>
+      Buffer.from(DeleteCheckpointRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): DeleteCheckpointRequest => DeleteCheckpointRequest.decode(value),
+    responseSerialize: (value: DeleteCheckpointResponse): Buffer =>
+      Buffer.from(DeleteCheckpointResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): DeleteCheckpointResponse => DeleteCheckpointResponse.decode(value),
+  },
+  /**
+   * Puts a checkpoint's weights and optimiser back, as a new version. The run's
+   * settings, counts, history and experience stay as they are.
+   */
+  restoreRun: {
+    path: "/bellwire.v1.RunService/RestoreRun" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: RestoreRunRequest): Buffer => Buffer.from(RestoreRunRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): RestoreRunRequest => RestoreRunRequest.decode(value),
+    responseSerialize: (value: RestoreRunResponse): Buffer => Buffer.from(RestoreRunResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): RestoreRunResponse => RestoreRunResponse.decode(value),
+  },
+  /**
+   * Creates a run with another's spaces and settings, and the weights and
+   * optimiser of one of its checkpoints. It has no experience and no history.
+   */
+  forkRun: {
+    path: "/bellwire.v1.RunService/ForkRun" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: ForkRunRequest): Buffer => Buffer.from(ForkRunRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): ForkRunRequest => ForkRunRequest.decode(value),
+    responseSerialize: (value: ForkRunResponse): Buffer => Buffer.from(ForkRunResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): ForkRunResponse => ForkRunResponse.decode(value),
+  },
+  /** Saves a run, and returns all of it as one file, a piece at a time. */
+  exportRun: {
+    path: "/bellwire.v1.RunService/ExportRun" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: ExportRunRequest): Buffer => Buffer.from(ExportRunRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): ExportRunRequest => ExportRunRequest.decode(value),
+    responseSerialize: (value: ExportRunResponse): Buffer => Buffer.from(ExportRunResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): ExportRunResponse => ExportRunResponse.decode(value),
+  },
+  /** Takes such a file a piece at a time, and creates the run with the last piece. */
+  importRun: {
+    path: "/bellwire.v1.RunService/ImportRun" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: ImportRunRequest): Buffer => Buffer.from(ImportRunRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): ImportRunRequest => ImportRunRequest.decode(value),
+    responseSerialize: (value: ImportRunResponse): Buffer => Buffer.from(ImportRunResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): ImportRunResponse => ImportRunResponse.decode(value),
+  },
+  /** Returns the weights that are acting now, or those of a checkpoint. */
   getWeights: {
     path: "/bellwire.v1.RunService/GetWeights" as const,
     requestStream: false as const,
@@ -2336,8 +3699,8 @@ export const RunServiceService = {
     responseDeserialize: (value: Buffer): SetWeightsResponse => SetWeightsResponse.decode(value),
   },
   /**
-   * Returns the version that is acting now as an ONNX model, which answers as
-   * GetPolicy and GetValues do, with no server. It takes some seconds.
+   * Returns either as an ONNX model, which answers as GetPolicy and GetValues
+   * do, with no server. It takes some seconds.
    */
   exportOnnx: {
     path: "/bellwire.v1.RunService/ExportOnnx" as const,
@@ -2378,6 +3741,11 @@ export interface RunServiceServer extends UntypedServiceImplementation {
   getRun: handleUnaryCall<GetRunRequest, GetRunResponse>;
   /** Returns all runs, oldest first. */
   listRuns: handleUnaryCall<ListRunsRequest, ListRunsResponse>;
+  /**
+   * Changes live settings, or pauses or resumes learning. It returns once the
+   * change is on disk and in force.
+   */
+  changeRun: handleUnaryCall<ChangeRunRequest, ChangeRunResponse>;
   /** Removes a run with its checkpoints, episodes and metrics. */
   deleteRun: handleUnaryCall<DeleteRunRequest, DeleteRunResponse>;
   /**
@@ -2385,7 +3753,30 @@ export interface RunServiceServer extends UntypedServiceImplementation {
    * itself, but keeps only the last two of those checkpoints.
    */
   createCheckpoint: handleUnaryCall<CreateCheckpointRequest, CreateCheckpointResponse>;
-  /** Returns the weights that are acting now. */
+  /** Returns a run's checkpoints, oldest first. */
+  listCheckpoints: handleUnaryCall<ListCheckpointsRequest, ListCheckpointsResponse>;
+  /**
+   * Gives a checkpoint a name, which leaves any other that had it. Each call that
+   * uses the name gets the one or the other, and those after the reply the new one.
+   */
+  nameCheckpoint: handleUnaryCall<NameCheckpointRequest, NameCheckpointResponse>;
+  /** Stops keeping a checkpoint. FAILED_PRECONDITION while it has a name. */
+  deleteCheckpoint: handleUnaryCall<DeleteCheckpointRequest, DeleteCheckpointResponse>;
+  /**
+   * Puts a checkpoint's weights and optimiser back, as a new version. The run's
+   * settings, counts, history and experience stay as they are.
+   */
+  restoreRun: handleUnaryCall<RestoreRunRequest, RestoreRunResponse>;
+  /**
+   * Creates a run with another's spaces and settings, and the weights and
+   * optimiser of one of its checkpoints. It has no experience and no history.
+   */
+  forkRun: handleUnaryCall<ForkRunRequest, ForkRunResponse>;
+  /** Saves a run, and returns all of it as one file, a piece at a time. */
+  exportRun: handleUnaryCall<ExportRunRequest, ExportRunResponse>;
+  /** Takes such a file a piece at a time, and creates the run with the last piece. */
+  importRun: handleUnaryCall<ImportRunRequest, ImportRunResponse>;
+  /** Returns the weights that are acting now, or those of a checkpoint. */
   getWeights: handleUnaryCall<GetWeightsRequest, GetWeightsResponse>;
   /**
    * Replaces weights, and returns once queries see them as a new version. The
@@ -2393,8 +3784,8 @@ export interface RunServiceServer extends UntypedServiceImplementation {
    */
   setWeights: handleUnaryCall<SetWeightsRequest, SetWeightsResponse>;
   /**
-   * Returns the version that is acting now as an ONNX model, which answers as
-   * GetPolicy and GetValues do, with no server. It takes some seconds.
+   * Returns either as an ONNX model, which answers as GetPolicy and GetValues
+   * do, with no server. It takes some seconds.
    */
   exportOnnx: handleUnaryCall<ExportOnnxRequest, ExportOnnxResponse>;
   /** Returns the latest finished episodes of training, or of evaluation, oldest first. */
@@ -2452,6 +3843,25 @@ export interface RunServiceClient extends Client {
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: ListRunsResponse) => void,
   ): ClientUnaryCall;
+  /**
+   * Changes live settings, or pauses or resumes learning. It returns once the
+   * change is on disk and in force.
+   */
+  changeRun(
+    request: ChangeRunRequest,
+    callback: (error: ServiceError | null, response: ChangeRunResponse) => void,
+  ): ClientUnaryCall;
+  changeRun(
+    request: ChangeRunRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: ChangeRunResponse) => void,
+  ): ClientUnaryCall;
+  changeRun(
+    request: ChangeRunRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: ChangeRunResponse) => void,
+  ): ClientUnaryCall;
   /** Removes a run with its checkpoints, episodes and metrics. */
   deleteRun(
     request: DeleteRunRequest,
@@ -2487,7 +3897,128 @@ export interface RunServiceClient extends Client {
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: CreateCheckpointResponse) => void,
   ): ClientUnaryCall;
-  /** Returns the weights that are acting now. */
+  /** Returns a run's checkpoints, oldest first. */
+  listCheckpoints(
+    request: ListCheckpointsRequest,
+    callback: (error: ServiceError | null, response: ListCheckpointsResponse) => void,
+  ): ClientUnaryCall;
+  listCheckpoints(
+    request: ListCheckpointsRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: ListCheckpointsResponse) => void,
+  ): ClientUnaryCall;
+  listCheckpoints(
+    request: ListCheckpointsRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: ListCheckpointsResponse) => void,
+  ): ClientUnaryCall;
+  /**
+   * Gives a checkpoint a name, which leaves any other that had it. Each call that
+   * uses the name gets the one or the other, and those after the reply the new one.
+   */
+  nameCheckpoint(
+    request: NameCheckpointRequest,
+    callback: (error: ServiceError | null, response: NameCheckpointResponse) => void,
+  ): ClientUnaryCall;
+  nameCheckpoint(
+    request: NameCheckpointRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: NameCheckpointResponse) => void,
+  ): ClientUnaryCall;
+  nameCheckpoint(
+    request: NameCheckpointRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: NameCheckpointResponse) => void,
+  ): ClientUnaryCall;
+  /** Stops keeping a checkpoint. FAILED_PRECONDITION while it has a name. */
+  deleteCheckpoint(
+    request: DeleteCheckpointRequest,
+    callback: (error: ServiceError | null, response: DeleteCheckpointResponse) => void,
+  ): ClientUnaryCall;
+  deleteCheckpoint(
+    request: DeleteCheckpointRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: DeleteCheckpointResponse) => void,
+  ): ClientUnaryCall;
+  deleteCheckpoint(
+    request: DeleteCheckpointRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: DeleteCheckpointResponse) => void,
+  ): ClientUnaryCall;
+  /**
+   * Puts a checkpoint's weights and optimiser back, as a new version. The run's
+   * settings, counts, history and experience stay as they are.
+   */
+  restoreRun(
+    request: RestoreRunRequest,
+    callback: (error: ServiceError | null, response: RestoreRunResponse) => void,
+  ): ClientUnaryCall;
+  restoreRun(
+    request: RestoreRunRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: RestoreRunResponse) => void,
+  ): ClientUnaryCall;
+  restoreRun(
+    request: RestoreRunRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: RestoreRunResponse) => void,
+  ): ClientUnaryCall;
+  /**
+   * Creates a run with another's spaces and settings, and the weights and
+   * optimiser of one of its checkpoints. It has no experience and no history.
+   */
+  forkRun(
+    request: ForkRunRequest,
+    callback: (error: ServiceError | null, response: ForkRunResponse) => void,
+  ): ClientUnaryCall;
+  forkRun(
+    request: ForkRunRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: ForkRunResponse) => void,
+  ): ClientUnaryCall;
+  forkRun(
+    request: ForkRunRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: ForkRunResponse) => void,
+  ): ClientUnaryCall;
+  /** Saves a run, and returns all of it as one file, a piece at a time. */
+  exportRun(
+    request: ExportRunRequest,
+    callback: (error: ServiceError | null, response: ExportRunResponse) => void,
+  ): ClientUnaryCall;
+  exportRun(
+    request: ExportRunRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: ExportRunResponse) => void,
+  ): ClientUnaryCall;
+  exportRun(
+    request: ExportRunRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: ExportRunResponse) => void,
+  ): ClientUnaryCall;
+  /** Takes such a file a piece at a time, and creates the run with the last piece. */
+  importRun(
+    request: ImportRunRequest,
+    callback: (error: ServiceError | null, response: ImportRunResponse) => void,
+  ): ClientUnaryCall;
+  importRun(
+    request: ImportRunRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: ImportRunResponse) => void,
+  ): ClientUnaryCall;
+  importRun(
+    request: ImportRunRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: ImportRunResponse) => void,
+  ): ClientUnaryCall;
+  /** Returns the weights that are acting now, or those of a checkpoint. */
   getWeights(
     request: GetWeightsRequest,
     callback: (error: ServiceError | null, response: GetWeightsResponse) => void,
@@ -2523,8 +4054,8 @@ export interface RunServiceClient extends Client {
     callback: (error: ServiceError | null, response: SetWeightsResponse) => void,
   ): ClientUnaryCall;
   /**
-   * Returns the version that is acting now as an ONNX model, which answers as
-   * GetPolicy and GetValues do, with no server. It takes some seconds.
+   * Returns either as an ONNX model, which answers as GetPolicy and GetValues
+   * do, with no server. It takes some seconds.
    */
   exportOnnx(
     request: ExportOnnxRequest,

@@ -1,64 +1,70 @@
-"""RunService."""
+"""The calls that make, show, change and remove runs."""
 
 from google.protobuf import json_format
 
 from bellwire import settings, spaces
 from bellwire.errors import Error, too_much
 from bellwire.v1 import run_service_pb2 as pb
-from bellwire_server.rpc.columns import read_settings
+from bellwire_server.rpc.columns import read_id, read_settings
+from bellwire_server.runtime.blueprint import Blueprint
 from bellwire_server.runtime.run import Run
 from bellwire_server.runtime.runs import Identity, Runs
+from bellwire_server.runtime.tasks import finish
 
 MAX_LISTED = 100_000
 
 
-class RunService:
-    DESCRIPTOR = pb.DESCRIPTOR.services_by_name["RunService"]
-
+class RunCalls:
     def __init__(self, runs: Runs) -> None:
         self._runs = runs
 
     async def CreateRun(self, request: pb.CreateRunRequest) -> pb.CreateRunResponse:
-        both = spaces.from_message(request.observation_space), spaces.from_message(request.action_space)
-        run = await self._runs.create(request.name, *both, read_settings(request.settings))
+        run = await finish(self._runs.create(request.name, read_blueprint(request)))
         return pb.CreateRunResponse(run=_describe(run.identity, run))
 
     async def GetRun(self, request: pb.GetRunRequest) -> pb.GetRunResponse:
-        run = self._runs[request.run]
+        run = self._runs[request.run].run
         return pb.GetRunResponse(run=_describe(run.identity, run))
 
     async def ListRuns(self, request: pb.ListRunsRequest) -> pb.ListRunsResponse:
         return pb.ListRunsResponse(runs=[_describe(identity, run) for identity, run in self._runs.all()])
 
+    async def ChangeRun(self, request: pb.ChangeRunRequest) -> pb.ChangeRunResponse:
+        stored, paused = self._runs[request.run], request.paused if request.HasField("paused") else None
+        await finish(stored.change(read_settings(request.settings), paused))
+        return pb.ChangeRunResponse(run=_describe(stored.run.identity, stored.run))
+
     async def DeleteRun(self, request: pb.DeleteRunRequest) -> pb.DeleteRunResponse:
-        await self._runs.delete(request.run)
+        await finish(self._runs.delete(request.run))
         return pb.DeleteRunResponse()
 
-    async def CreateCheckpoint(self, request: pb.CreateCheckpointRequest) -> pb.CreateCheckpointResponse:
-        saved = await self._runs.checkpoint(request.run)
-        checkpoint = pb.Checkpoint(version=saved.version, steps=saved.steps)
-        checkpoint.create_time.FromDatetime(saved.created_at)
-        return pb.CreateCheckpointResponse(checkpoint=checkpoint)
+    async def ForkRun(self, request: pb.ForkRunRequest) -> pb.ForkRunResponse:
+        settings = read_settings(request.settings)
+        run = await finish(self._runs.fork(request.run, request.checkpoint, request.name, settings))
+        return pb.ForkRunResponse(run=_describe(run.identity, run))
 
-    async def GetWeights(self, request: pb.GetWeightsRequest) -> pb.GetWeightsResponse:
-        run = self._runs[request.run]
-        return pb.GetWeightsResponse(safetensors=run.weights(), version=run.actor.version)
+    async def ExportRun(self, request: pb.ExportRunRequest) -> pb.ExportRunResponse:
+        stored, transfer = self._runs[request.run], read_id(request.transfer_id, "transfer_id")
+        return pb.ExportRunResponse(data=await finish(stored.export(transfer, request.offset)))
 
-    async def SetWeights(self, request: pb.SetWeightsRequest) -> pb.SetWeightsResponse:
-        return pb.SetWeightsResponse(version=await self._runs[request.run].set_weights(request.safetensors))
-
-    async def ExportOnnx(self, request: pb.ExportOnnxRequest) -> pb.ExportOnnxResponse:
-        onnx, version = await self._runs.export(request.run)
-        return pb.ExportOnnxResponse(onnx=onnx, version=version)
+    async def ImportRun(self, request: pb.ImportRunRequest) -> pb.ImportRunResponse:
+        transfer = read_id(request.transfer_id, "transfer_id")
+        run = await finish(self._runs.take_piece(request.name, transfer, request.offset, request.data))
+        return pb.ImportRunResponse(run=_describe(run.identity, run) if run else None)
 
     async def ListEpisodes(self, request: pb.ListEpisodesRequest) -> pb.ListEpisodesResponse:
-        episodes = await self._runs.episodes(request.run, _limit(request.limit), request.evaluation)
+        episodes = await self._runs[request.run].episodes(_limit(request.limit), request.evaluation)
         names = list(pb.Episode.DESCRIPTOR.fields_by_name)
         return pb.ListEpisodesResponse(episodes=[{n: getattr(each, n) for n in names} for each in episodes])
 
     async def ListMetrics(self, request: pb.ListMetricsRequest) -> pb.ListMetricsResponse:
-        metrics = await self._runs.metrics(request.run, _limit(request.limit))
+        metrics = await self._runs[request.run].metrics(_limit(request.limit))
         return pb.ListMetricsResponse(metrics=[metric._asdict() for metric in metrics])
+
+
+def read_blueprint(request: pb.CreateRunRequest) -> Blueprint:
+    both = spaces.from_message(request.observation_space), spaces.from_message(request.action_space)
+    return Blueprint.resolve(*both, read_settings(request.settings))
 
 
 def _limit(limit: int) -> int:
@@ -69,7 +75,9 @@ def _limit(limit: int) -> int:
 
 def _describe(identity: Identity, run: Run | Error) -> pb.Run:
     """A run that cannot be served is listed with the reason."""
-    message = pb.Run(name=identity.name, settings=settings.to_message(identity.settings))
+    message = pb.Run(
+        name=identity.name, settings=settings.to_message(identity.settings), paused=identity.paused
+    )
     json_format.ParseDict(identity.observation_space, message.observation_space)
     json_format.ParseDict(identity.action_space, message.action_space)
     message.create_time.FromDatetime(identity.created_at)
@@ -86,6 +94,7 @@ def _describe(identity: Identity, run: Run | Error) -> pb.Run:
         evaluation_return=run.history.evaluation.mean_return,
         metrics=run.progress.metrics,
         problem=run.problem,
+        steps_per_second=run.history.steps_per_second,
         arms=_arms(run),
         cut_episodes=run.progress.cut_episodes,
     )

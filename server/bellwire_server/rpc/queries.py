@@ -1,60 +1,47 @@
-"""QueryService."""
+"""The calls that ask a version."""
 
 import numpy as np
 
 from bellwire import tensors
 from bellwire.errors import invalid
 from bellwire.v1 import query_service_pb2 as pb
-from bellwire_server.rpc.columns import Reader, read_arm, read_settings, write_all, write_nested
-from bellwire_server.rpc.uploads import read_upload
+from bellwire_server.rpc.columns import Reader, read_arm, write_all, write_nested
+from bellwire_server.runtime.front import Front, Fronts
 from bellwire_server.runtime.queries import Question
-from bellwire_server.runtime.run import Run
-from bellwire_server.runtime.runs import Runs
 
 # A history is gone through a step at a time, while other calls wait.
 MAX_HISTORY = 10_000
 
 
-class QueryService:
-    DESCRIPTOR = pb.DESCRIPTOR.services_by_name["QueryService"]
-
-    def __init__(self, runs: Runs) -> None:
-        self._runs = runs
+class QueryCalls:
+    def __init__(self, fronts: Fronts) -> None:
+        self._fronts = fronts
 
     async def GetValues(self, request: pb.GetValuesRequest) -> pb.GetValuesResponse:
-        run = self._runs[request.run]
+        run = await self._fronts(request.run)
+        queries = await run.queries(request.checkpoint)
         question = _decode(run, request)
         if request.HasField("actions"):
             if run.blueprint.model.critic != "q" or run.blueprint.actions.indexed:
                 raise invalid("actions are for a Q critic over a Box; over a Discrete, q has every action")
             rows = len(question.observations if question.lengths is None else question.lengths)
             question = question._replace(actions=Reader(run, rows).actions(request.actions))
-        reply = pb.GetValuesResponse(version=run.actor.version)
-        write_all(reply, run.actor.queries.values(question))
+        reply = pb.GetValuesResponse(version=queries.version)
+        write_all(reply, queries.values(question))
         return reply
 
     async def GetPolicy(self, request: pb.GetPolicyRequest) -> pb.GetPolicyResponse:
-        run = self._runs[request.run]
-        reply = pb.GetPolicyResponse(version=run.actor.version)
-        columns = run.actor.queries.policy(_decode(run, request))
+        run = await self._fronts(request.run)
+        queries = await run.queries(request.checkpoint)
+        reply = pb.GetPolicyResponse(version=queries.version)
+        columns = queries.policy(_decode(run, request))
         tensors.write(reply.states, columns.pop("states", None), "states")
         for name, column in columns.items():
             write_nested(getattr(reply, name), run.blueprint.actions.unpack(name, column))
         return reply
 
-    async def ComputeTargets(self, request: pb.ComputeTargetsRequest) -> pb.ComputeTargetsResponse:
-        run = self._runs[request.run]
-        version, columns = await run.targets(
-            read_settings(request.settings),
-            read_upload(run, request.experience).tape,
-            read_arm(run, request.arm),
-        )
-        reply = pb.ComputeTargetsResponse(version=version)
-        write_all(reply, columns)
-        return reply
 
-
-def _decode(run: Run, request: pb.GetValuesRequest | pb.GetPolicyRequest) -> Question:
+def _decode(run: Front, request: pb.GetValuesRequest | pb.GetPolicyRequest) -> Question:
     reader, size, lengths = Reader(run), run.blueprint.model.state_size, None
     if request.HasField("lengths"):
         if not size:

@@ -1,6 +1,4 @@
-"""LearningService."""
-
-from collections.abc import AsyncIterator
+"""The calls that step agents."""
 
 import numpy as np
 
@@ -10,63 +8,39 @@ from bellwire.errors import invalid
 from bellwire.v1 import learning_service_pb2 as pb
 from bellwire_server.experience.collector import Overrides
 from bellwire_server.experience.tape import UNKNOWN
-from bellwire_server.rpc.columns import Reader, read_arm, read_id, read_settings, write_nested
-from bellwire_server.rpc.uploads import read_upload
+from bellwire_server.rpc.columns import Reader, read_arm, read_id, write_nested
 from bellwire_server.runtime.actor import Step
-from bellwire_server.runtime.run import Run
-from bellwire_server.runtime.runs import Runs
+from bellwire_server.runtime.front import Front, Fronts
+from bellwire_server.runtime.queries import Queries
 
 
-class LearningService:
-    DESCRIPTOR = pb.DESCRIPTOR.services_by_name["LearningService"]
-
-    def __init__(self, runs: Runs) -> None:
-        self._runs = runs
+class StepCalls:
+    def __init__(self, fronts: Fronts) -> None:
+        self._fronts = fronts
 
     async def Step(self, request: pb.StepRequest) -> pb.StepResponse:
-        run = self._runs[request.run]
+        run = await self._fronts(request.run)
         if request.leave:
             if request.HasField("kinds"):
                 raise invalid("a message that leaves has no rows; send them first")
             run.actor.forget(request.simulator_id)
             return pb.StepResponse()
-        actions, log_probs, version = await run.step(_decode_step(run, request))
+        saved = await run.shelf.get(request.checkpoint) if request.checkpoint else None
+        actions, log_probs, version = await run.step(_decode_step(run, request, saved))
         reply = pb.StepResponse(version=version)
         write_nested(reply.actions, run.blueprint.actions.unpack("actions", actions))
         tensors.write(reply.log_probs, log_probs.ravel(), "log_probs")
         return reply
 
-    async def StepStream(self, requests: AsyncIterator[pb.StepRequest]) -> AsyncIterator[pb.StepResponse]:
-        async for request in requests:
-            yield await self.Step(request)
-
-    async def SendTrajectories(
-        self, requests: AsyncIterator[pb.SendTrajectoriesRequest]
-    ) -> AsyncIterator[pb.SendTrajectoriesResponse]:
-        async for request in requests:
-            version = request.version if request.HasField("version") else None
-            upload = read_upload(self._runs[request.run], request.experience, version)
-            await self._runs.upload(request.run, read_id(request.request_id, "request_id"), upload)
-            yield pb.SendTrajectoriesResponse(
-                request_id=request.request_id, transitions=upload.tape.transitions
-            )
-
-    async def Update(self, request: pb.UpdateRequest) -> pb.UpdateResponse:
-        run, request_id = self._runs[request.run], read_id(request.request_id, "request_id")
-        tape = read_upload(run, request.experience).tape if request.HasField("experience") else None
-        version, metrics, errors = await run.update(
-            request_id, read_settings(request.settings), tape, request.steps or 1
-        )
-        reply = pb.UpdateResponse(version=version, metrics=metrics)
-        tensors.write(reply.td_errors, errors, "td_errors")
-        return reply
+    StepStream = Step
 
 
-def _decode_step(run: Run, request: pb.StepRequest) -> Step:
+def _decode_step(run: Front, request: pb.StepRequest, saved: Queries | None) -> Step:
     simulator = read_id(request.simulator_id, "simulator_id")
     if not request.sequence:
         raise invalid("sequence is missing; a simulator numbers its messages from 1")
-    if request.arm and not request.evaluate:
+    evaluate = request.evaluate or saved is not None
+    if request.arm and not evaluate:
         raise invalid("only an evaluation names its arm; in training the bandit picks one")
     reader = Reader(run)
     kinds = reader.kinds(request.kinds, "kind")
@@ -82,7 +56,7 @@ def _decode_step(run: Run, request: pb.StepRequest) -> Step:
     else:
         rewards = np.zeros((len(kinds), run.blueprint.model.heads), np.float32)
     masks = reader.masks(request.masks, live=kinds <= MID) if request.HasField("masks") else None
-    flags = request.realtime, request.evaluate
+    flags = request.realtime, evaluate
     return Step(
         simulator,
         request.sequence,
@@ -94,6 +68,7 @@ def _decode_step(run: Run, request: pb.StepRequest) -> Step:
         masks,
         _overrides(reader, request),
         read_arm(run, request.arm),
+        saved,
     )
 
 

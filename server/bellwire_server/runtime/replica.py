@@ -1,0 +1,93 @@
+"""A run as a cluster's front end has it: it acts here, and learns at its home."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import torch
+
+from bellwire.errors import Error
+from bellwire_server.experience.tape import Tape
+from bellwire_server.runtime import tasks
+from bellwire_server.runtime.actor import Actions, Step
+from bellwire_server.runtime.blueprint import Blueprint
+from bellwire_server.runtime.feed import News, Report, Welcome
+from bellwire_server.runtime.front import Front
+from bellwire_server.runtime.learner import Progress
+
+# Calls the method of that name on the run's Feed.
+Link = Callable[..., Awaitable[Any]]
+
+
+class Replica(Front):
+    """It closes when it loses its home. Another then takes its place, as a run does after a crash."""
+
+    def __init__(self, welcome: Welcome, link: Link, device: torch.device, idle_timeout: float) -> None:
+        identity = welcome.news.identity
+        super().__init__(identity, Blueprint.of(identity), device, lambda version: link("weights", version))
+        self._link, self._seat, self._revision = link, welcome.seat, -1
+        self._idle_timeout = idle_timeout
+        self.actor.restore(*welcome.actor, clean=False)
+        self._hear(welcome.news)
+        self._watching = tasks.start(self._watch())
+
+    async def step(self, step: Step) -> Actions:
+        known = self.actor.simulators.get(step.simulator)
+        if known and step.sequence > known.latest.step.sequence + 1:
+            # It has been at another front end since.
+            self.actor.forget(step.simulator)
+        return await super().step(step)
+
+    async def stop(self) -> None:
+        """Hands in all that there is."""
+        self.actor.expire(idle_seconds=-1)
+        await self._hand_in()
+        self._watching.cancel()
+        await self._link("leave", self._report())
+
+    def _receive(self, tape: Tape | None, stepped: bool, may_learn: bool) -> "asyncio.Future[Progress]":
+        self.check_open()
+        return tasks.start(self._deliver(self._report(), tape, may_learn))
+
+    async def _deliver(self, report: Report, tape: Tape | None, may_learn: bool) -> Progress:
+        try:
+            version = await self._link("deliver", report, tape, may_learn)
+        except Error as error:
+            self.close(error)
+            raise
+        while may_learn and self.actor.queries.version < version:
+            await self._news()
+        return Progress()
+
+    async def _watch(self) -> None:
+        expired = time.monotonic()
+        try:
+            while not self.closed:
+                news = await self._link("watch", self._report(), self._revision, self.actor.queries.version)
+                self._hear(news)
+                if time.monotonic() - expired > 1:
+                    expired = time.monotonic()
+                    self.actor.expire(self._idle_timeout)
+                if news.wants_steps or not self.actor.simulators:
+                    await self._hand_in()
+        except Error as error:
+            self.close(error)
+
+    async def _hand_in(self) -> None:
+        if sending := self.hand_in():
+            await sending
+
+    def _hear(self, news: News) -> None:
+        self._revision, self.shelf.checkpoints = news.revision, news.checkpoints
+        if news.identity != self.identity:
+            self._adopt(news.identity, Blueprint.of(news.identity))
+        if news.weights is not None:
+            self.actor.publish(news.weights, news.version)
+        self.go_on()
+
+    def _report(self) -> Report:
+        history, minds = self.history, self.actor.minds
+        episodes = history.training.take(), history.evaluation.take()
+        bandit = minds.bandit.window if minds and len(episodes[0][0]) else None
+        return Report(self._seat, history.steps, self._dropped, *episodes, bandit)

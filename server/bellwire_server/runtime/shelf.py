@@ -1,0 +1,59 @@
+"""A run's checkpoints, as models that answer."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+import grpc
+import torch
+
+from bellwire.errors import Error
+from bellwire_server.runtime import tasks
+from bellwire_server.runtime.blueprint import Blueprint
+from bellwire_server.runtime.queries import Queries
+from bellwire_storage.records import Checkpoint, Tensors
+
+Fetch = Callable[[int], Awaitable[Tensors]]
+
+LOADED = 8
+
+
+def find(checkpoints: list[Checkpoint], wanted: str) -> Checkpoint:
+    """By one of its names, or by its version."""
+    for each in reversed(checkpoints):
+        if wanted in each.names or wanted == str(each.version):
+            return each
+    names = [name for each in checkpoints for name in each.names] + [
+        each.version for each in checkpoints[::-1]
+    ]
+    known = ", ".join(map(str, names))
+    raise Error(
+        grpc.StatusCode.NOT_FOUND, f'there is no checkpoint "{wanted:.140}"; the run has {known:.300}'
+    )
+
+
+class Shelf:
+    """Keeps those that were asked for last in memory. `fetch` gives the weights of a version."""
+
+    def __init__(self, blueprint: Blueprint, device: torch.device, fetch: Fetch) -> None:
+        self._blueprint, self._device, self._fetch = blueprint, device, fetch
+        self.checkpoints: list[Checkpoint] = []
+        self._loaded: dict[int, asyncio.Task[Queries]] = {}
+
+    def find(self, checkpoint: str) -> Checkpoint:
+        return find(self.checkpoints, checkpoint)
+
+    async def get(self, checkpoint: str) -> Queries:
+        version = self.find(checkpoint).version
+        loading = self._loaded.pop(version, None)
+        if loading is None or (loading.done() and loading.exception()):
+            loading = tasks.start(self._load(version))
+        self._loaded[version] = loading
+        if len(self._loaded) > LOADED:
+            del self._loaded[next(iter(self._loaded))]
+        return await asyncio.shield(loading)
+
+    async def _load(self, version: int) -> Queries:
+        weights, queries = await self._fetch(version), Queries(self._blueprint, self._device)
+        queries.model.assign(weights)
+        queries.version = version
+        return queries

@@ -1,0 +1,28 @@
+"""A file in a data folder that leads commands to the folder's server. It holds only while it is locked."""
+
+import contextlib
+import fcntl
+from collections.abc import Iterator
+from pathlib import Path
+
+
+@contextlib.contextmanager
+def standing(data_dir: Path, address: str, attached: bool) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        # A full disk is no reason not to serve.
+        with contextlib.suppress(OSError):
+            file = stack.enter_context((data_dir / "address").open("wb", buffering=0))
+            file.write(f"{address}\n{'attached' if attached else 'lasting'}".encode())
+            fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def read(data_dir: Path, lasting: bool) -> list[str]:
+    """The address, if there is a server. One that will end with its parent is not `lasting`."""
+    with contextlib.suppress(OSError), (data_dir / "address").open() as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            address, kind = file.read().splitlines()
+            return [] if lasting and kind != "lasting" else [address]
+    return []
