@@ -1,4 +1,5 @@
 import contextlib
+import json
 import time
 
 import grpc
@@ -6,9 +7,11 @@ import numpy as np
 import onnxruntime
 import pytest
 import safetensors.numpy
+from click.testing import CliRunner
 
 import bellwire
 from bellwire.v1 import learning_service_pb2, query_service_pb2, run_service_pb2
+from bellwire_server.cli import main
 
 
 @contextlib.contextmanager
@@ -22,6 +25,18 @@ def refused(code, match):
 
 def invalid(match):
     return refused("INVALID_ARGUMENT", match)
+
+
+def command(*arguments, **given):
+    return CliRunner().invoke(
+        main, [str(argument) for argument in arguments], catch_exceptions=False, **given
+    )
+
+
+def result_of(*arguments, **given):
+    result = command(*arguments, "--json", **given)
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout.splitlines()[-1])
 
 
 def state(run):

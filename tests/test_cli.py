@@ -1,22 +1,10 @@
-import json
 import subprocess
 import sys
 
 import onnx
 import pytest
-from click.testing import CliRunner
 
-from bellwire_server.cli import main
-
-
-def bellwire(*arguments):
-    return CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
-
-
-def result_of(*arguments):
-    result = bellwire(*arguments, "--json")
-    assert result.exit_code == 0, result.output
-    return json.loads(result.stdout.splitlines()[-1])
+from helpers import command, result_of
 
 
 def test_train_and_eval_each_start_a_private_server_on_one_folder(tmp_path):
@@ -34,8 +22,8 @@ def test_training_goes_on_with_a_run_that_exists_unless_it_differs(server, clien
             result_of("train", "gymnasium.envs:FrozenLake-v1", *where, "--set", "gamma=0.5")["steps"] == 300
         )
     assert client.run("again").info().steps == 600
-    assert "exists with gamma=0.5" in bellwire("train", "FrozenLake-v1", *where, "--set", "gamma=0.9").stderr
-    assert "but CartPole-v1 has" in bellwire("train", "CartPole-v1", *where).stderr
+    assert "exists with gamma=0.5" in command("train", "FrozenLake-v1", *where, "--set", "gamma=0.9").stderr
+    assert "but CartPole-v1 has" in command("train", "CartPole-v1", *where).stderr
 
 
 @pytest.mark.parametrize(
@@ -49,13 +37,13 @@ def test_training_goes_on_with_a_run_that_exists_unless_it_differs(server, clien
     ],
 )
 def test_a_failure_is_one_message_and_a_bad_exit_status(server, arguments, cause):
-    result = bellwire(*arguments, "--server", server.address)
+    result = command(*arguments, "--server", server.address)
     assert result.exit_code != 0
     assert cause in result.stderr
 
 
 def test_health_says_that_a_server_is_serving(server):
-    result = bellwire("health", "--server", server.address)
+    result = command("health", "--server", server.address)
     assert (result.exit_code, result.stdout) == (0, "serving\n")
 
 
@@ -64,8 +52,13 @@ def test_neither_the_sdk_nor_the_command_line_imports_torch():
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 
+def test_a_single_server_never_imports_ray():
+    check = "import sys, bellwire_server.cli, bellwire_server.rpc.server; sys.exit('ray' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
 def test_export_writes_an_onnx_file_and_a_failure_leaves_the_old_one(server, new_run, tmp_path):
     run, where = new_run(), ("--server", server.address, "--out", tmp_path / "a.onnx")
-    assert bellwire("export", "--run", run.name, *where).exit_code == 0
-    assert "there is no run" in bellwire("export", "--run", "absent", *where).output
+    assert command("export", "--run", run.name, *where).exit_code == 0
+    assert "there is no run" in command("export", "--run", "absent", *where).output
     assert [each.name for each in onnx.load(tmp_path / "a.onnx").graph.input] == ["observations", "masks"]

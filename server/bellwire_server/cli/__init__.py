@@ -5,8 +5,12 @@ from typing import Any
 import click
 
 from bellwire import Error
+from bellwire_server.cli.checkpoints import checkpoints
 from bellwire_server.cli.export import export
 from bellwire_server.cli.health import health
+from bellwire_server.cli.plot import plot
+from bellwire_server.cli.query import query
+from bellwire_server.cli.runs import runs
 from bellwire_server.cli.serve import serve
 from bellwire_server.cli.train import evaluate, train
 
@@ -20,8 +24,25 @@ class Commands(click.Group):
 
 
 @click.group(
-    cls=Commands, commands=[serve, train, evaluate, export, health], context_settings={"show_default": True}
+    cls=Commands,
+    commands=[serve, train, evaluate, runs, checkpoints, query, plot, export, health],
+    context_settings={"show_default": True, "help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="bellwire")
 def main() -> None:
-    """A reinforcement-learning server that simulators in any language call over gRPC."""
+    """A reinforcement-learning server that simulators in any language call over gRPC.
+
+    An option may also come from a variable: --data-dir from BELLWIRE_DATA_DIR, and so on. The exit
+    status is 1 for a failure, and 2 for a command line that is not understood.
+    """
+
+
+def _read_variables(command: click.Command) -> None:
+    for option in command.params:
+        if isinstance(option, click.Option) and option.opts[0] not in ("--yes", "--version"):
+            option.envvar = "BELLWIRE_" + option.opts[0].removeprefix("--").replace("-", "_").upper()
+    for each in getattr(command, "commands", {}).values():
+        _read_variables(each)
+
+
+_read_variables(main)

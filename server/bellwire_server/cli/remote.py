@@ -6,11 +6,17 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 import bellwire
+from bellwire_server import signpost
 from bellwire_server.cli.serve import DEFAULT_DATA_DIR, FOLDER, private_server
 
 Command = Callable[..., Any]
+
+CHECKPOINT = click.option(
+    "--checkpoint", metavar="NAME|VERSION", help="In place of the version that is acting."
+)
 
 
 def tls_options(command: Command) -> Command:
@@ -28,14 +34,16 @@ def server_options(command: Command) -> Command:
     """The arguments of `reach`."""
     for option in (
         tls_options,
+        click.option("--token", help="For a server that needs one."),
         click.option(
-            "--token", envvar="BELLWIRE_TOKEN", show_envvar=True, help="For a server that needs one."
+            "--data-dir",
+            type=FOLDER,
+            help=f"The folder of the runs, whose server is found or started.  [default: {DEFAULT_DATA_DIR}]",
         ),
         click.option(
-            "--data-dir", type=FOLDER, help=f"A private server's folder.  [default: {DEFAULT_DATA_DIR}]"
-        ),
-        click.option(
-            "--server", metavar="HOST:PORT", help="A running server. Without it, a private one starts."
+            "--server",
+            metavar="HOST:PORT",
+            help="A running server, or several front ends with commas between.",
         ),
     ):
         command = option(command)
@@ -43,9 +51,30 @@ def server_options(command: Command) -> Command:
 
 
 @contextlib.contextmanager
-def reach(server: str | None, data_dir: Path | None, **access: Any) -> Iterator[bellwire.Client]:
+def reach(
+    server: str | None, data_dir: Path | None, create: bool = False, **access: Any
+) -> Iterator[bellwire.Client]:
+    """A client of the server that is named, or of the one that has the folder, or else of a private one.
+
+    Only a command that is to `create` a run may find no folder there.
+    """
+    source = click.get_current_context().get_parameter_source
     if server and data_dir:
-        raise click.UsageError("give --server or --data-dir, not both")
-    place = contextlib.nullcontext(server) if server else private_server(data_dir or DEFAULT_DATA_DIR)
-    with place as address, bellwire.connect(address, **access if server else {}) as client:
-        yield client
+        if source("server") == source("data_dir") == ParameterSource.COMMANDLINE:
+            raise click.UsageError("give --server or --data-dir, not both")
+        server = None if source("data_dir") == ParameterSource.COMMANDLINE else server
+    folder = data_dir or DEFAULT_DATA_DIR
+    # Training outlasts another command's private server.
+    addresses = (
+        [each.strip() for each in server.split(",")] if server else signpost.read(folder, lasting=create)
+    )
+    if not (addresses or create or (folder / "bellwire.db").exists()):
+        raise click.ClickException(f"there are no runs in {folder}; give --server HOST:PORT or --data-dir")
+    with contextlib.ExitStack() as stack:
+        if not addresses:
+            addresses, access = [stack.enter_context(private_server(folder))], {}
+        yield stack.enter_context(bellwire.connect(addresses, **access))
+
+
+def version_of(run: bellwire.Run, checkpoint: str | None) -> bellwire.Version:
+    return run if checkpoint is None else run.at(checkpoint)

@@ -1,7 +1,7 @@
 """`bellwire serve`, and the private server that other commands start when they are given none."""
 
 import contextlib
-import logging
+import importlib.util
 import os
 import subprocess
 import sys
@@ -13,9 +13,12 @@ import click
 
 from bellwire.client import DEFAULT_ADDRESS
 from bellwire.errors import unavailable
+from bellwire_server.options import Options, start_log
 from bellwire_server.runtime.hosts import ProcessHost
 
 DEFAULT_DATA_DIR = Path("bellwire-data")
+# The variables that a private server heeds. The others describe some other server.
+SHARED = "BELLWIRE_DEVICE", "BELLWIRE_TENSORBOARD"
 SECONDS = click.FloatRange(min=0.1)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -25,7 +28,11 @@ FOLDER = click.Path(file_okay=False, path_type=Path)
 @click.option(
     "--listen", default=DEFAULT_ADDRESS, metavar="HOST:PORT", help="Or unix:PATH. Port 0 picks a free one."
 )
-@click.option("--http", metavar="HOST:PORT", help="Also serve the calls as JSON or protobuf over HTTP.")
+@click.option(
+    "--http",
+    metavar="HOST:PORT",
+    help="Also serve the calls as JSON or protobuf over HTTP, and /metrics for Prometheus.",
+)
 @click.option(
     "--allow-origin",
     multiple=True,
@@ -35,8 +42,6 @@ FOLDER = click.Path(file_okay=False, path_type=Path)
 @click.option("--data-dir", default=DEFAULT_DATA_DIR, type=FOLDER, help="Where checkpoints are kept.")
 @click.option(
     "--database",
-    envvar="BELLWIRE_DATABASE",
-    show_envvar=True,
     metavar="URL",
     help="An SQLAlchemy URL.  [default: SQLite in the data folder]",
 )
@@ -59,18 +64,36 @@ FOLDER = click.Path(file_okay=False, path_type=Path)
 )
 @click.option("--plaintext", is_flag=True, help="No TLS, as a proxy ends it. Tokens are still required.")
 @click.option("--attached", is_flag=True, help="Stop when stdin closes, and so never outlive the parent.")
-def serve(**options: Any) -> None:
+@click.option("--ray", metavar="ADDRESS", help="Serve from every node of this Ray cluster.")
+@click.option("--tensorboard", type=FOLDER, help="Also write TensorBoard's event files to this folder.")
+@click.option(
+    "--log-format", default="text", type=click.Choice(["text", "json"]), help="Of the log, on stderr."
+)
+@click.option("--log-level", default="info", type=click.Choice(["info", "warning", "error"]))
+def serve(ray: str | None, **given: Any) -> None:
     """Run the server until Ctrl-C or SIGTERM."""
-    if options["allow_origin"] and options["http"] is None:
+    options = Options(**given)
+    if options.allow_origin and options.http is None:
         raise click.UsageError("--allow-origin is for HTTP; give --http HOST:PORT too")
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    for wanted, module, extra in (
+        (ray, "ray", "cluster"),
+        (options.tensorboard, "tensorboard", "tensorboard"),
+    ):
+        if wanted and not importlib.util.find_spec(module):
+            raise click.UsageError(f'--{module} needs an extra: in the clone, pip install ".[{extra}]"')
+    start_log(options.log_format, options.log_level)
+    import uvloop
+
+    if ray:
+        from bellwire_server.cluster import driver
+
+        uvloop.run(driver.serve(options, ray))
+        return
     process = ProcessHost()
     try:
-        import uvloop
-
         from bellwire_server.rpc import server
 
-        uvloop.run(server.serve(server.Options(**options), process))
+        uvloop.run(server.serve(options, process))
     finally:
         process.stop()
 
@@ -78,23 +101,18 @@ def serve(**options: Any) -> None:
 @contextlib.contextmanager
 def private_server(data_dir: Path, *options: str) -> Iterator[str]:
     """Runs a server in another process for the length of the block, and yields its address."""
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "bellwire_server",
-        "serve",
-        "--attached",
-        "--listen",
-        "127.0.0.1:0",
-    ]
+    command = [sys.executable, "-P", "-m", "bellwire_server", "serve", "--attached", "--log-level", "warning"]
     with subprocess.Popen(
-        [*command, "--data-dir", str(data_dir), *options],
+        [*command, "--listen", "127.0.0.1:0", "--data-dir", str(data_dir), *options],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
         start_new_session=True,
-        env={name: value for name, value in os.environ.items() if name != "BELLWIRE_DATABASE"},
+        env={
+            name: value
+            for name, value in os.environ.items()
+            if name in SHARED or not name.startswith("BELLWIRE_")
+        },
     ) as process:
         assert process.stdin and process.stdout  # noqa: PT018
         ready = process.stdout.readline()

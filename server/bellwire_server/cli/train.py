@@ -5,6 +5,7 @@ import json
 import math
 import secrets
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import click
@@ -12,14 +13,14 @@ import grpc
 from tqdm import tqdm
 
 import bellwire
-from bellwire import settings as wire_settings
 from bellwire import spaces
 from bellwire.errors import invalid
-from bellwire_server.cli.remote import reach, server_options
+from bellwire_server.cli.output import AS_JSON
+from bellwire_server.cli.remote import CHECKPOINT, reach, server_options, version_of
+from bellwire_server.cli.settings import given, settings_options
 
 COUNT = click.IntRange(min=1)
 SEED = click.IntRange(min=0, max=2**62)
-AS_JSON = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
 
 
 @click.command()
@@ -33,7 +34,7 @@ AS_JSON = click.option("--json", "as_json", is_flag=True, help="Print the result
 @click.option("--seed", type=SEED, help="Seeds the run and the environments.")
 @click.option("--target-return", type=float, help="Stop when the last 100 episodes average this.")
 @click.option("--max-steps", default=2_000_000, type=COUNT, help="Stop after this many transitions.")
-@click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="A setting of the run.")
+@settings_options
 def train(
     env_id: str,
     as_json: bool,
@@ -45,15 +46,19 @@ def train(
     target_return: float | None,
     max_steps: int,
     assignments: tuple[str, ...],
+    file: Path | None,
     **place: Any,
 ) -> None:
     """Train on the Gymnasium environment ENV_ID. The exit status is 1 if a target is not reached."""
-    given = {"rule": rule, "preset": preset} | dict(map(_setting, assignments))
-    settings = wire_settings.from_message(wire_settings.to_message(given))
     name = name or f"{env_id}-{secrets.token_hex(3)}"
-    with _environment(env_id, envs) as (env, both), reach(**place) as client:
+    with (
+        given(file, assignments, rule=rule, preset=preset) as settings,
+        _environment(env_id, envs) as (env, both),
+        reach(**place, create=True) as client,
+    ):
+        seed = settings.get("seed") if seed is None else seed
         try:
-            run = client.create_run(name, *both, **{"seed": seed} | settings)
+            run = client.create_run(name, *both, **settings | {"seed": seed})
         except bellwire.Error as error:
             if error.code != grpc.StatusCode.ALREADY_EXISTS:
                 raise
@@ -78,6 +83,7 @@ def train(
 @server_options
 @AS_JSON
 @click.option("--run", "name", required=True, help="The run to evaluate.")
+@CHECKPOINT
 @click.option("--episodes", default=100, type=COUNT, help="How many episodes to average.")
 @click.option(
     "--time-limit", default=10_000, type=COUNT, help="Steps in an episode, if the env sets no limit."
@@ -88,6 +94,7 @@ def evaluate(
     env_id: str,
     as_json: bool,
     name: str,
+    checkpoint: str | None,
     episodes: int,
     time_limit: int,
     arm: int,
@@ -101,29 +108,23 @@ def evaluate(
     ):
         run = _matching(client.run(name), env_id, both, {})
         with tqdm(total=episodes, unit=" episodes", desc=name, disable=None) as bar:
-            returns = run.play(
-                env,
-                episodes=episodes,
-                seed=seed,
-                evaluate=True,
-                arm=arm,
-                progress=lambda p: bar.update(p.episodes - bar.n),
-            ).returns
+            returns = (
+                version_of(run, checkpoint)
+                .play(
+                    env,
+                    episodes=episodes,
+                    seed=seed,
+                    evaluate=True,
+                    arm=arm,
+                    progress=lambda p: bar.update(p.episodes - bar.n),
+                )
+                .returns
+            )
     mean = math.fsum(returns) / len(returns)
     summary = f'Run "{name}": mean return {mean:.2f} over {len(returns)} greedy episodes'
     click.echo(
         json.dumps({"run": name, "episodes": len(returns), "mean_return": mean}) if as_json else summary
     )
-
-
-def _setting(assignment: str) -> tuple[str, Any]:
-    key, equals, text = (part.strip() for part in assignment.partition("="))
-    if not equals:
-        raise click.BadParameter(f"{assignment!r} is not KEY=VALUE", param_hint="--set")
-    for parse in (int, float):
-        with contextlib.suppress(ValueError):
-            return key, parse(text)
-    return key, {"true": True, "false": False}.get(text.lower(), text)
 
 
 def _matching(
@@ -138,7 +139,10 @@ def _matching(
         )
     for key, value in settings.items():
         if info.settings.get(key) != value and (key, value) != ("model", "auto"):
-            raise invalid(f'run "{run.name}" exists with {key}={info.settings.get(key)}, not {value}')
+            raise invalid(
+                f'run "{run.name}" exists with {key}={info.settings.get(key)}, not {value}; '
+                "see bellwire runs set"
+            )
     return run
 
 

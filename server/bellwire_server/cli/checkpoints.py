@@ -1,0 +1,76 @@
+"""`bellwire checkpoints`. Each command ends by listing them."""
+
+from typing import Any
+
+import click
+
+import bellwire
+from bellwire_server.cli.output import print_json, print_table
+from bellwire_server.cli.remote import reach
+from bellwire_server.cli.runs import on_a_run
+
+
+@click.group()
+def checkpoints() -> None:
+    """List, take, name and remove a run's checkpoints."""
+
+
+@checkpoints.command("list")
+@on_a_run
+def list_(name: str, as_json: bool, **place: Any) -> None:
+    """List them, oldest first."""
+    with reach(**place) as client:
+        _print(client.run(name), as_json)
+
+
+@checkpoints.command()
+@on_a_run
+@click.argument("label", default="", metavar="[NAME]")
+def save(name: str, label: str, as_json: bool, **place: Any) -> None:
+    """Take a checkpoint now, keep it, and move NAME to it."""
+    with reach(**place) as client:
+        (run := client.run(name)).checkpoint(label)
+        _print(run, as_json)
+
+
+@checkpoints.command("name")
+@on_a_run
+@click.argument("label", metavar="NAME")
+@click.argument("checkpoint")
+def name_(name: str, label: str, checkpoint: str, as_json: bool, **place: Any) -> None:
+    """Move NAME to CHECKPOINT, which is a version or another name."""
+    with reach(**place) as client:
+        (run := client.run(name)).name_checkpoint(label, checkpoint)
+        _print(run, as_json)
+
+
+@checkpoints.command()
+@on_a_run
+@click.argument("label", metavar="NAME")
+def unname(name: str, label: str, as_json: bool, **place: Any) -> None:
+    """Remove a name, and leave its checkpoint."""
+    with reach(**place) as client:
+        (run := client.run(name)).name_checkpoint(label, None)
+        _print(run, as_json)
+
+
+@checkpoints.command()
+@on_a_run
+@click.argument("version", type=click.IntRange(min=0))
+def delete(name: str, version: int, as_json: bool, **place: Any) -> None:
+    """Stop keeping a checkpoint that has no name."""
+    with reach(**place) as client:
+        (run := client.run(name)).delete_checkpoint(version)
+        _print(run, as_json)
+
+
+def _print(run: bellwire.Run, as_json: bool) -> None:
+    found = run.checkpoints()
+    if as_json:
+        print_json(found)
+    else:
+        rows = (
+            (str(each.version), ", ".join(each.names), each.steps, each.create_time, each.kept)
+            for each in found
+        )
+        print_table(rows, ["Version", "Names", "Steps", "Taken", "Kept"])

@@ -1,0 +1,78 @@
+"""`bellwire plot`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bellwire.errors import invalid
+from bellwire_server.cli.query import point
+from bellwire_server.cli.remote import CHECKPOINT, reach, server_options, version_of
+
+
+@click.command()
+@click.option("--run", "names", multiple=True, required=True, help="Give it once for each run.")
+@click.option(
+    "--out",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE.png",
+    help="Or .svg or .pdf.",
+)
+@click.option("--metric", "metrics", multiple=True, help="Also draw this, such as entropy.")
+@click.option(
+    "--map",
+    "dimensions",
+    nargs=2,
+    type=click.IntRange(min=0),
+    metavar="X Y",
+    help="Draw value and greedy action over these two elements of the observation, counted from 0.",
+)
+@click.option(
+    "--range",
+    "extent",
+    nargs=4,
+    type=float,
+    metavar="X0 X1 Y0 Y1",
+    help="Of the map.  [default: the bounds, or -3 to 3]",
+)
+@click.option(
+    "--at",
+    "base",
+    type=point,
+    metavar="OBSERVATION",
+    help="The map's other elements.  [default: the middle of their bounds]",
+)
+@CHECKPOINT
+@server_options
+def plot(
+    names: tuple[str, ...],
+    out: Path,
+    metrics: tuple[str, ...],
+    dimensions: tuple[int, int] | None,
+    extent: tuple[float, ...] | None,
+    base: Any,
+    checkpoint: str | None,
+    **place: Any,
+) -> None:
+    """Draw learning curves or, with --map, what a run has learned."""
+    if metrics if dimensions else (extent or base is not None):
+        raise click.UsageError("--metric is for curves, and --range and --at are for --map")
+    import matplotlib
+
+    from bellwire_server.cli import curves, maps
+
+    # A run's name may have dollar signs.
+    with matplotlib.rc_context({"text.parse_math": False}):
+        with reach(**place) as client:
+            runs = [client.run(name) for name in names]
+            if dimensions:
+                figure = maps.draw(
+                    [(run, version_of(run, checkpoint)) for run in runs], dimensions, extent, base
+                )
+            else:
+                figure = curves.draw(runs, metrics)
+        try:
+            figure.savefig(out, dpi=130)
+        except (OSError, ValueError) as error:
+            raise invalid(f"cannot write {out}: {error}") from None

@@ -1,0 +1,76 @@
+"""`bellwire query`."""
+
+import json
+from typing import Any
+
+import click
+
+from bellwire import batches
+from bellwire_server.cli.output import AS_JSON, print_json, print_table
+from bellwire_server.cli.remote import CHECKPOINT, reach, server_options, version_of
+
+COLUMNS = {"actions": "Action", "probs": "Probabilities", "std": "Deviation", "v": "V", "q": "Q"}
+
+
+def point(text: str) -> Any:
+    """JSON, in which a list may go without its brackets."""
+    try:
+        items = json.loads(f"[{text}]")
+    except ValueError:
+        raise click.BadParameter(
+            f"{text!r} is not JSON, or numbers with commas between, such as 0.5,-1,0"
+        ) from None
+    return items[0] if len(items) == 1 else items
+
+
+# So that an observation may begin with a minus sign.
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("observations", nargs=-1, required=True, type=point, metavar="OBSERVATION...")
+@click.option("--run", "name", required=True, help="The run to ask.")
+@CHECKPOINT
+@click.option(
+    "--mask", type=point, metavar="MASK", help="True for the actions that are allowed, as in 1,0,1."
+)
+@click.option("--arm", default=0, type=click.IntRange(min=0), help="Which of several policies. 0 exploits.")
+@AS_JSON
+@server_options
+def query(
+    observations: tuple[Any, ...],
+    name: str,
+    checkpoint: str | None,
+    mask: Any,
+    arm: int,
+    as_json: bool,
+    **place: Any,
+) -> None:
+    """Print the greedy action and the values for each OBSERVATION: JSON, or numbers as in 0.5,-1,0."""
+    with reach(**place) as client:
+        run = client.run(name)
+        rows = [
+            [each]
+            if getattr(run.observation_space, "shape", ()) == (1,) and not isinstance(each, list)
+            else each
+            for each in observations
+        ]
+        asked, question = (
+            version_of(run, checkpoint),
+            {"masks": None if mask is None else [mask] * len(rows), "arm": arm},
+        )
+        calls: list[Any] = (
+            [asked.policy] if run.info().settings["critic"] == "none" else [asked.policy, asked.values]
+        )
+        # A run that is learning may move on between the two calls. Then its versions are shown apart.
+        answers = [vars(call(rows, **question)) for call in calls]
+    columns = {key: column for answer in answers for key, column in answer.items() if column is not None}
+    versions = {"version": answers[-1]["version"], "policy_version": answers[0]["version"]}
+    if as_json:
+        return print_json({"run": name} | columns | versions)
+    shown = [key for key in COLUMNS if key in columns]
+    print_table(
+        (
+            [json.dumps(row)[:60], *(batches.member(columns[key], index) for key in shown)]
+            for index, row in enumerate(rows)
+        ),
+        ["Observation", *(COLUMNS[key] for key in shown)],
+    )
+    return click.echo(f"Version {' and '.join(map(str, sorted(set(versions.values()))))}")

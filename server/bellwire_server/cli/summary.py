@@ -1,0 +1,57 @@
+"""How a run is doing, at a glance."""
+
+import math
+import statistics
+from typing import Any
+
+from bellwire import Episode, RunInfo
+from bellwire_server.cli.output import shown
+
+WINDOW = 100
+
+
+def state_of(info: RunInfo) -> str:
+    if info.problem:
+        return "problem"
+    return "paused" if info.paused else "stepping" if info.steps_per_second else "idle"
+
+
+def trend_of(episodes: list[Episode]) -> tuple[str, float] | None:
+    """The later half of the episodes against the earlier. A change within three standard errors is none."""
+    if (half := len(episodes) // 2) < 5:
+        return None
+    returns = [episode.total_reward for episode in episodes]
+    before, after = returns[-2 * half : -half], returns[-half:]
+    change = statistics.fmean(after) - statistics.fmean(before)
+    error = math.sqrt((statistics.variance(before) + statistics.variance(after)) / half)
+    return "level" if abs(change) <= 3 * error else "rising" if change > 0 else "falling", change
+
+
+def concerns_of(info: RunInfo, trend: tuple[str, float] | None) -> list[str]:
+    signs = {
+        info.problem: bool(info.problem),
+        "the return is falling; if that goes on, lower learning_rate": bool(trend and trend[0] == "falling"),
+        "over a tenth of its steps were dropped, for want of time or of room": info.dropped > info.steps / 10,
+        "the critic's last estimates were worse than a constant": info.metrics.get("explained_variance", 0)
+        < -0.5,
+    }
+    return [concern for concern, there in signs.items() if there]
+
+
+def rows_of(info: RunInfo, trend: tuple[str, float] | None) -> list[tuple[str, Any]]:
+    settings, concerns = info.settings, concerns_of(info, trend)
+    place = f"{info.device} of {info.node}" if info.node else info.device
+    direction = f", {trend[0]} ({trend[1]:+.4g} on the episodes before)" if trend else ""
+    return [
+        ("Run", f"{info.name} ({state_of(info)})"),
+        ("Health", "\n".join(concerns) or "good"),
+        ("Return", f"{shown(info.mean_return)}{direction}"),
+        *([("Greedy return", info.evaluation_return)] if info.evaluations else []),
+        ("Steps", f"{info.steps:,} in {info.episodes:,} episodes, now {info.steps_per_second:,.0f} a second"),
+        ("Of these", f"{info.learned:,} learned, {info.waiting:,} waiting, {info.dropped:,} dropped"),
+        ("Version", f"{info.version}, after {info.updates:,} updates"),
+        *((name.replace("_", " ").capitalize(), value) for name, value in info.metrics.items()),
+        ("Rule", f"{settings['rule']}, {settings['model']} on {place}, learning {settings['learning']}"),
+        ("Observations", f"{info.observation_space!r:.200}"),
+        ("Actions", f"{info.action_space!r:.200}"),
+    ]
