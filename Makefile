@@ -2,10 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 PROTOS := $(wildcard proto/bellwire/v1/*.proto)
-GENERATED := client/python/bellwire/v1 client/typescript/src/generated client/csharp/Bellwire/Generated
+GENERATED := client/python/bellwire/v1 client/typescript/src/generated client/csharp/Bellwire/Generated \
+	docs/api.md docs/settings.md
 PROTOC := .venv-protoc/bin/python -m grpc_tools.protoc -Iproto
 
-.PHONY: demo test test-clients lint test-oldest generate check-generated benchmark
+.PHONY: demo test test-clients test-cluster lint test-oldest generate check-generated benchmark
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
@@ -19,6 +20,10 @@ test-clients: $(INSTALLED)
 	$(MAKE) -C client/cpp build JOBS=2
 	$(MAKE) -C client/csharp build
 	$(BIN)/python -m pytest tests/clients
+
+# Needs PostgreSQL as for the storage tests, and unshare and ip to give Ray a network with no route out.
+test-cluster: $(INSTALLED)
+	$(BIN)/python benchmarks/network.py $(BIN)/python -m pytest -rs tests/cluster
 
 # The SDK alone, at the oldest versions that it declares, against this server.
 test-oldest: $(INSTALLED)
@@ -41,14 +46,21 @@ generate: $(INSTALLED) .venv-protoc/.installed
 	$(PROTOC) --grpc_python_out=client/python $(filter %_service.proto,$(PROTOS))
 	$(MAKE) -C client/typescript generate
 	$(MAKE) -C client/csharp generate
+	$(BIN)/buf build -o - | $(BIN)/python proto/reference.py docs
 
 check-generated: generate
 	git diff --exit-code -- $(GENERATED)
 	test -z "$$(git ls-files --others --exclude-standard $(GENERATED))"
 
-benchmark: $(INSTALLED)
+benchmark: $(INSTALLED) .venv-rllib/.installed
 	$(BIN)/pip install -q -c constraints.txt -e ".[benchmarks]"
-	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/speed.py --chart docs/speed.png
+
+# RLlib pins another Gymnasium, so it lives apart.
+.venv-rllib/.installed:
+	$(PYTHON) -m venv .venv-rllib
+	.venv-rllib/bin/pip install -q "ray[rllib]==2.61.0" $$(grep '^torch==' constraints.txt)
+	touch $@
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

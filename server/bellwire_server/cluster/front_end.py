@@ -1,0 +1,86 @@
+"""The Ray actor that listens on a node. It steps and answers queries, and passes other calls on."""
+
+import asyncio
+import contextlib
+import functools
+from typing import Any
+
+import ray
+
+from bellwire.errors import unavailable
+from bellwire_server.cluster.remote import answering, ask
+from bellwire_server.options import Options, start_log
+from bellwire_server.rpc import calls, listener, server
+from bellwire_server.rpc.queries import QueryCalls
+from bellwire_server.rpc.runs import read_blueprint
+from bellwire_server.rpc.steps import StepCalls
+from bellwire_server.runtime import tasks
+from bellwire_server.runtime.replica import Replica
+from bellwire_server.runtime.runs import not_found
+
+# How long a call waits for a home that Ray is starting, before its caller is told to try again.
+JOIN_SECONDS = 20
+
+
+class FrontEnd:
+    def __init__(self, options: Options, registry: Any, on_gpu: bool) -> None:
+        start_log(options.log_format, options.log_level)
+        self._options, self._registry = options, registry
+        self._replicas: dict[str, Replica] = {}
+        self._joining: dict[str, asyncio.Task[Replica]] = {}
+        self._stack = contextlib.AsyncExitStack()
+        self._opening = tasks.start(self._open(options.device if on_gpu else "cpu"))
+
+    @answering
+    async def lines(self) -> list[str]:
+        """Where it listens."""
+        node = ray.util.get_node_ip_address()
+        return [line.replace("0.0.0.0", node) for line in (await self._opening).lines]
+
+    @answering
+    async def stop(self) -> None:
+        await self._stack.aclose()
+        await asyncio.gather(*(replica.stop() for replica in self._replicas.values()), return_exceptions=True)
+
+    async def _open(self, device: str) -> listener.Listening:
+        self._device = server.enter(device)
+        table = calls.by_path(
+            [StepCalls(self._front), QueryCalls(self._front)],
+            lambda call: functools.partial(self._pass_on, call),
+        )
+        return await self._stack.enter_async_context(listener.listening(self._options, table))
+
+    async def _front(self, name: str) -> Replica:
+        if (replica := self._replicas.get(name)) and not replica.closed:
+            return replica
+        if name not in self._joining:
+            self._joining[name] = tasks.start(self._join(name))
+        return await asyncio.shield(self._joining[name])
+
+    async def _join(self, name: str) -> Replica:
+        self._replicas = {each: replica for each, replica in self._replicas.items() if not replica.closed}
+        try:
+            async with asyncio.timeout(JOIN_SECONDS):
+                link = functools.partial(ask, (await ask(self._registry.find, name)).feed)
+                welcome = await link("join")
+        except TimeoutError:
+            raise unavailable("the run's learner does not answer; Ray may be placing it") from None
+        finally:
+            del self._joining[name]
+        self._replicas[name] = replica = Replica(welcome, link, self._device, self._options.idle_timeout)
+        return replica
+
+    async def _pass_on(self, call: calls.Call, request: Any) -> Any:
+        content = request.SerializeToString()
+        if call.name == "ListRuns":
+            reply = await ask(self._registry.list)
+        elif call.name in ("CreateRun", "ForkRun", "ImportRun"):
+            table = call.name == "CreateRun" and read_blueprint(request).model.model == "table"
+            reply = await ask(self._registry.change, request.name, call.path, content, table)
+        elif call.name == "DeleteRun":
+            reply = await ask(self._registry.change, request.run, call.path, content, None)
+            if replica := self._replicas.pop(request.run, None):
+                replica.close(not_found(request.run))
+        else:
+            reply = await ask((await ask(self._registry.find, request.run)).call, call.path, content)
+        return call.reply_class.FromString(reply)

@@ -1,0 +1,255 @@
+"""A real Ray cluster on PostgreSQL, with TLS and tokens. The tests go in order, on one cluster.
+
+Only the second node claims to have a GPU, and so it gets the learners of networks.
+"""
+
+import contextlib
+import signal
+import threading
+import tomllib
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import bellwire
+import network
+from bellwire import Discrete, Trajectory, experience
+from bellwire.connection import open_channel
+from bellwire.v1.learning_service_pb2 import SendTrajectoriesRequest, UpdateRequest
+from bellwire.v1.learning_service_pb2_grpc import LearningServiceStub
+from conftest import Server
+from helpers import eventually, refused
+from nodes import HEAD, Nodes
+
+pytestmark = [pytest.mark.skipif(not network.is_isolated(), reason=network.WHY_NOT), pytest.mark.timeout(400)]
+
+ENV, SEEN = gym.make("CartPole-v1"), np.eye(4)
+SPACES = ENV.observation_space, ENV.action_space
+EPISODE = Trajectory(np.zeros((8, 4)), [0] * 7, [1] * 7, terminated=True, log_probs=[-0.7] * 7)
+
+
+class Service(Server):
+    def start(self, front_ends=1):
+        self.address = "0.0.0.0:0"
+        self.addresses = [super().start().address.replace("0.0.0.0", "127.0.0.1")]
+        self.addresses += [self.next_address() for _ in range(front_ends - 1)]
+        self.addresses.sort()
+        self.tokens = tomllib.loads((self.folder / "tokens.toml").read_text())
+        return self
+
+    def next_address(self):
+        return self.process.stdout.readline().split()[-1]
+
+    def connect(self, addresses=None, scope="admin"):
+        access = {
+            "token": self.tokens[scope],
+            "tls": self.folder / "certificate.pem",
+            "server_name": "bellwire",
+        }
+        return bellwire.connect(addresses or self.addresses, patience=120, **access)
+
+
+@pytest.fixture(scope="module")
+def nodes():
+    with contextlib.closing(Nodes()) as started:
+        started.second = started.add("--num-gpus=1")
+        yield started
+
+
+@pytest.fixture(scope="module")
+def alone(tmp_path_factory, postgres):
+    """A single server's folder and database, with a run that it has trained a little."""
+    single = Service(
+        tmp_path_factory.mktemp("shared") / "data", "--database", postgres.new_database()
+    ).start()
+    with single.connect() as client:
+        run = client.create_run("early", *SPACES, seed=0)
+        run.play(gym.make_vec("CartPole-v1", 64), 5000, seed=0)
+        run.update()
+        single.left = run.info().steps, run.checkpoint("first").version, run.values(SEEN).v.tolist()
+    assert single.stop() == 0
+    return single
+
+
+@pytest.fixture(scope="module")
+def service(nodes, alone):
+    started = Service(alone.folder, *alone.options, "--ray", HEAD).start(front_ends=2)
+    yield started
+    started.stop()
+
+
+@pytest.fixture
+def both(service):
+    with service.connect(service.addresses[0]) as first, service.connect(service.addresses[1]) as second:
+        yield first, second
+
+
+def test_a_run_from_one_machine_is_there_whole_at_every_front_end(alone, nodes, both):
+    for run in (client.run("early") for client in both):
+        assert (
+            run.info().steps,
+            run.values(SEEN).version,
+            run.at("first").values(SEEN).v.tolist(),
+        ) == alone.left
+        assert run.info().node == nodes.second
+
+
+def test_simulators_on_two_front_ends_train_one_run_and_both_then_give_the_same_values(both):
+    runs = both[0].run("early"), both[1].run("early")
+    before = runs[0].info().steps
+    with ThreadPoolExecutor() as pool:
+        played = list(
+            pool.map(
+                lambda run, seed: run.play(
+                    gym.make_vec("CartPole-v1", 32), 10**6, target_return=475, seed=seed
+                ),
+                runs,
+                (1, 100),
+            )
+        )
+    assert all(each.solved for each in played)
+    runs[0].change(paused=True)
+    first, second = (run.values(SEEN) for run in runs)
+    assert (first.version, first.v.tolist()) == (second.version, second.v.tolist())
+    info = runs[1].change(paused=False)
+    assert info.steps == before + sum(each.steps for each in played) == info.learned + info.waiting
+    assert max(each.value for each in runs[0].metrics() if each.name == "policy_lag") <= 6
+
+
+def test_what_is_done_at_one_front_end_holds_at_the_other_by_the_time_that_it_returns(both):
+    here = both[0].create_run(
+        "table", Discrete(2), Discrete(2), rule="td", learning="manual", learning_rate=0.5
+    )
+    there = both[1].run("table")
+    with there.agent() as agent:
+        action = agent.reset(0)
+        agent.step(1, 8, terminated=True)
+        assert here.info().waiting == 1
+        for expected in (4, 6, 7):
+            version = here.update().version
+            assert (there.values([0]).version, there.values([0]).q[0, action]) == (version, expected)
+            here.checkpoint("best")
+            assert there.at("best").values([0]).version == version
+    assert [run.name for run in both[1].runs()] == ["early", "table"]
+    with refused("ALREADY_EXISTS", "already"):
+        both[1].create_run("table", Discrete(2), Discrete(2))
+    both[0].delete_run("table")
+    with refused("NOT_FOUND", "no run"):
+        there.values([0])
+
+
+def test_an_upload_and_an_update_that_are_retried_at_another_front_end_count_once(service, both):
+    run = both[0].run("early")
+    before = run.change(paused=True)
+    upload, update = (
+        SendTrajectoriesRequest(run="early", request_id="u"),
+        UpdateRequest(run="early", request_id="v"),
+    )
+    for request in (upload, update):
+        experience.write(request.experience, [EPISODE], run.observation_space, run.action_space)
+    for address in service.addresses:
+        with open_channel(address, service.folder / "certificate.pem", "bellwire") as channel:
+            stub, token = (
+                LearningServiceStub(channel),
+                [("authorization", f"Bearer {service.tokens['admin']}")],
+            )
+            list(stub.SendTrajectories(iter([upload]), metadata=token))
+            stub.Update(update, metadata=token)
+            with pytest.raises(grpc.RpcError, match="needs a token"):
+                stub.Update(update)
+    assert (run.info().steps - before.steps, run.info().updates - before.updates) == (7, 1)
+    run.change(paused=False)
+
+
+def test_a_front_end_dies_and_then_the_learners_node_and_nothing_acknowledged_is_lost(service, nodes):
+    stop, steps, versions = threading.Event(), [0, 0], {}
+
+    class Stopped(Exception):
+        pass
+
+    def simulate(number):
+        with service.connect(service.addresses, "play") as client, contextlib.suppress(Stopped):
+            client.inner._connection.place = number
+            run = client.run("early")
+
+            def count(played):
+                steps[number] = played.steps
+                if played.seconds and played.steps % 50 == 0:
+                    answer = run.values(SEEN)
+                    assert versions.setdefault(answer.version, answer.v.tolist()) == answer.v.tolist()
+                if stop.wait(0.002):
+                    raise Stopped
+
+            run.play(gym.make_vec("CartPole-v1", 16), 10**9, progress=count)
+
+    def all_go_on(run):
+        marks, version = [each + 3000 for each in steps], run.info().version
+        eventually(
+            lambda: (
+                any(each.done() for each in playing)
+                or (min(np.subtract(steps, marks)) > 0 and run.info().version > version)
+            ),
+            120,
+        )
+        assert not [each.result() for each in playing if each.done()]
+
+    # The first node's front end is the one that must live, as the others will be on new ports.
+    with service.connect() as client, ThreadPoolExecutor() as pool, contextlib.ExitStack() as stack:
+        stack.callback(stop.set)
+        run, log = client.run("early"), client.create_run("log", *SPACES, learning="manual")
+        playing = [pool.submit(simulate, number) for number in range(2)]
+        all_go_on(run)
+        (front_end,) = [each for each in nodes.tree(nodes.second) if "FrontEnd" in " ".join(each.cmdline())]
+        front_end.kill()
+        all_go_on(run)
+
+        saved = run.checkpoint("safe")
+        values = run.at("safe").values(SEEN).v.tolist()
+        for _ in range(5):
+            log.send([EPISODE])
+        all_go_on(run)
+        highest = run.info().version
+        nodes.kill(nodes.second)
+        nodes.third = nodes.add("--num-gpus=1")
+        log.send([EPISODE])
+        all_go_on(run)
+        stop.set()
+        info = run.info()
+        assert (info.node, info.version > highest + 10**8, info.steps > saved.steps) == (
+            nodes.third,
+            True,
+            True,
+        )
+        assert (run.at("safe").values(SEEN).v.tolist(), log.info().steps) == (values, 6 * 7)
+    assert [each.result() for each in playing] == [None, None]
+    assert len(versions) > 3
+
+
+def test_a_node_that_joins_gets_a_front_end(service, nodes):
+    while not (address := service.next_address()).startswith(nodes.third):
+        pass
+    with service.connect(address) as client:
+        assert [run.name for run in client.runs() if not run.problem] in (["early", "log"], ["log", "early"])
+
+
+def test_the_clusters_runs_go_on_at_one_machine(service, alone):
+    with service.connect(service.addresses[0]) as client:
+        made = client.create_run("late", *SPACES, preset="agent57")
+        made.play(gym.make_vec("CartPole-v1", 16), 1500)
+        made.change(paused=True)
+        left = (
+            [(run.name, run.steps, run.version, run.arms) for run in client.runs()],
+            made.values(SEEN).q.tolist(),
+        )
+    assert service.stop(signal.SIGINT) == 0
+    with alone.start().connect() as client:
+        made = client.run("late")
+        assert (
+            [(run.name, run.steps, run.version, run.arms) for run in client.runs()],
+            made.values(SEEN).q.tolist(),
+        ) == left
+        assert made.update().version > left[0][-1][2] > 0
+    assert alone.stop() == 0
