@@ -7,6 +7,7 @@ A Q critic learns by Retrace, and weights the score by Q(s, a) − E_π Q(s, ·)
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,15 +17,21 @@ from bellwire_server.models.model import Model
 from bellwire_server.operators.losses import clipped_surrogate
 from bellwire_server.operators.returns import retrace_traces, traced_returns
 from bellwire_server.rules.policies import PolicyRule
-from bellwire_server.rules.rule import Columns, features_of
+from bellwire_server.rules.rule import Columns, Given, features_of
 
 
 @dataclass(frozen=True, kw_only=True)
 class ActorCritic(PolicyRule):
     critics = "v", "q"
 
-    lambda_: float = 0.95
+    lambda_: float = 0.98
     clip: float = 0.2
+
+    @classmethod
+    def defaults(cls, given: Given) -> dict[str, Any]:
+        # With less foresight than this, LunarLander settles for hovering.
+        network = {"horizon": 32 if given["memory"] == "none" else 64, "max_minibatches": 16}
+        return super().defaults(given) | ({} if given["model"] == "table" else network)
 
     def targets(self, model: Model, target: Model, tape: Tape) -> Columns:
         assert model.critic is not None

@@ -48,9 +48,9 @@ class Rule(ABC):
 
     @classmethod
     def defaults(cls, given: Given) -> dict[str, Any]:
-        """Defaults that depend on what is `given`, which includes model, critic and learning.
+        """Defaults that depend on what is `given`, which includes the model, the critic and the learning.
 
-        They may be for the rule, the model or the run.
+        They may be for the rule, the model or the run. One that learns by itself also has "observation_size".
         """
         if given["model"] != "table":
             return {}

@@ -40,7 +40,9 @@ class TD(Rule):
             defaults |= {
                 "horizon": length,
                 "sequence_length": length,
-                "replay_sequences": max(256 // length, 8),
+                "replay_sequences": max(256 // length, 8)
+                * (defaults.get("max_minibatches", 1) if replay else 1),
+                "minibatch_size": 256,
             }
         elif (
             replay and given["critic"] == "q" and given["model"] != "table" and given["learning"] != "manual"

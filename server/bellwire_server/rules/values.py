@@ -50,14 +50,23 @@ def estimate(model: Model, target: Model, tape: Tape, policy: str, target_choose
 
 
 def replay_defaults(given: Given) -> dict[str, Any]:
-    """For a network that learns from a replay, one gradient step on each sample."""
+    """For a network that learns from a replay."""
     if given["model"] == "table":
         return {}
-    steadying = {"target_period": 32, "average_period": 200} if given["critic"] == "q" else {}
-    if given["learning"] != "manual":
+    by_itself = given["learning"] != "manual"
+    # On small observations, much of an update's cost is the same for a sample of any size.
+    steps = 4 if by_itself and given["observation_size"] <= 1024 and "replay_sequences" not in given else 1
+    length, sequences, pace = (4, 128, 32.0) if given["memory"] == "none" else (12, 20, 8.0)
+    defaults = {
+        "hidden_size": 128,
+        "batch_size": 256,
+        "max_minibatches": steps,
+        "minibatch_size": length * sequences,
+    }
+    defaults |= {"sequence_length": length, "replay_sequences": steps * sequences}
+    if given["critic"] == "q":
+        defaults |= {"target_period": 32 // steps, "average_period": 200 // steps}
+    if by_itself:
         # A log is kept whole, while a run that improves by itself has more use for what is recent.
-        steadying["replay_size"] = 200_000
-    sample = {"sequence_length": 4, "replay_sequences": 128, "samples_per_insert": 32.0}
-    if given["memory"] != "none":
-        sample = {"sequence_length": 12, "burn_in": 2, "replay_sequences": 20, "samples_per_insert": 8.0}
-    return {"max_minibatches": 1, "hidden_size": 128, "batch_size": 256} | sample | steadying
+        defaults["replay_size"] = 200_000
+    return defaults | {"samples_per_insert": pace, "burn_in": 0 if given["memory"] == "none" else 2}

@@ -292,8 +292,8 @@ def _with_defaults(observations: Layout, actions: Layout, given: Given) -> dict[
     if chosen["memory"] != "none":
         defaults |= {"hidden_layers": 1, "horizon": 64}
     defaults["intrinsic_weight"] = INTRINSIC_WEIGHTS.get(given.get("novelty", ""))
-    defaults["gamma_min"] = given.get("gamma", rule.gamma) ** 10
-    defaults |= rule.defaults(chosen)
+    defaults["gamma_min"] = given.get("gamma", rule.gamma) ** 20
+    defaults |= rule.defaults(chosen | {"observation_size": observations.space.size})
     implied = {
         then: given[when]
         for when, then in (("horizon", "batch_size"), ("epsilon", "epsilon_start"))

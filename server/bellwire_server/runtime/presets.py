@@ -12,11 +12,10 @@ PRESETS: dict[str, dict[str, Any]] = {
         "bound_values": True,
         "novelty": "both",
         "arms": 8,
-        "gamma": 0.98,
         "epsilon": 0.6,
         "epsilon_spread": 7.0,
         "priority_exponent": 0.9,
-        "target_period": 12,
-        "average_period": 50,
+        "target_period": 3,
+        "average_period": 100,
     },
 }
