@@ -1,17 +1,47 @@
-"""What the benchmarks share: a server, fresh runs on it, and a way to print samples."""
+"""What the benchmarks share: a server, fresh runs on it, timing, and a way to print samples."""
 
 import contextlib
 import os
 import platform
 import statistics
 import tempfile
+import time
 import uuid
 from pathlib import Path
+from typing import NamedTuple
 
 import gymnasium as gym
 
 import bellwire
 from bellwire_server.cli.serve import private_server
+
+
+class Row(NamedTuple):
+    """A line of the table of speeds."""
+
+    name: str
+    peer: str
+    unit: str
+    pairs: list  # Bellwire's figure and the peer's, for each turn.
+    target: float
+    stopped: int = 0  # Turns in which the peer was not waited for.
+
+    @property
+    def ratio(self):
+        """Of the medians. Above 1, Bellwire is ahead."""
+        ours, theirs = map(statistics.median, zip(*self.pairs, strict=True))
+        return ours / theirs if self.unit.endswith("/s") else theirs / ours
+
+
+def seconds(call, *arguments, **named):
+    start = time.perf_counter()
+    call(*arguments, **named)
+    return time.perf_counter() - start
+
+
+def median_seconds(call, *arguments, repeats=15, **named):
+    """After one call that is not counted."""
+    return statistics.median([seconds(call, *arguments, **named) for _ in range(repeats + 1)][1:])
 
 
 @contextlib.contextmanager

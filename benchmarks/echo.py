@@ -1,5 +1,6 @@
-"""The floor under a step: 64 bytes there and back on an open grpcio stream, sync at both ends."""
+"""The floor under a step: 64 bytes there and back on an open grpcio stream."""
 
+import asyncio
 import contextlib
 import queue
 import subprocess
@@ -7,33 +8,57 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+import uvloop
+
+PATH = "/echo/Echo"
 
 
 @contextlib.contextmanager
-def echo():
-    """Yields a function that makes one round trip to a server in another process."""
+def server(kind):
+    """Yields the address of a "sync" or an "aio" server in another process."""
     with subprocess.Popen(
-        [sys.executable, __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        [sys.executable, __file__, kind], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as process:
-        requests = queue.SimpleQueue()
-        with grpc.insecure_channel(f"127.0.0.1:{int(process.stdout.readline())}") as channel:
-            replies = channel.stream_stream("/echo/Echo")(iter(requests.get, None))
+        yield f"127.0.0.1:{int(process.stdout.readline())}"
 
-            def round_trip():
-                requests.put(bytes(64))
-                next(replies)
 
-            yield round_trip
-            requests.put(None)
-            list(replies)
+@contextlib.contextmanager
+def echo(kind="sync"):
+    """Yields a function that makes one round trip, from a sync client."""
+    requests = queue.SimpleQueue()
+    with server(kind) as address, grpc.insecure_channel(address) as channel:
+        replies = channel.stream_stream(PATH)(iter(requests.get, None))
+
+        def round_trip():
+            requests.put(bytes(64))
+            next(replies)
+
+        yield round_trip
+        requests.put(None)
+        list(replies)
+
+
+def _bind(made, handle):
+    handler = grpc.stream_stream_rpc_method_handler(handle)
+    made.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("echo", {"Echo": handler})])
+    print(made.add_insecure_port("127.0.0.1:0"), flush=True)
+    return made
+
+
+async def _serve_aio():
+    async def handle(_, context):
+        while (request := await context.read()) is not grpc.aio.EOF:
+            await context.write(request)
+
+    await (made := _bind(grpc.aio.server(), handle)).start()
+    await asyncio.to_thread(sys.stdin.read)
+    await made.stop(0)
 
 
 if __name__ == "__main__":
-    server = grpc.server(ThreadPoolExecutor(2))
-    handler = grpc.stream_stream_rpc_method_handler(lambda requests, _: requests)
-    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("echo", {"Echo": handler})])
-    port = server.add_insecure_port("127.0.0.1:0")
-    server.start()
-    print(port, flush=True)
-    sys.stdin.read()
-    server.stop(0)
+    if sys.argv[1] == "aio":
+        uvloop.run(_serve_aio())
+    else:
+        (made := _bind(grpc.server(ThreadPoolExecutor(260)), lambda requests, _: requests)).start()
+        sys.stdin.read()
+        made.stop(0)

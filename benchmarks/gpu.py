@@ -1,14 +1,14 @@
-"""On a GPU: CUDA graphs beside the same functions run eagerly, and CartPole through a server."""
+"""On a GPU: Bellwire beside eager PyTorch, and learning through a server. It takes about twelve minutes."""
 
-import contextlib
+import argparse
 import itertools
-import statistics
-import time
-from unittest import mock
+import multiprocessing
 
 import numpy as np
 import torch
 
+import bellwire
+import eager
 from bellwire import Box, Discrete
 from bellwire.agents import FIRST, MID
 from bellwire_server.runtime import devices
@@ -16,92 +16,144 @@ from bellwire_server.runtime.actor import Actor, Step
 from bellwire_server.runtime.blueprint import Blueprint
 from bellwire_server.runtime.history import History
 from bellwire_server.runtime.learner import Learner
-from common import client_of_new_server, copies, new_run, spread
+from common import copies, median_seconds, new_run, server
 
-GPU = torch.device("cuda")
-SPACES = Box(shape=(64,)), Discrete(18)
+# The observations, the settings, the eager network, and the targets for acting and for an update.
+MODELS = {
+    "MLP": (Box(shape=(64,)), {"hidden_size": 256}, eager.mlp, 8, 10),
+    "CNN": (Box(0, 255, (4, 84, 84), np.uint8), {"hidden_layers": 0}, eager.cnn, 4, 3),
+}
+RANDOM = np.random.default_rng(0)
 
 
-def eagerly(self, arguments, to_host):
-    results = self._function(
-        *(torch.from_numpy(a).to(GPU) if isinstance(a, np.ndarray) else a for a in arguments)
+def compare(name, ours, theirs, target, repeats):
+    fast, slow = 1e6 * np.median(
+        [[median_seconds(call, repeats=repeats) for call in (ours, theirs)] for _ in range(3)], 0
     )
-    return {name: result.cpu() if to_host else result for name, result in results.items()}
+    print(f"| {name}, µs | {fast:,.0f} | {slow:,.0f} | {slow / fast:.1f} | {target} |", flush=True)
 
 
-def without_graphs():
-    return mock.patch.object(devices.Graphed, "_replay", eagerly)
+def rows_of(space, *counts):
+    return RANDOM.integers(256, size=(*counts, *space.shape), dtype=np.uint8).astype(space.dtype)
 
 
-def compare(name, call, repeats):
-    medians = []
-    for manner in (without_graphs(), contextlib.nullcontext()):
-        with manner:
-            times = []
-            for _ in range(repeats):
-                start = time.perf_counter()
-                call()
-                times.append(1e6 * (time.perf_counter() - start))
-        medians.append(statistics.median(times))
-    eager, graphed = medians
-    print(f"  {name:36} eager {eager:7,.0f} µs, graphed {graphed:6,.0f} µs: {eager / graphed:.1f}x")
-
-
-def tape_of(blueprint, agents, steps):
-    actor, random = Actor(blueprint, GPU, History()), np.random.default_rng(0)
-    for sequence in range(1, steps + 2):
-        kinds = np.full(agents, MID if sequence > 1 else FIRST, np.uint8)
-        columns = (
-            np.arange(agents),
-            kinds,
-            random.random((agents, 64), np.float32),
-            random.random((agents, 1)),
+def acting(name, device, quick):
+    space, settings, network, target, _ = MODELS[name]
+    actor, peer = (
+        Actor(Blueprint.resolve(space, Discrete(18), settings), device, History()),
+        network().to(device),
+    )
+    for count in (1, 64) if quick else (1, 64, 1024):
+        seen, noise = rows_of(space, count), RANDOM.random((count, 18), np.float32)
+        compare(
+            f"Acting, {name}, {count:,} rows",
+            lambda seen=seen, noise=noise: actor._sample.fetch(seen.reshape(len(seen), -1), None, noise),
+            lambda seen=seen: eager.act(peer, seen, device),
+            target,
+            2 if quick else 200,
         )
-        actor.admit(Step("simulator", sequence, False, False, *columns, None))
-    return actor.take()
 
 
-def graphs_against_eager():
-    print("An MLP of 64-256-256-18, with the copies to and from the host")
-    devices.enter(GPU)
-    blueprint = Blueprint.resolve(*SPACES, {"hidden_size": 256})
-    actor, random = Actor(blueprint, GPU, History()), np.random.default_rng(0)
-    for rows in (1, 64, 1024):
-        inputs = random.random((rows, 64), np.float32), None, random.random((rows, 18), np.float32)
-        compare(f"Acting, {rows:,} rows", lambda inputs=inputs: actor._sample.fetch(*inputs), 500)
-    learner, tape = Learner(blueprint, GPU), tape_of(blueprint, 64, 80)
+def updating(name, device, quick):
+    (space, settings, network, _, target), (width, length) = MODELS[name], (2, 8) if quick else (64, 80)
+    sample = {"rule": "retrace", "replay_sequences": width, "sequence_length": length, "learning": "manual"}
+    blueprint = Blueprint.resolve(space, Discrete(18), settings | sample | {"experience_bytes": 2**31})
+    actor, learner, ids = (
+        Actor(blueprint, device, History()),
+        Learner(blueprint, device),
+        map(str, itertools.count()),
+    )
+    for number, seen in enumerate(rows_of(space, length + 1, 2 * width)):
+        kinds, rewards = np.full(2 * width, MID if number else FIRST, np.uint8), RANDOM.random((2 * width, 1))
+        actor.admit(
+            Step(
+                "",
+                number + 1,
+                False,
+                False,
+                np.arange(2 * width),
+                kinds,
+                seen.reshape(2 * width, -1),
+                rewards,
+                None,
+            )
+        )
     learner.start(None, 0)
-    compare("actor_critic update, 64 x 80 steps", lambda: list(learner.receive(tape, True, True)), 30)
-    sample = {"replay_sequences": 64, "sequence_length": 80, "learning": "manual"}
-    blueprint = Blueprint.resolve(*SPACES, {"rule": "retrace", "hidden_size": 256} | sample)
-    replaying, names = Learner(blueprint, GPU), map(str, itertools.count())
-    replaying.start(None, 0)
-    list(replaying.receive(tape_of(blueprint, 256, 80), True, False))
+    list(learner.receive(actor.take(), True, False))
+    peer, count = eager.Retrace(network, rows_of(space, length + 1, width), device), 2 if quick else 50
     compare(
-        "20 retrace updates, 64 x 80 steps",
-        lambda: list(replaying.update(next(names), blueprint.rule, None, 20)),
-        10,
+        f"{count} Retrace updates, {name}, {width} × {length} steps",
+        lambda: list(learner.update(next(ids), blueprint.rule, None, count)),
+        lambda: peer.update(count),
+        target,
+        2,
     )
 
 
-def cartpole():
-    print("CartPole-v1 through a server, from one simulator process")
-    with client_of_new_server("cuda") as client:
+class Enough(Exception):
+    pass
 
-        def play(envs, seed, steps, target=None):
-            run = new_run(client, "CartPole-v1", seed=seed)
-            return run.play(copies("CartPole-v1", envs), steps, target_return=target, seed=seed)
 
-        for envs in (64, 256):
-            runs = [play(envs, seed, 2_000_000, 475) for seed in range(5)]
-            solved, seconds = sum(run.solved for run in runs), [run.seconds for run in runs]
-            print(f"  {envs} envs: {solved} of 5 solved, in {spread(seconds)} s")
-        for envs in (4096, 16384):
-            run = play(envs, 0, 2000 * envs)
-            print(f"  {envs:,} envs: {run.steps / run.seconds:,.0f} steps/s, return {run.mean_return:.0f}")
+def simulate(address, name, env_id, envs, seconds, barrier, results):
+    """One simulator process."""
+    env = pong(envs) if env_id == "pong" else copies(env_id, envs)
+
+    def watch(played):
+        if played.seconds > seconds:
+            results.put(played.steps / played.seconds)
+            raise Enough
+
+    with bellwire.connect(address) as client:
+        barrier.wait()
+        try:
+            client.run(name).play(env, 10**12, progress=watch)
+        except Enough:
+            env.close()
+
+
+def pong(envs):
+    from ale_py.vector_env import AtariVectorEnv
+
+    return AtariVectorEnv("pong", envs)
+
+
+def learning(address, run, env_id, simulators, envs, seconds, target):
+    context = multiprocessing.get_context("spawn")
+    barrier, results = context.Barrier(simulators), context.Queue()
+    arguments = address, run.name, env_id, envs, seconds, barrier, results
+    processes = [context.Process(target=simulate, args=arguments) for _ in range(simulators)]
+    for process in processes:
+        process.start()
+    speed = sum(results.get(timeout=seconds + 120) for _ in processes)
+    for process in processes:
+        process.join()
+    print(
+        f"{env_id}, {simulators} simulators of {envs:,}: {speed:,.0f} steps/s (target {target:,});",
+        end=" ",
+    )
+    print(f"a return of {run.info().mean_return} after {seconds} s", flush=True)
 
 
 if __name__ == "__main__":
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
-    graphs_against_eager()
-    cartpole()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="tiny sizes on any device, to see that it runs")
+    quick = parser.parse_args().quick
+    device = devices.choose("auto" if quick else "cuda")
+    devices.enter(device)
+    print(f"{torch.cuda.get_device_name() if device.type == 'cuda' else 'No GPU'}, torch {torch.__version__}")
+    print("| | Bellwire | Eager | Ratio | Target |\n|---|---|---|---|---|")
+    for part, name in itertools.product((acting, updating), MODELS):
+        part(name, device, quick)
+    with server(device.type) as address, bellwire.connect(address) as client:
+        sizes = (2, 64, 1) if quick else (8, 16_384, 30)
+        learning(address, new_run(client, "CartPole-v1"), "CartPole-v1", *sizes, 10_000_000)
+        env, sizes = pong(1), (1, 2, 2) if quick else (4, 64, 480)
+        run = client.create_run(
+            "pong",
+            env.single_observation_space,
+            env.single_action_space,
+            learning_rate=3e-4,
+            epochs=3,
+            entropy_weight=0.01,
+        )
+        learning(address, run, "pong", *sizes, 14_000)

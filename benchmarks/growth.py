@@ -1,49 +1,71 @@
-"""Start-up and listing with ten times the usual runs, each with a long history."""
+"""How cost grows with agents, observations, streams, runs, the replay and history, to ten times the usual."""
 
 import tempfile
 import time
 from pathlib import Path
 
 import bellwire
+import streams
 from bellwire import Box, Discrete
 from bellwire_server.cli.serve import private_server
 from bellwire_storage.records import Counts, Episode
 from bellwire_storage.store import Store
+from common import machine, median_seconds, new_run, server
+from steps import blocking
+from updates import trajectories
 
 
-def fill(folder, runs, episodes, measurements):
-    with private_server(folder) as address, bellwire.connect(address) as client:
-        for number in range(runs):
-            client.create_run(str(number), Box(shape=(4,)), Discrete(2))
-    store = Store(folder)
-    store.open()
-    for identity in store.identities():
-        resumed = store.resume(identity.id)
-        history = [Episode(number + 1, 1, 1.0, 1.0, number + 1) for number in range(episodes)]
-        counts = Counts(episodes, episodes, 1, measurements)
-        store.record(identity.id, counts, history, dict.fromkeys(map(str, range(measurements)), 0.0))
-        store.save(identity.id, counts, 0, resumed.saved, requested=False)
-    store.close()
+def show(name, sizes, measure):
+    print(f"| {name} | " + " | ".join(f"{size:,}: {measure(size):,.0f}" for size in sizes) + " |", flush=True)
 
 
-def seconds(work, *arguments):
-    start = time.perf_counter()
-    work(*arguments)
-    return time.perf_counter() - start
+def through_a_server(address, client):
+    def messages(runs, count):
+        made = [new_run(client, "CartPole-v1") for _ in range(runs)]
+        speed = streams.of_steps(address, made, count, max(30_000 // count, 20))
+        for run in made:
+            client.delete_run(run.name)
+        return speed
+
+    def update(rows):
+        run = new_run(client, "CartPole-v1", rule="retrace", learning="manual")
+        run.send(trajectories(rows // 1001, 1000))
+        return 1e6 * median_seconds(run.update, steps=50, repeats=5) / 50
+
+    show("A step, µs, by agents", (64, 1024, 10_240), lambda agents: blocking(client, agents))
+    show(
+        "A step of 64, µs, by floats in an observation",
+        (4, 256, 2560),
+        lambda size: blocking(client, 64, Box(shape=(size,))),
+    )
+    show("Messages/s, learning, by streams", (25, 256, 2560), lambda count: messages(1, count))
+    show("The same over 256 streams, by runs", (1, 10, 100), lambda runs: messages(runs, 256))
+    show("A retrace update, µs, by rows in the replay", (20_000, 200_000, 2_000_000), update)
+
+
+def start_up(runs):
+    """Each run has 120 episodes and metrics for each run that there is."""
+    with tempfile.TemporaryDirectory() as name:
+        folder, records = Path(name), 120 * runs
+        with private_server(folder) as address, bellwire.connect(address) as client:
+            for number in range(runs):
+                client.create_run(str(number), Box(shape=(4,)), Discrete(2))
+        (store := Store(folder)).open()
+        history = [Episode(number + 1, 1, 1.0, 1.0, number + 1) for number in range(records)]
+        for identity in store.identities():
+            resumed, counts = store.resume(identity.id), Counts(records, records, 1, records)
+            store.record(identity, counts, history, dict.fromkeys(map(str, range(records)), 0.0))
+            store.save(identity.id, counts, 0, resumed.saved, requested=False)
+        store.close()
+        start = time.perf_counter()
+        with private_server(folder) as address, bellwire.connect(address) as client:
+            client.runs()
+            client.run("0").episodes()
+            return 1e3 * (time.perf_counter() - start)
 
 
 if __name__ == "__main__":
-    for runs, episodes, measurements in ((10, 1200, 1200), (100, 12_000, 12_000)):
-        with tempfile.TemporaryDirectory() as folder:
-            fill(Path(folder), runs, episodes, measurements)
-            start = time.perf_counter()
-            with private_server(Path(folder)) as address, bellwire.connect(address) as client:
-                print(f"{runs} runs, each with {episodes:,} episodes and {measurements:,} metrics")
-                print(f"  start-up {time.perf_counter() - start:.1f} s")
-                run = client.run("0")
-                for name, work in (
-                    ("runs", client.runs),
-                    ("episodes", run.episodes),
-                    ("metrics", run.metrics),
-                ):
-                    print(f"  {name}() {1e3 * seconds(work):.0f} ms")
+    print(machine())
+    with server() as address, bellwire.connect(address) as client:
+        through_a_server(address, client)
+    show("Start-up and a listing, ms, by runs", (1, 10, 100), start_up)

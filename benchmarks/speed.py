@@ -1,61 +1,80 @@
-"""Bellwire on the CPU beside Stable-Baselines3 and beside a bare gRPC echo, taking turns."""
+"""Bellwire on the CPU beside its peers and its floors, as a Markdown table. All of it takes half an hour."""
 
 import argparse
-import statistics
-import time
 
-import gymnasium as gym
-import numpy as np
+from matplotlib.figure import Figure
 
-import peers
-from common import client_of_new_server, copies, machine, new_run, spread
-from echo import echo
+import floors
+import races
+from common import machine, spread
 
-
-def time_to_solve(client, seeds):
-    ours, theirs = [], []
-    for seed in range(seeds):
-        run = new_run(client, "CartPole-v1", seed=seed)
-        played = run.play(copies("CartPole-v1", 64), 1_000_000, target_return=475, seed=seed)
-        ours.append((played.seconds, played.steps))
-        client.delete_run(run.name)
-        theirs.append(peers.solve_cartpole(seed))
-    print(f"CartPole-v1 to 475 with 64 envs, {seeds} seeds")
-    for name, results in (("Bellwire", ours), ("Stable-Baselines3", theirs)):
-        seconds, steps = zip(*results, strict=True)
-        print(f"  {name:18} {spread(seconds)} s, {spread(steps, 0)} steps")
-    print(f"  Bellwire takes {np.median(ours, 0)[0] / np.median(theirs, 0)[0]:.2f} of the time")
+PARTS = {
+    part.__name__: part
+    for part in (
+        races.cartpole,
+        races.zoo,
+        races.pace,
+        races.rllib,
+        races.further_runs,
+        floors.step,
+        floors.many_streams,
+        floors.values,
+        floors.uploads,
+    )
+}
 
 
-def one_agent_step(client, rounds, steps=2000):
-    """Times the call alone, on a real episode, while the run learns."""
-    env, ours, floor = gym.make("CartPole-v1"), [], []
-    with new_run(client, "CartPole-v1", seed=0).agent() as agent, echo() as round_trip:
-        action = None
-        for _ in range(rounds):
-            for _ in range(steps):
-                if action is None:
-                    action = agent.reset(env.reset()[0])
-                outcome = env.step(action)[:4]
-                start = time.perf_counter()
-                action = agent.step(*outcome)
-                ours.append(1e6 * (time.perf_counter() - start))
-            for _ in range(steps):
-                start = time.perf_counter()
-                round_trip()
-                floor.append(1e6 * (time.perf_counter() - start))
-    print(f"One agent's step while learning, medians of {rounds} rounds of {steps:,}")
-    for name, times in (("Bellwire", ours), ("The echo", floor)):
-        medians = np.median(np.reshape(times, (rounds, steps)), 1)
-        print(f"  {name:18} {spread(medians, 0)} µs, p99 {np.percentile(times, 99):,.0f} µs")
-    print(f"  A step costs {statistics.median(ours) / statistics.median(floor):.2f} echoes")
+def line(row):
+    ours, theirs = (
+        spread(side, 1 if row.unit in ("s", "MB") else 0) for side in zip(*row.pairs, strict=True)
+    )
+    peer = f"{row.peer}: {theirs if row.peer != 'The target' else f'{row.pairs[0][1]:,.0f}'}"
+    peer += f", stopped in {row.stopped} of {len(row.pairs)}" if row.stopped else ""
+    target = f"{row.target:g}{'' if row.ratio >= row.target else ', missed'}"
+    return f"| {row.name}, {row.unit} | {ours} | {peer} | {ratio(row)} | {target} |"
+
+
+def ratio(row):
+    return f"{'≥ ' * bool(row.stopped)}{row.ratio:.2f}"
+
+
+def chart(rows, path):
+    rows = [row for row in rows[::-1] if row.peer != "The target"]
+    figure = Figure((9, 1.2 + 0.3 * len(rows)), layout="constrained")
+    panel, places = figure.subplots(), range(len(rows))
+    bars = panel.barh(
+        places, [row.ratio for row in rows], color=["C0" if row.ratio >= row.target else "C1" for row in rows]
+    )
+    marks = panel.scatter([row.target for row in rows], places, 200, "black", "|", zorder=3)
+    for place, row in enumerate(rows):
+        panel.annotate(
+            ratio(row),
+            (max(row.ratio, row.target), place),
+            (5, 0),
+            textcoords="offset points",
+            va="center",
+            size=9,
+        )
+    panel.set_yticks(places, [f"{row.name} ({row.peer})" for row in rows], size=9)
+    panel.set_xlabel("Bellwire's speed, over that of what is in brackets")
+    panel.margins(0.12, 0.01)
+    panel.spines[["top", "right"]].set_visible(False)
+    kinds = {"met" if row.ratio >= row.target else "missed": bar for row, bar in zip(rows, bars, strict=True)}
+    panel.legend([marks, *kinds.values()], ["target", *kinds], loc="lower right", frameon=False)
+    figure.savefig(path, dpi=110)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=10)
-    repeats = parser.parse_args().repeats
-    print(machine())
-    with client_of_new_server() as client:
-        time_to_solve(client, repeats)
-        one_agent_step(client, repeats)
+    parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"any of {', '.join(PARTS)}")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--chart", metavar="FILE.png")
+    options = parser.parse_args()
+    print(f"{machine()}\n\n| | Bellwire | Beside it | Ratio | Target |\n|---|---|---|---|---|")
+    rows = []
+    for part in options.parts:
+        for row in PARTS[part](options.repeats):
+            rows.append(row)
+            print(line(row), flush=True)
+    if options.chart:
+        chart(rows, options.chart)

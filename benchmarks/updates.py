@@ -1,14 +1,12 @@
 """What an update costs under each rule, and how fast uploads are acknowledged, through the SDK."""
 
 import argparse
-import statistics
-import time
 import uuid
 
 import numpy as np
 
 from bellwire import Box, Discrete, Trajectory, Transitions
-from common import client_of_new_server, machine
+from common import client_of_new_server, machine, median_seconds
 
 RANDOM = np.random.default_rng(0)
 RULES = "monte_carlo", "td", "policy_gradient", "actor_critic", "retrace"
@@ -29,15 +27,6 @@ def loose(count):
     return Transitions(before, RANDOM.integers(2, size=count), before[:, 0], after, before[:, 1] < 0.05)
 
 
-def median_ms(call, *arguments, repeats=15, **settings):
-    times = []
-    for _ in range(repeats + 1):
-        start = time.perf_counter()
-        call(*arguments, **settings)
-        times.append(1e3 * (time.perf_counter() - start))
-    return statistics.median(times[1:])
-
-
 def main(client):
     def new_run(width=4, **settings):
         return client.create_run(
@@ -48,15 +37,7 @@ def main(client):
     print(f"{'run.update(data), ms':28}{'16':>9}{'1,024':>9}{'65,536':>9} transitions")
     for rule in RULES:
         run = new_run(rule=rule)
-        print(f"  {rule:26}" + "".join(f"{median_ms(run.update, data):9.1f}" for data in sizes))
-
-    print("One update of retrace on its replay, as that fills")
-    run = new_run(rule="retrace")
-    for count in (1, 19, 180, 800, 900):
-        run.send(trajectories(count, 1000))
-        print(
-            f"  {run.info().steps:9,} transitions: {median_ms(run.update, steps=50, repeats=7) / 50:.2f} ms"
-        )
+        print(f"  {rule:26}" + "".join(f"{1e3 * median_seconds(run.update, data):9.1f}" for data in sizes))
 
     print("run.send(data), acknowledged once on disk")
     for name, data, count, width in (
@@ -69,7 +50,7 @@ def main(client):
         ("8 of 128, 7,056 floats each", trajectories(8, 128, 7056), 1024, 7056),
     ):
         run = new_run(width, rule="td")
-        ms = median_ms(run.send, data, repeats=7)
+        ms = 1e3 * median_seconds(run.send, data, repeats=7)
         print(f"  {name:28}{ms:7.1f} ms{1e3 * count / ms:12,.0f} transitions/s")
         client.delete_run(run.name)
 
