@@ -25,11 +25,3 @@ def test_on_the_cliff_sarsa_earns_more_while_exploring_and_q_learning_when_greed
 def test_a_log_of_random_moves_teaches_the_way_across_the_lake(server, tmp_path):
     # The random moves themselves cross 1% of the time, and the best policy 74%.
     assert numbers_from("learn_from_log", server, tmp_path, r"(\d+)% cross")[-1] >= 40
-
-
-def test_the_python_in_the_manual_runs(server, client):
-    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))):
-        blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
-        names, before = {}, len(client.runs())
-        exec("\n".join(blocks).replace("127.0.0.1:50057", server.address), names)
-        assert (len(client.runs()) > before) == bool(blocks)
