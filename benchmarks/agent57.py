@@ -1,6 +1,7 @@
 """Sparse rewards and hidden state, through a server. A run stops once its greedy policy is good enough.
 
-It is tried at even intervals on 16 episodes and, if it passes, on 100 new ones. These decide.
+It is tried at even intervals on 16 episodes and, if it passes, on 100 new ones. These decide. As the best of
+several tries flatters, the score that is printed is that of 100 more.
 """
 
 import argparse
@@ -46,11 +47,11 @@ TASKS = {
     "blind-cartpole": Task("envs:BlindCartPole-v0", 400, 400_000),
     "blind-actor-critic": Task("envs:BlindCartPole-v0", 400, 1_000_000, {"memory": "gru"}),
     "mountain-car": Task("MountainCar-v0", -120, 400_000),
-    "door-key": Task("envs:DoorKey-v0", 0.9, 1_500_000),
-    "cartpole": Task("CartPole-v1", 475, 200_000),
+    "door-key": Task("envs:DoorKey-v0", 0.9, 2_000_000),
+    "cartpole": Task("CartPole-v1", 475, 400_000),
     "breakout": Task("envs:Breakout-v0", 24, 5_000_000, BREAKOUT, seeds=2, envs=64),
 }
-TRIALS = 20
+TRIALS = 40
 
 
 class Passed(Exception):
@@ -87,6 +88,7 @@ def measure(name, seed):
             verdict = "misses"
         except Passed:
             verdict = "passes"
+            scores.append(greedy(100))
         info = run.info()
     print(
         f"{name:20} seed {seed} {verdict} {task.target:g} with {scores[-1]:.4g} after {info.steps:,} steps "

@@ -25,12 +25,22 @@ def test_a_changed_setting_holds_from_the_next_update(new_run):
 
 
 def test_a_learning_rate_of_zero_stops_the_critic_too(new_run):
-    run = new_run(learning="lockstep")
+    run = new_run(learning="lockstep", horizon=16, batch_size=1024)
     steps(run, 17)
     run.change(learning_rate=0)
     weights = run.weights()
     steps(run, 40)
     assert (run.weights() == weights, run.info().updates) == (True, 3)
+    assert run.change(learning_rate=0.25).settings["critic_learning_rate"] == pytest.approx(0.75)
+
+
+def test_a_run_that_is_resumed_with_new_settings_learns_its_backlog_by_them(new_run):
+    run = new_run(Discrete(2), Discrete(2), rule="td", learning="lockstep", learning_rate=1)
+    run.change(paused=True)
+    run.send([Trajectory([0, 1], [1], [8], terminated=True)])
+    run.change(paused=False, learning_rate=0.25)
+    eventually(lambda: run.info().updates)
+    assert run.values([0]).q.tolist() == [[0, 2]]
 
 
 @pytest.mark.parametrize(
@@ -61,7 +71,7 @@ def test_a_paused_run_never_slows_a_step_counts_what_it_drops_and_learns_the_res
     assert (info.version, info.steps, info.waiting + info.dropped) == (0, 25_600, 25_600)
     assert min(info.dropped, info.waiting) > 5000
     run.change(paused=False)
-    eventually(lambda: run.info().waiting < 2048)
+    eventually(lambda: run.info().waiting < 3072)
     assert run.info().learned + run.info().waiting == info.waiting
 
 

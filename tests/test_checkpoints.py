@@ -102,6 +102,8 @@ def test_a_restored_run_and_a_fork_learn_on_as_the_run_did_from_that_checkpoint(
         each.update(data, steps=3)
         np.testing.assert_array_equal(each.values(np.eye(2)).q, expected)
     assert (fork.info().updates, run.info().updates, fork.info().settings["epsilon"]) == (3, 9, 0.3)
+    assert run.fork("greedy", "then", epsilon=0).policy(np.eye(2)).probs.max() == 1
+    client.delete_run("greedy")
     with invalid("hidden_size is fixed"):
         run.fork("other", "then", hidden_size=3)
     with refused("ALREADY_EXISTS", "already"):
@@ -123,9 +125,11 @@ def test_a_run_moves_whole_to_another_server_where_it_outlives_a_crash(
     other = Server(tmp_path / "data", "--database", postgres.new_database()).start()
     with bellwire.connect(other.address) as client:
         moved = client.import_run("moved", tmp_path / "run.zip")
-        for fact in ("version", "steps", "episodes", "updates", "settings", "paused", "create_time"):
+        for fact in ("steps", "episodes", "updates", "settings", "paused", "create_time"):
             assert getattr(moved.info(), fact) == getattr(run.info(), fact)
         assert (moved.episodes(), moved.metrics()) == (run.episodes(), run.metrics())
+        assert moved.info().version > run.update().version
+        run.restore(2)
         other.restart(signal.SIGKILL)
         # Its replay came too: Q goes half of the way to 4 at each update.
         moved.update()

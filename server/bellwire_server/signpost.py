@@ -5,14 +5,18 @@ import fcntl
 from collections.abc import Iterator
 from pathlib import Path
 
+from bellwire_server.options import Options
+
 
 @contextlib.contextmanager
-def standing(data_dir: Path, address: str, attached: bool) -> Iterator[None]:
+def standing(options: Options, lines: list[str]) -> Iterator[None]:
+    """`lines` are those that say where the server listens."""
+    address, data_dir = lines[0].removeprefix("listening on "), options.data_dir
     with contextlib.ExitStack() as stack:
         # A full disk is no reason not to serve.
         with contextlib.suppress(OSError):
             file = stack.enter_context((data_dir / "address").open("wb", buffering=0))
-            file.write(f"{address}\n{'attached' if attached else 'lasting'}".encode())
+            file.write(f"{address}\n{'attached' if options.attached else 'lasting'}".encode())
             fcntl.flock(file, fcntl.LOCK_EX)
         yield
 

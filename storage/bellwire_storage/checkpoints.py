@@ -6,8 +6,8 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from bellwire_storage.files import Folder
-from bellwire_storage.records import Checkpoint, Contents, Counts, Saved, Unreadable
-from bellwire_storage.tables import CheckpointRow, NameRow
+from bellwire_storage.records import Checkpoint, Contents, Counts, Gone, Saved
+from bellwire_storage.tables import CheckpointRow, NameRow, in_utc
 
 # The latest checkpoints are kept with all that they need, in case the last one is damaged.
 RESUMABLE = 2
@@ -28,7 +28,7 @@ def listed(session: Session, run_id: str) -> list[Checkpoint]:
         Checkpoint(
             version,
             row.steps,
-            row.created_at if row.created_at.tzinfo else row.created_at.replace(tzinfo=UTC),
+            in_utc(row.created_at),
             version in kept,
             [each.name for each in names if each.version == version],
         )
@@ -40,7 +40,7 @@ def latest_of(session: Session, run_id: str, version: int) -> CheckpointRow:
     for row in rows(session, run_id):
         if row.version == version:
             return row
-    raise Unreadable(f"the checkpoint of version {version} has gone")
+    raise Gone(f"the checkpoint of version {version} has gone")
 
 
 def add(

@@ -89,9 +89,9 @@ class NewerFormat(Exception):
     """Unlike damage, this is no reason to go back to an earlier checkpoint."""
 
 
-def sync(folder: Path) -> None:
+def sync(path: Path) -> None:
     """A new name survives a power cut only once its folder has been synced."""
-    descriptor = os.open(folder, os.O_RDONLY)
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

@@ -17,6 +17,10 @@ class DiskFull(StorageError):
     pass
 
 
+class Gone(StorageError):
+    """What was asked for has just been removed."""
+
+
 class Superseded(StorageError):
     def __init__(self) -> None:
         super().__init__("another server has taken the run up")

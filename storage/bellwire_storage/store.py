@@ -5,7 +5,6 @@ import errno
 import json
 import shutil
 from collections.abc import Iterator, Mapping
-from datetime import UTC
 from pathlib import Path
 from typing import Any
 
@@ -31,12 +30,12 @@ from bellwire_storage.records import (
     Tensors,
     Unreadable,
 )
-from bellwire_storage.tables import RunRow, SettingRow
+from bellwire_storage.tables import RunRow, SettingRow, in_utc
 
 # Versions are reserved this far ahead, so that making one never waits for SQL.
 RESERVED_VERSIONS = 10**9
 # Or else a writer that is cut off within a transaction would keep the next one out.
-LET_GO = text("SET LOCAL idle_in_transaction_session_timeout = '120s'")
+LET_GO = text("SET LOCAL idle_in_transaction_session_timeout = '300s'")
 
 
 class Store:
@@ -100,7 +99,7 @@ class Store:
                     run.observation_space,
                     run.action_space,
                     {setting.name: json.loads(setting.value) for setting in run.settings},
-                    run.created_at if run.created_at.tzinfo else run.created_at.replace(tzinfo=UTC),
+                    in_utc(run.created_at),
                     run.paused,
                 )
                 for run in session.scalars(query if name is None else query.filter_by(name=name))
@@ -212,6 +211,8 @@ class Store:
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Session]:
         with failing(), Session(self._engine, expire_on_commit=False) as session, session.begin():
+            if self._engine.dialect.name == "postgresql":
+                session.execute(LET_GO)
             yield session
 
     @contextlib.contextmanager
@@ -219,8 +220,6 @@ class Store:
         """Sets those columns of the run's row, whose lock then keeps any other writer waiting."""
         writer = self.folder(run_id).writer
         with self.transaction() as session:
-            if self._engine.dialect.name == "postgresql":
-                session.execute(LET_GO)
             mine = update(RunRow).filter_by(id=run_id, writer=writer).values(writer=writer, **columns)
             if not session.scalar(mine.returning(RunRow.id)):
                 raise Superseded

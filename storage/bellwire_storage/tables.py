@@ -1,12 +1,17 @@
 """The SQL schema. A change here needs a revision in migrations/versions, and a test compares the two."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from sqlalchemy import JSON, BigInteger, DateTime, Double, ForeignKey, MetaData, String
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 RunId = Annotated[str, mapped_column(String(32), ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True)]
+
+
+def in_utc(stored: datetime) -> datetime:
+    """SQLite keeps no time zone."""
+    return stored if stored.tzinfo else stored.replace(tzinfo=UTC)
 
 
 class Base(DeclarativeBase):

@@ -5,7 +5,6 @@ So the migrations that open an old data folder open an old file too.
 
 import contextlib
 import hashlib
-import os
 import shutil
 import tempfile
 import time
@@ -14,11 +13,12 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from sqlalchemy import insert, select, update
+from sqlalchemy import Table, insert, select
 
 from bellwire_storage import files
-from bellwire_storage.records import DiskFull, Identity, StorageError, Superseded
+from bellwire_storage.records import DiskFull, Identity, StorageError
 from bellwire_storage.store import Store, failing
 from bellwire_storage.tables import Base, RunRow
 
@@ -30,11 +30,18 @@ class BadTransfer(StorageError):
     """What the caller sent or asked for is at fault, and not storage."""
 
 
+class Copy(NamedTuple):
+    """Of a run: each table's rows, and the folder with its files."""
+
+    rows: dict[Table, list[dict[str, Any]]]
+    folder: Path
+
+
 def pack(store: Store, run_id: str, transfer_id: str) -> None:
-    """Makes the file, from the run's last checkpoint."""
+    """Makes the file. Its versions go on from above those that the run here has reserved."""
     with failing(), _scratch(store) as folder:
         with _opened(folder / "run") as packed:
-            _copy(store, run_id, packed, id=run_id, version_ceiling=store.checkpoints(run_id)[-1].version)
+            _put(packed, _get(store, run_id), id=run_id)
         with zipfile.ZipFile(folder / "zip", "w") as archive:
             for path in (packed.data_dir / "bellwire.db", *packed.folder(run_id).path.iterdir()):
                 archive.write(path, path.relative_to(packed.data_dir))
@@ -42,15 +49,19 @@ def pack(store: Store, run_id: str, transfer_id: str) -> None:
 
 
 def read(store: Store, transfer_id: str, offset: int) -> bytes:
-    """The file goes once its end has been asked for."""
+    """The file goes once its end has been asked for. An empty one stays, to answer a retry of that."""
     path = _path(store, transfer_id)
+    ended = path.with_suffix(f".{offset}")
     with failing():
+        if ended.exists():
+            return b""
         if not path.exists() or offset > path.stat().st_size:
             raise BadTransfer(f"the transfer has no {offset:,} bytes; begin again at offset 0")
         with path.open("rb") as file:
             file.seek(offset)
             data = file.read(PIECE)
         if not data:
+            ended.touch()
             path.unlink()
         return data
 
@@ -71,50 +82,65 @@ def unpack(store: Store, transfer_id: str, name: str) -> Identity:
     path = _path(store, transfer_id)
     with failing(), _scratch(store) as folder:
         try:
-            with zipfile.ZipFile(path) as archive:
-                if (size := sum(each.file_size for each in archive.infolist())) > shutil.disk_usage(
-                    folder
-                ).free:
-                    raise DiskFull(f"the run takes {size:,} bytes, and the disk has no room for them")
-                archive.getinfo("bellwire.db")
-                archive.extractall(folder)
-            with _opened(folder) as packed:
-                (identity,) = packed.identities()
-                _copy(packed, uuid.UUID(identity.id).hex, store, id=uuid.uuid4().hex, name=name)
-        except (DiskFull, Superseded):
+            copy = _extracted(path, folder)
+        except DiskFull:
             raise
         except (
             zipfile.BadZipFile,
             zlib.error,
-            FileNotFoundError,
+            EOFError,
             KeyError,
+            RuntimeError,
             ValueError,
             StorageError,
         ) as error:
+            path.unlink()
             raise BadTransfer(f"the file is not a whole export of a run: {error}") from None
-        finally:
-            path.unlink(missing_ok=True)
+        _put(store, copy, id=uuid.uuid4().hex, name=name)
+        path.unlink()
     return store.identities(name)[0]
 
 
-def _copy(source: Store, run_id: str, target: Store, **changed: object) -> None:
-    """Copies a run's rows and files. `changed` are columns of its own row, among them its new id."""
-    new_id = str(changed["id"])
-    with source.transaction() as reading, target.transaction() as writing:
-        for table in Base.metadata.sorted_tables:
-            own = table is RunRow.__table__
-            rows = reading.execute(select(table).where(table.c["id" if own else "run_id"] == run_id))
-            if copies := [{**row, **(changed if own else {"run_id": new_id})} for row in rows.mappings()]:
-                writing.execute(insert(table), copies)
-        writing.execute(update(RunRow).filter_by(id=new_id).values(writer=0))
-        (folder := target.folder(new_id).path).mkdir()
-        for path in source.folder(run_id).path.glob("*.safetensors"):
-            with path.open("rb") as old, (folder / path.name).open("wb") as new:
-                shutil.copyfileobj(old, new)
-                new.flush()
-                os.fsync(new.fileno())
+def _extracted(path: Path, folder: Path) -> Copy:
+    with zipfile.ZipFile(path) as archive:
+        if (size := sum(each.file_size for each in archive.infolist())) > shutil.disk_usage(folder).free:
+            raise DiskFull(f"the run takes {size:,} bytes, and the disk has no room for them")
+        archive.getinfo("bellwire.db")
+        archive.extractall(folder)
+    with _opened(folder) as packed:
+        (identity,) = packed.identities()
+        return _get(packed, uuid.UUID(identity.id).hex)
+
+
+def _get(store: Store, run_id: str) -> Copy:
+    with store.transaction() as session:
+        rows = {
+            table: [
+                dict(row)
+                for row in session.execute(
+                    select(table).where(table.c["run_id" if "run_id" in table.c else "id"] == run_id)
+                ).mappings()
+            ]
+            for table in Base.metadata.sorted_tables
+        }
+    return Copy(rows, store.folder(run_id).path)
+
+
+def _put(store: Store, copy: Copy, **changed: str) -> None:
+    """`changed` are columns of the run's own row, among them its new id."""
+    folder = store.folder(changed["id"]).path
+    with store.transaction() as session, contextlib.ExitStack() as on_failure:
+        for table, rows in copy.rows.items():
+            new = {**changed, "writer": 0} if table is RunRow.__table__ else {"run_id": changed["id"]}
+            if rows:
+                session.execute(insert(table), [row | new for row in rows])
+        folder.mkdir()
+        on_failure.callback(shutil.rmtree, folder, ignore_errors=True)
+        for path in filter(Path.is_file, copy.folder.glob("*.safetensors")):
+            files.sync(shutil.copyfile(path, folder / path.name))
         files.sync(folder)
         files.sync(folder.parent)
+        on_failure.pop_all()
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ Only the second node claims to have a GPU, and so it gets the learners of networ
 import contextlib
 import signal
 import threading
+import time
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
 
@@ -20,6 +21,7 @@ from bellwire import Discrete, Trajectory, experience
 from bellwire.connection import open_channel
 from bellwire.v1.learning_service_pb2 import SendTrajectoriesRequest, UpdateRequest
 from bellwire.v1.learning_service_pb2_grpc import LearningServiceStub
+from bellwire_server.runtime import feed
 from conftest import Server
 from helpers import eventually, refused
 from nodes import HEAD, Nodes
@@ -139,6 +141,22 @@ def test_what_is_done_at_one_front_end_holds_at_the_other_by_the_time_that_it_re
     both[0].delete_run("table")
     with refused("NOT_FOUND", "no run"):
         there.values([0])
+
+
+def test_a_long_update_costs_no_front_end_its_seat_or_its_steps(both):
+    fork = both[0].run("early").fork("busy", "first", epochs=1000)
+    with ThreadPoolExecutor() as pool, both[1].run("busy").agent() as agent:
+        fork.change(paused=True)
+        agent.reset(SEEN[0])
+        start, updates = time.monotonic(), []
+        while time.monotonic() - start < feed.PATIENCE + 2:
+            agent.step(SEEN[0], 1)
+            updates.append(pool.submit(fork.update, [EPISODE], steps=10_000) if len(updates) < 2 else None)
+            time.sleep(0.5)
+        agent.step(SEEN[0], 1, terminated=True)
+        assert (fork.info().waiting, fork.info().mean_return) == (len(updates) + 1, len(updates) + 1)
+        both[1].delete_run("busy")
+    assert [each.exception().code.name for each in updates[:2]] == ["NOT_FOUND"] * 2
 
 
 def test_an_upload_and_an_update_that_are_retried_at_another_front_end_count_once(service, both):

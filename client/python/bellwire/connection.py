@@ -115,7 +115,7 @@ class Connection:
 
     async def retry(self, attempt: Callable[[], Awaitable[Reply]]) -> Reply:
         """Makes the attempt, again if need be, until the server answers or patience runs out."""
-        deadline = None
+        deadline, failures = None, 0
         while self.usable:
             place = self.place
             try:
@@ -127,10 +127,11 @@ class Connection:
                     self._reached = True
                     raise Error(code, details) from None
                 self.place = (place + 1) % len(self._channels)
+                failures += 1
                 if deadline is None:
                     patience = self._patience if self._reached else min(self._patience, FIRST_PATIENCE)
                     deadline = time.monotonic() + patience
-                elif time.monotonic() < deadline:
+                elif time.monotonic() < deadline or failures < len(self._channels):
                     await self._transport.sleep(0.1)
                 else:
                     hint = "" if self._reached else " (check the address, and whether it needs TLS)"

@@ -107,7 +107,7 @@ class AsyncRun(AsyncVersion):
     async def fork(
         self, /, name: str, checkpoint: str | int | Checkpoint | None = None, **settings: Any
     ) -> "AsyncRun":
-        """Makes a new run from a checkpoint, or else from one that is taken now. `settings` are live ones."""
+        """Makes a new run from a checkpoint, or else from one that is taken now and kept."""
         request = run_service_pb2.ForkRunRequest(
             run=self.name, name=text(name), settings=wire_settings.to_message(settings)
         )

@@ -10,6 +10,7 @@ from typing import Any
 import ray
 
 from bellwire.errors import Error, invalid, unavailable
+from bellwire_server import signpost
 from bellwire_server.cluster.front_end import FrontEnd
 from bellwire_server.cluster.registry import Registry
 from bellwire_server.cluster.remote import ask, place
@@ -37,12 +38,15 @@ async def serve(options: Options, address: str) -> None:
         except (ConnectionError, ValueError) as error:
             raise unavailable(f"cannot join Ray at {address}: {error}") from None
         try:
-            await _run(options, tabular, advice)
+            with contextlib.ExitStack() as stack:
+                await _run(options, tabular, advice, stack)
         finally:
             ray.shutdown()
 
 
-async def _run(options: Options, tabular: dict[str, bool], advice: list[str]) -> None:
+async def _run(
+    options: Options, tabular: dict[str, bool], advice: list[str], stack: contextlib.ExitStack
+) -> None:
     stopping = listener.told_to_stop(options.attached)
     # Started again it would know nothing of new runs, so the whole service ends with it.
     registry = place(Registry, ray.get_runtime_context().get_node_id(), restart=False).remote(
@@ -64,6 +68,8 @@ async def _run(options: Options, tabular: dict[str, bool], advice: list[str]) ->
             raise unavailable(f"a front end did not start: {failure or 'it took too long'}")
         for key, answer in zip(fronts, answers, strict=True):
             if isinstance(answer, list) and answer != said.get(key):
+                if not said:
+                    stack.enter_context(signpost.standing(options, answer))
                 listener.announce(answer, [] if said else advice)
                 said[key] = answer
             elif isinstance(answer, Error) and answer.message != said.get(key):

@@ -8,7 +8,7 @@ from typing import Any
 import ray
 
 from bellwire.errors import unavailable
-from bellwire_server.cluster.remote import answering, ask
+from bellwire_server.cluster.remote import Opening, answering, ask
 from bellwire_server.options import Options, start_log
 from bellwire_server.rpc import calls, listener, server
 from bellwire_server.rpc.queries import QueryCalls
@@ -29,13 +29,13 @@ class FrontEnd:
         self._replicas: dict[str, Replica] = {}
         self._joining: dict[str, asyncio.Task[Replica]] = {}
         self._stack = contextlib.AsyncExitStack()
-        self._opening = tasks.start(self._open(options.device if on_gpu else "cpu"))
+        self._opening = Opening(lambda: self._open(options.device if on_gpu else "cpu"))
 
     @answering
     async def lines(self) -> list[str]:
         """Where it listens."""
         node = ray.util.get_node_ip_address()
-        return [line.replace("0.0.0.0", node) for line in (await self._opening).lines]
+        return [line.replace("0.0.0.0", node) for line in (await self._opening()).lines]
 
     @answering
     async def stop(self) -> None:
@@ -75,12 +75,19 @@ class FrontEnd:
         if call.name == "ListRuns":
             reply = await ask(self._registry.list)
         elif call.name in ("CreateRun", "ForkRun", "ImportRun"):
-            table = call.name == "CreateRun" and read_blueprint(request).model.model == "table"
-            reply = await ask(self._registry.change, request.name, call.path, content, table)
+            reply = await ask(
+                self._registry.create, request.name, call.path, content, await self._is_table(call, request)
+            )
         elif call.name == "DeleteRun":
-            reply = await ask(self._registry.change, request.run, call.path, content, None)
+            reply = await ask(self._registry.delete, request.run, call.path, content)
             if replica := self._replicas.pop(request.run, None):
                 replica.close(not_found(request.run))
         else:
             reply = await ask((await ask(self._registry.find, request.run)).call, call.path, content)
         return call.reply_class.FromString(reply)
+
+    async def _is_table(self, call: calls.Call, request: Any) -> bool:
+        """What a file holds is not known until its home has it."""
+        if call.name == "ForkRun":
+            return bool(await ask(self._registry.is_table, request.run))
+        return call.name == "CreateRun" and read_blueprint(request).model.model == "table"

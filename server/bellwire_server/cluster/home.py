@@ -1,6 +1,5 @@
 """The Ray actor in which one run learns: a server of that one run, with no sockets."""
 
-import asyncio
 import contextlib
 import os
 from typing import Any
@@ -8,10 +7,9 @@ from typing import Any
 import ray
 
 from bellwire.v1.run_service_pb2 import Run
-from bellwire_server.cluster.remote import answering
+from bellwire_server.cluster.remote import Opening, answering
 from bellwire_server.options import Options, start_log
 from bellwire_server.rpc import server
-from bellwire_server.runtime import tasks
 from bellwire_server.runtime.archive import Archive
 from bellwire_server.runtime.feed import Feed
 from bellwire_server.runtime.runs import Runs
@@ -23,8 +21,7 @@ class Home:
         self._name = name
         self._feed: Feed | None = None
         self._stack = contextlib.AsyncExitStack()
-        self._arguments = options, options.device if on_gpu else "cpu"
-        self._opening = tasks.start(self._open(*self._arguments))
+        self._runs = Opening(lambda: self._open(options, options.device if on_gpu else "cpu"))
 
     @answering
     async def call(self, path: str, content: bytes) -> bytes:
@@ -32,7 +29,7 @@ class Home:
         await self._runs()
         call = self._table[path]
         if self._feed and call.name != "SendTrajectories":
-            await self._feed.gather(steps=call.name == "Update")
+            await self._feed.gather(steps=call.name in ("Update", "ExportRun"))
         reply = await call.method(call.parse(content))
         if self._feed:
             await self._feed.settle()
@@ -67,9 +64,3 @@ class Home:
         )
         self._table = server.table_of(runs)
         return runs
-
-    async def _runs(self) -> Runs:
-        if self._opening.done() and self._opening.exception():
-            # The database was away, say.
-            self._opening = tasks.start(self._open(*self._arguments))
-        return await asyncio.shield(self._opening)

@@ -1,8 +1,7 @@
 """The Ray actor that knows which home has which run. Homes end with it, and it ends with the command."""
 
 import asyncio
-import collections
-import time
+from dataclasses import dataclass
 from typing import Any
 
 import ray
@@ -18,30 +17,43 @@ from bellwire_server.runtime.runs import check_new, not_found
 LIST = "/bellwire.v1.RunService/ListRuns"
 LIST_SECONDS, PLACING_SECONDS = 8, 120
 # A home with no run waits this long for the next piece of one that is being imported.
-EMPTY_SECONDS = 10
+NEXT_PIECE_SECONDS = 10
+
+
+@dataclass
+class Entry:
+    home: Any
+    table: bool
+    calls: int = 0  # That may make or remove its run, and are under way.
 
 
 class Registry:
     def __init__(self, options: Options, tabular: dict[str, bool]) -> None:
         """`tabular` has the stored runs, and says of each whether it is a table, which wants no GPU."""
         self._options = options
-        self._homes = {name: self._spawn(name, table) for name, table in tabular.items()}
-        self._busy: collections.Counter[str] = collections.Counter()
-        self._used: dict[str, float] = {}
+        self._entries = {name: self._spawn(name, table) for name, table in tabular.items()}
 
     async def alive(self) -> None:
         pass
 
     @answering
     async def find(self, name: str) -> Any:
-        if name not in self._homes:
-            raise not_found(name)
-        return self._homes[name]
+        return self._entry(name).home
 
     @answering
-    async def change(self, name: str, path: str, content: bytes, table: bool | None) -> bytes:
-        """Passes on a call that may make a run or, if it does not say whether of a `table`, remove one."""
-        return await tasks.finish(self._change(name, path, content, table))
+    async def is_table(self, name: str) -> bool:
+        return self._entry(name).table
+
+    @answering
+    async def create(self, name: str, path: str, content: bytes, table: bool) -> bytes:
+        if new := name not in self._entries:
+            check_new(name, len(self._entries))
+            self._entries[name] = self._spawn(name, table)
+        return await tasks.finish(self._change(name, self._entries[name], path, content, new))
+
+    @answering
+    async def delete(self, name: str, path: str, content: bytes) -> bytes:
+        return await tasks.finish(self._change(name, self._entry(name), path, content, new=False))
 
     @answering
     async def list(self) -> bytes:
@@ -52,46 +64,59 @@ class Registry:
                 return [pb.Run(name=name, problem="its learner does not answer; Ray may be placing it")]
             return pb.ListRunsResponse.FromString(content).runs
 
-        each = await asyncio.gather(*(runs_of(*pair) for pair in self._homes.items()))
+        each = await asyncio.gather(*(runs_of(name, entry.home) for name, entry in self._entries.items()))
         return pb.ListRunsResponse(runs=[run for runs in each for run in runs]).SerializeToString()
 
     @answering
     async def stop(self) -> None:
-        stops = (asyncio.wait_for(ask(home.stop), PLACING_SECONDS) for home in self._homes.values())
+        stops = (asyncio.wait_for(ask(each.home.stop), PLACING_SECONDS) for each in self._entries.values())
         if failure := next(filter(None, await asyncio.gather(*stops, return_exceptions=True)), None):
             raise failure
 
-    async def _change(self, name: str, path: str, content: bytes, table: bool | None) -> bytes:
-        if name not in self._homes:
-            if table is None:
-                raise not_found(name)
-            check_new(name, len(self._homes))
-            self._homes[name] = home = self._spawn(name, table)
-            try:
-                await asyncio.wait_for(ask(home.occupied), PLACING_SECONDS)
-            except (Error, TimeoutError) as error:
-                ray.kill(self._homes.pop(name))
-                raise (
-                    error if isinstance(error, Error) else too_much("Ray has no room for another learner")
-                ) from None
-        self._busy[name] += 1
+    def _entry(self, name: str) -> Entry:
+        if name not in self._entries:
+            raise not_found(name)
+        return self._entries[name]
+
+    async def _change(self, name: str, entry: Entry, path: str, content: bytes, new: bool) -> bytes:
+        entry.calls += 1
         try:
-            reply: bytes = await ask(self._homes[name].call, path, content)
+            if new:
+                await self._placed(name, entry)
+            reply: bytes = await ask(entry.home.call, path, content)
             return reply
         finally:
-            self._busy[name] -= 1
-            self._used[name] = used = time.monotonic()
-            tasks.start(self._release(name, used))
+            if path.endswith("ImportRun"):
+                tasks.start(self._release(name, entry, NEXT_PIECE_SECONDS))
+            else:
+                await self._release(name, entry, 0)
 
-    async def _release(self, name: str, used: float) -> None:
-        """Ends a home that has no run, unless a call has come for it since it was last `used`."""
-        await asyncio.sleep(EMPTY_SECONDS)
-        home = self._homes.get(name)
-        if home and not await ask(home.occupied) and not self._busy[name] and self._used.get(name) == used:
-            del self._busy[name], self._used[name]
-            ray.kill(self._homes.pop(name))
+    async def _placed(self, name: str, entry: Entry) -> None:
+        try:
+            await asyncio.wait_for(ask(entry.home.occupied), PLACING_SECONDS)
+        except (Error, TimeoutError) as error:
+            self._end(name, entry)
+            raise (
+                error if isinstance(error, Error) else too_much("Ray has no room for another learner")
+            ) from None
 
-    def _spawn(self, name: str, table: bool) -> Any:
+    async def _release(self, name: str, entry: Entry, after: float) -> None:
+        """Ends a home that has no run, unless another call may yet give it one."""
+        await asyncio.sleep(after)
+        try:
+            if entry.calls == 1 and not await ask(entry.home.occupied) and entry.calls == 1:
+                self._end(name, entry)
+        except Error:
+            pass  # Ray is restarting it, so nothing is known.
+        finally:
+            entry.calls -= 1
+
+    def _end(self, name: str, entry: Entry) -> None:
+        ray.kill(entry.home)
+        if self._entries.get(name) is entry:
+            del self._entries[name]
+
+    def _spawn(self, name: str, table: bool) -> Entry:
         device = self._options.device
         on_gpu = not table and (device == "cuda" or (device == "auto" and "GPU" in ray.cluster_resources()))
-        return place(Home, None, on_gpu).remote(self._options, name, on_gpu)
+        return Entry(place(Home, None, on_gpu).remote(self._options, name, on_gpu), table)

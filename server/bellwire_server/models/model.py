@@ -112,11 +112,9 @@ class Model(Flat):
             if isinstance(module, Network | Composite | Memory):
                 module.initialize(random)
 
-    def anneal(self, transitions: int) -> None:
-        """Sets ε for a run that has had this much experience."""
-        if self.policy is None:
-            settings, left = self.settings, max(1 - transitions / self.settings.epsilon_steps, 0)
-            self.epsilon.fill_(settings.epsilon + left * (settings.epsilon_start - settings.epsilon))
+    def epsilon_after(self, transitions: int) -> float:
+        settings, left = self.settings, max(1 - transitions / self.settings.epsilon_steps, 0)
+        return settings.epsilon + left * (settings.epsilon_start - settings.epsilon)
 
     def step(self, observations: Tensor, states: Tensor | None) -> tuple[Tensor, dict[str, Tensor]]:
         """The features of one observation of each agent and, if there is memory, its next "states"."""

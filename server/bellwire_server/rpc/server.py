@@ -33,9 +33,7 @@ async def serve(options: Options, process: ProcessHost) -> None:
     ):
         runs.report_health = listening.report
         stopping = listener.told_to_stop(options.attached)
-        with signpost.standing(
-            options.data_dir, listening.lines[0].removeprefix("listening on "), options.attached
-        ):
+        with signpost.standing(options, listening.lines):
             listener.announce(listening.lines, listening.advice)
             await stopping.wait()
 

@@ -11,7 +11,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 import grpc
 
 from bellwire.errors import Error, invalid, too_much, unavailable
-from bellwire_storage.records import DiskFull, Identity, StorageError, Superseded, Unreadable
+from bellwire_storage.records import DiskFull, Gone, Identity, StorageError, Superseded, Unreadable
 from bellwire_storage.store import Store
 from bellwire_storage.transfers import BadTransfer
 
@@ -36,6 +36,8 @@ class Archive:
             return await asyncio.shield(asyncio.wrap_future(work))
         except Unreadable as error:
             raise Error(grpc.StatusCode.DATA_LOSS, str(error)) from None
+        except Gone as error:
+            raise Error(grpc.StatusCode.NOT_FOUND, str(error)) from None
         except BadTransfer as error:
             raise invalid(str(error)) from None
         except Superseded as error:

@@ -121,8 +121,9 @@ class Blueprint:
         if fixed := [name for name in given.keys() - own.keys() - live if given[name] != settings.get(name)]:
             names = ", ".join(sorted(self.live() | also))
             raise invalid(f"setting {min(fixed)} is fixed when a run is created; this run can change {names}")
-        if "learning_rate" in given and own["learning_rate"] and "critic_learning_rate" in settings:
-            ratio = own["critic_learning_rate"] / own["learning_rate"]
+        if "learning_rate" in given and "critic_learning_rate" in settings:
+            rates = own if own["learning_rate"] else self.rule.defaults(asdict(self.model))
+            ratio = rates["critic_learning_rate"] / rates.get("learning_rate", type(self.rule).learning_rate)
             given = {"critic_learning_rate": min(ratio * given["learning_rate"], 1), **given}
         if "epsilon" in given:
             given = {"epsilon_start": given["epsilon"], **given}
@@ -292,7 +293,7 @@ def _with_defaults(observations: Layout, actions: Layout, given: Given) -> dict[
     if chosen["memory"] != "none":
         defaults |= {"hidden_layers": 1, "horizon": 64}
     defaults["intrinsic_weight"] = INTRINSIC_WEIGHTS.get(given.get("novelty", ""))
-    defaults["gamma_min"] = given.get("gamma", rule.gamma) ** 20
+    defaults["gamma_min"] = given.get("gamma", rule.gamma) ** 10
     defaults |= rule.defaults(chosen | {"observation_size": observations.space.size})
     implied = {
         then: given[when]

@@ -189,8 +189,9 @@ class Learner:
         return self._report(weights=devices.to_array(self._trainer.publish()))
 
     def load(self, tensors: dict[str, Array]) -> Progress:
-        """Takes on all that has been learned in a checkpoint, as a new version."""
-        self._trainer.restore(tensors)
+        """Takes on all that has been learned in a checkpoint, as a new version. ε stays the run's own."""
+        epsilon = np.array([self._model.epsilon_after(self._progress.learned)], np.float32)
+        self._trainer.restore(tensors | {"model/epsilon": epsilon})
         if self._curiosity:
             self._curiosity.restore(within("novelty", tensors), memories=False)
         self._progress.version += 1
@@ -257,7 +258,8 @@ class Learner:
                     trainer.refresh_target()
                 if not math.isfinite(sum(totals.values())):
                     break
-            self._model.anneal(progress.learned)
+            if self._model.policy is None:
+                self._model.epsilon.fill_(self._model.epsilon_after(progress.learned))
             made = progress.updates - before.updates
             weights = devices.to_array(trainer.publish(made if explained is None else 0, progress.updates))
             if not (math.isfinite(sum(totals.values())) and np.isfinite(weights).all()):

@@ -12,10 +12,12 @@ PRESETS: dict[str, dict[str, Any]] = {
         "bound_values": True,
         "novelty": "both",
         "arms": 8,
+        "gamma": 0.98,
+        "target_policy": "epsilon_greedy",
         "epsilon": 0.6,
         "epsilon_spread": 7.0,
         "priority_exponent": 0.9,
         "target_period": 3,
-        "average_period": 100,
+        "average_period": 150,
     },
 }

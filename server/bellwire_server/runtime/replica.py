@@ -35,14 +35,16 @@ class Replica(Front):
     async def step(self, step: Step) -> Actions:
         known = self.actor.simulators.get(step.simulator)
         if known and step.sequence > known.latest.step.sequence + 1:
-            # It has been at another front end since.
+            # A load balancer has had it at another front end since.
             self.actor.forget(step.simulator)
         return await super().step(step)
 
     async def stop(self) -> None:
         """Hands in all that there is."""
         self.actor.expire(idle_seconds=-1)
-        await self._hand_in()
+        self.hand_in()
+        while self._sent_tapes:
+            await self._news()
         self._watching.cancel()
         await self._link("leave", self._report())
 
@@ -65,18 +67,15 @@ class Replica(Front):
         try:
             while not self.closed:
                 news = await self._link("watch", self._report(), self._revision, self.actor.queries.version)
+                await self.shelf.prepare(news.checkpoints)
                 self._hear(news)
                 if time.monotonic() - expired > 1:
                     expired = time.monotonic()
                     self.actor.expire(self._idle_timeout)
-                if news.wants_steps or not self.actor.simulators:
-                    await self._hand_in()
+                if (news.wants_steps or not self.actor.simulators) and (sending := self.hand_in()):
+                    await sending
         except Error as error:
             self.close(error)
-
-    async def _hand_in(self) -> None:
-        if sending := self.hand_in():
-            await sending
 
     def _hear(self, news: News) -> None:
         self._revision, self.shelf.checkpoints = news.revision, news.checkpoints

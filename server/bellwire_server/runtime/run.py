@@ -118,9 +118,11 @@ class Run(Front):
 
     async def change(self, identity: Identity, blueprint: Blueprint) -> None:
         """Takes on other live settings, or a pause or its end."""
+        # The learner hears of it before it is sent any backlog.
+        heard = self._call("change", blueprint)
         self._adopt(identity, blueprint)
         self.go_on()
-        await self._order("change", blueprint)
+        await heard
 
     async def load(self, tensors: Tensors) -> int:
         """Takes on a checkpoint's weights and optimiser, and returns the version that they become."""
@@ -130,12 +132,12 @@ class Run(Front):
         self._dropped += transitions
 
     async def take_in(self, tape: Tape, may_learn: bool) -> None:
-        """Takes a replica's steps, and returns once all that is due has been learned."""
+        """Takes a replica's steps, and if it `may_learn`, returns once all that is due has been learned."""
         if self._full(tape):
             self.drop(tape.transitions)
             return
-        await self._send(tape, stepped=True, may_learn=may_learn)
-        while may_learn and self._lag is not None and self.progress.due:
+        sent = self._send(tape, stepped=True, may_learn=may_learn)
+        while may_learn and self._lag is not None and (self.progress.due or not sent.done()):
             await self._news()
 
     async def make_room(self, upload: Upload) -> None:

@@ -1,6 +1,7 @@
 """A run's checkpoints, as models that answer."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
 
 import grpc
@@ -43,7 +44,17 @@ class Shelf:
         return find(self.checkpoints, checkpoint)
 
     async def get(self, checkpoint: str) -> Queries:
-        version = self.find(checkpoint).version
+        return await self._version(self.find(checkpoint).version)
+
+    async def prepare(self, checkpoints: list[Checkpoint]) -> None:
+        """Loads the versions to which names that are in use are about to move."""
+        used = {name for each in self.checkpoints if each.version in self._loaded for name in each.names}
+        for each in checkpoints:
+            if each.version not in self._loaded and used.intersection(each.names):
+                with contextlib.suppress(Error):
+                    await self._version(each.version)
+
+    async def _version(self, version: int) -> Queries:
         loading = self._loaded.pop(version, None)
         if loading is None or (loading.done() and loading.exception()):
             loading = tasks.start(self._load(version))

@@ -180,6 +180,7 @@ class StoredRun:
 
     async def export(self, transfer_id: str, offset: int) -> bytes:
         if not offset:
+            self.run.hand_in()
             await self.save(requested=False)
             await self._write(transfers.pack, self._id, transfer_id)
         return await self._archive.call(transfers.read, transfer_id, offset)

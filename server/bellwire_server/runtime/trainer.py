@@ -63,7 +63,7 @@ class Trainer:
     def publish(self, averaged_updates: int = 0, all_updates: int = 0) -> Tensor:
         """Moves the published weights toward the learner's: by that many updates' worth, or all the way."""
         # A young run averages over less, or its first weights would linger.
-        period = min(self.model.settings.average_period, 1 + all_updates / 40)
+        period = min(self.model.settings.average_period, 1 + (all_updates / 200) ** 2)
         share = 1 - (1 - 1 / period) ** averaged_updates if period and averaged_updates else 1
         return self.published.lerp_(self.model.flat, share) if period else self.published
 
