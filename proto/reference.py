@@ -51,7 +51,9 @@ def type_of(field: Any, message: Any) -> str:
         (each for each in message.nested_type if field.type_name.endswith(f".{each.name}")), None
     ):
         return f"map of {type_of(entry.field[0], entry)} to {type_of(entry.field[1], entry)}"
-    name: str = kind(field.type_name) or FieldDescriptorProto.Type.Name(field.type).removeprefix("TYPE_").lower()
+    name: str = (
+        kind(field.type_name) or FieldDescriptorProto.Type.Name(field.type).removeprefix("TYPE_").lower()
+    )
     return "repeated " * (field.label == field.LABEL_REPEATED) + "optional " * field.proto3_optional + name
 
 

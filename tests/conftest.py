@@ -22,7 +22,7 @@ class Server:
         self.log = folder.with_suffix(".log")
 
     def command(self):
-        serve = [sys.executable, "-m", "bellwire_server", "serve", "--attached"]
+        serve = [sys.executable, "-m", "bellwire_server", "serve", "--attached", "--log-level", "warning"]
         return [*serve, "--listen", self.address, "--data-dir", str(self.folder), *self.options]
 
     def start(self):

@@ -118,7 +118,7 @@ def test_sent_rewards_add_to_novelty_and_returns_count_neither(new_run):
 
 
 def test_novelty_serves_a_policy_over_numbers_too(new_run):
-    run = new_run(action_space=Box(-1, 1, (2,)), novelty="both", learning="lockstep")
+    run = new_run(action_space=Box(-1, 1, (2,)), novelty="both", learning="lockstep", horizon=16)
     with run.agents() as agents:
         places, losses = np.zeros((256, 2)), []
         actions = agents.reset(places)

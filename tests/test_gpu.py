@@ -4,6 +4,7 @@ The padding that graphs need is also tried on the CPU.
 """
 
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -17,7 +18,6 @@ from bellwire_server.runtime.blueprint import Blueprint
 from bellwire_server.runtime.history import History
 from bellwire_server.runtime.learner import Learner
 from bellwire_server.runtime.queries import Question
-from gpu import without_graphs
 
 on_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
@@ -32,6 +32,16 @@ GENTLE = {
 SCENE = Dict(
     {"eye": Box(0, 255, (9, 9, 3), "uint8"), "speed": Box(shape=(2,)), "gear": MultiDiscrete([3, 2])}
 )
+
+
+def without_graphs():
+    def eagerly(self, arguments, to_host):
+        results = self._function(
+            *(torch.from_numpy(a).cuda() if isinstance(a, np.ndarray) else a for a in arguments)
+        )
+        return {name: result.cpu() if to_host else result for name, result in results.items()}
+
+    return mock.patch.object(devices.Graphed, "_replay", eagerly)
 
 
 def finish(work):
@@ -90,7 +100,7 @@ def train(blueprint, device):
             and (progress := finish(learner.receive(tape, True, True))).weights is not None
         ):
             actor.publish(progress.weights, progress.version)
-    assert actor.version >= 3
+    assert actor.queries.version >= 3
     question = Question(0, observations, masks, states=blueprint.blank_tape(rows).states)
     answers = actor.queries.policy(question) | actor.queries.values(question)
     return np.concatenate(actions), actor.model.flat.cpu().numpy(), answers["v"], answers["actions"]
@@ -175,6 +185,31 @@ def test_a_replay_that_does_not_fit_the_gpu_gives_the_same_from_the_host(monkeyp
         on_device = thread.submit(train, blueprint, "cuda").result()
         monkeypatch.setattr(devices, "has_room", lambda *_: False)
         np.testing.assert_array_equal(thread.submit(train, blueprint, "cuda").result()[1], on_device[1])
+
+
+def test_answers_hold_under_changing_sizes_and_settings_while_runs_come_and_go(new_run):
+    def traffic(seed):
+        random, run = (
+            np.random.default_rng(seed),
+            new_run(memory="gru", horizon=4, batch_size=64, learning="lockstep"),
+        )
+        states, checked = np.zeros((40, 64), np.float32), 0
+        with run.agents() as agents:
+            for turn in range(24):
+                seen = random.normal(size=(random.integers(1, 41) if turn else 40, 2))
+                rows = slice(len(seen))
+                policy = run.policy(seen, states=states[rows])
+                actions = agents.step(seen, seen[:, 0], first=turn == 0)
+                states[rows], checked = policy.states, agents.version
+                chances = np.take_along_axis(policy.probs, actions[:, None], 1)[:, 0]
+                np.testing.assert_allclose(np.exp(agents.log_probs), chances, atol=1e-3)
+                if turn % 6 == 5:
+                    run.change(learning_rate=random.uniform(0.005, 0.01))
+                    new_run()
+        return checked
+
+    with ThreadPoolExecutor() as threads:
+        assert min(threads.map(traffic, range(3))) >= 3
 
 
 @on_gpu

@@ -27,7 +27,7 @@ def reference(run, history):
     def layer(name, x):
         return x @ weights[f"{name}.layers.0.weight"] + weights[f"{name}.layers.0.bias"]
 
-    seen = layer("memory.stem", torch.from_numpy(history)).tanh()
+    seen = layer("memory.stem", torch.from_numpy(history)).clamp(-1, 1)
     states = gru(seen)[0].detach()
     value, logits = (
         layer(f"{part}.approximator", torch.cat([seen, states], 1)) for part in ("critic", "policy")

@@ -120,7 +120,7 @@ def test_a_masked_action_is_left_out_of_an_exports_values(new_run):
 )
 def test_an_export_has_the_scaling_of_a_trained_run_inside(new_run, action_space, settings):
     run, random = (
-        new_run(action_space=action_space, learning="lockstep", **settings),
+        new_run(action_space=action_space, learning="lockstep", horizon=16, batch_size=1024, **settings),
         np.random.default_rng(0),
     )
     with run.agents() as agents:

@@ -28,6 +28,8 @@ def watched(tmp_path_factory):
         folder / "boards",
         "--log-format",
         "json",
+        "--log-level",
+        "info",
     )
     server = Server(folder / "data", *options).start()
     server.url = server.process.stdout.readline().split()[-1]

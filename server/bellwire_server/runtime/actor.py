@@ -175,8 +175,6 @@ class Actor:
             masks = _stacked([self._masks(ticket.step) for ticket in tickets])
         noise = noise_for(self._actions, len(observations), self.random)
         mind = [_stacked(columns) for columns in zip(*(t.mind for t in tickets if t.mind), strict=True)]
-        if not self.model.memory:
-            del mind[2:]
         chosen = self._sample.fetch(observations, masks, noise, *mind, rows=len(observations))
         start, version = 0, self.queries.version
         for ticket in tickets:

@@ -112,8 +112,8 @@ class Trainer:
     def _targets(self, rule: Rule, tape: Tape) -> Columns:
         batch = rule.targets(self.model, self.target, tape)
         if "rewards" in self.state:
-            rewards = extremes(self.state["rewards"], tape)
-            batch["targets"] = bounded(batch["targets"], rewards, self.model.arms, rule.gamma)
+            batch["extremes"] = extremes(self.state["rewards"], tape)
+            batch["targets"] = bounded(batch["targets"], batch["extremes"], self.model.arms, rule.gamma)
         return batch
 
     @torch.no_grad()
@@ -135,7 +135,7 @@ class Trainer:
         model, tape = self.model, Tape(*columns)
         batch = self._targets(rule, tape)
         if "rewards" in self.state:
-            self.state["rewards"].copy_(extremes(self.state["rewards"], tape))
+            self.state["rewards"].copy_(batch.pop("extremes"))
         if model.critic is not None and rule.rate("critic"):
             model.critic.observe(batch["targets"], batch["values"], weights)
         if model.critic is not None and self._prioritized:
