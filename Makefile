@@ -12,7 +12,7 @@ demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	$(BIN)/python -m pytest -n 3 --dist loadfile
 
 # Needs Node, dotnet, grpcurl, CMake and gRPC for C++. .ci/run shows how to install them.
 test-clients: $(INSTALLED)

@@ -68,6 +68,17 @@ def test_after_a_kill_a_run_is_at_its_checkpoint_and_reuses_no_version(own_serve
         assert (run.info().steps, run.info().episodes) == (16, 8)
 
 
+def test_a_run_with_a_setting_that_this_server_lacks_stops_no_other_and_can_be_deleted(own_server):
+    with bellwire.connect(own_server.address) as client:
+        for name in ("odd", "plain"):
+            client.create_run(name, bellwire.Discrete(2), bellwire.Discrete(2))
+        with contextlib.closing(sqlite3.connect(own_server.folder / "bellwire.db")) as database, database:
+            database.execute("INSERT INTO settings SELECT id, 'flair', '1' FROM runs WHERE name = 'odd'")
+        own_server.restart()
+        assert ["flair is unknown" in run.problem for run in client.runs()] == [True, False]
+        client.delete_run("odd")
+
+
 def test_a_second_server_on_the_same_port_or_folder_refuses_to_start(server, tmp_path):
     same_port, same_folder = Server(tmp_path / "data"), Server(server.folder)
     same_port.address = server.address

@@ -28,6 +28,8 @@ OPTIONS: list[tuple[str, Any]] = [
     ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.enable_http_proxy", 0),
+    # The SDK retries by itself, and gRPC's own layer for that slows each step.
+    ("grpc.enable_retries", 0),
     # Or else a new client would inherit the back-off of an earlier one to the same address.
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.initial_reconnect_backoff_ms", 100),

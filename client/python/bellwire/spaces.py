@@ -51,7 +51,7 @@ class Box:
         return isinstance(other, Box) and to_message(self) == to_message(other)
 
     def __repr__(self) -> str:
-        return f"Box({_bound(self.low)}, {_bound(self.high)}, {self.shape}, {self.dtype})"
+        return f"Box({_shown(self.low)}, {_shown(self.high)}, {self.shape}, {self.dtype})"
 
 
 @dataclass(frozen=True)
@@ -279,6 +279,10 @@ def _dtype(code: int, default: DTypeLike) -> DTypeLike:
 def _bound(bound: Array) -> list[float]:
     first = float(bound.flat[0])
     return [first] if np.all(bound == first) else list(bound.ravel().tolist())
+
+
+def _shown(bound: Array) -> str:
+    return f"[{', '.join(f'{each:.7g}' for each in _bound(bound)[:100])}]"
 
 
 def _is_key(key: object) -> bool:

@@ -39,7 +39,7 @@ def main() -> None:
 
 def _read_variables(command: click.Command) -> None:
     for option in command.params:
-        if isinstance(option, click.Option) and option.opts[0] not in ("--yes", "--version"):
+        if isinstance(option, click.Option) and option.expose_value and option.name != "yes":
             option.envvar = "BELLWIRE_" + option.opts[0].removeprefix("--").replace("-", "_").upper()
     for each in getattr(command, "commands", {}).values():
         _read_variables(each)

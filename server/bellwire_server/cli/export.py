@@ -17,3 +17,4 @@ def export(name: str, checkpoint: str | None, out: BinaryIO, **place: Any) -> No
     with reach(**place) as client:
         content = version_of(client.run(name), checkpoint).export_onnx()
     out.write(content)
+    click.echo(f"The model is in {out.name}", err=True)

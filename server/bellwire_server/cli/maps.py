@@ -75,7 +75,7 @@ def draw(
         values = (
             [] if run.info().settings["critic"] == "none" else [("value", asked.values(observations).v, None)]
         )
-        _fill(row, [*values, *panels], axes, dimensions)
+        _fill(row, [*values, *panels], axes, [_label(space, each) for each in dimensions])
         others = [
             shown(each) if d not in dimensions else "xy"[dimensions.index(d)]
             for d, each in enumerate(fixed[:12])
@@ -90,7 +90,7 @@ def _fill(
     row: SubFigure,
     panels: Sequence[tuple[str, Array, Elements | None]],
     axes: list[Array],
-    dimensions: tuple[int, int],
+    labels: list[str],
 ) -> None:
     for panel, (title, column, kind) in zip(
         row.subplots(1, len(panels), squeeze=False)[0], panels, strict=True
@@ -103,9 +103,18 @@ def _fill(
             look = {"cmap": colours, "vmin": ticks[0] - 0.5, "vmax": ticks[-1] + 0.5}
         picture = panel.pcolormesh(*axes, column.reshape(len(axes[1]), -1), rasterized=True, **look)
         row.colorbar(picture, ax=panel, ticks=ticks)
-        panel.set(title=title, xlabel=f"element {dimensions[0]}", ylabel=f"element {dimensions[1]}")
+        panel.set(title=title, xlabel=labels[0], ylabel=labels[1])
         for axis, points in zip((panel.xaxis, panel.yaxis), axes, strict=True):
             axis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5], integer=bool(np.all(points % 1 == 0))))
+
+
+def _label(space: spaces.Space, element: int) -> str:
+    names = (
+        ".".join(path) + f"[{index}]" * (leaf.size > 1) if path else ""
+        for path, leaf in spaces.leaves(space)
+        for index in range(leaf.size)
+    )
+    return f"element {element}  {list(names)[element]}".strip()
 
 
 def _axis(low: float, high: float, whole: bool) -> Array:

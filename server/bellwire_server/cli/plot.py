@@ -76,3 +76,4 @@ def plot(
             figure.savefig(out, dpi=130)
         except (OSError, ValueError) as error:
             raise invalid(f"cannot write {out}: {error}") from None
+    click.echo(f"The picture is in {out}")

@@ -30,7 +30,14 @@ def runs() -> None:
 
 
 def on_a_run(command: Command) -> Command:
-    return click.argument("name", metavar="RUN")(AS_JSON(server_options(command)))
+    def refuse(_: object, __: object, given: bool) -> None:
+        if given:
+            raise click.UsageError("here the run's name comes first, without --run")
+
+    other_way = click.option(
+        "--run", is_flag=True, hidden=True, expose_value=False, is_eager=True, callback=refuse
+    )
+    return click.argument("name", metavar="RUN")(other_way(AS_JSON(server_options(command))))
 
 
 def _done(as_json: bool, result: Any, message: str) -> None:

@@ -32,8 +32,6 @@ def concerns_of(info: RunInfo, trend: tuple[str, float] | None) -> list[str]:
         info.problem: bool(info.problem),
         "the return is falling; if that goes on, lower learning_rate": bool(trend and trend[0] == "falling"),
         "over a tenth of its steps were dropped, for want of time or of room": info.dropped > info.steps / 10,
-        "the critic's last estimates were worse than a constant": info.metrics.get("explained_variance", 0)
-        < -0.5,
     }
     return [concern for concern, there in signs.items() if there]
 

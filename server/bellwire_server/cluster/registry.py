@@ -75,7 +75,7 @@ class Registry:
 
     def _entry(self, name: str) -> Entry:
         if name not in self._entries:
-            raise not_found(name)
+            raise not_found(name, self._entries)
         return self._entries[name]
 
     async def _change(self, name: str, entry: Entry, path: str, content: bytes, new: bool) -> bytes:

@@ -16,6 +16,7 @@ from bellwire.tensors import Array
 MAX_BITS = 24
 # The least height and width of what is taken for an image.
 SMALLEST_IMAGE = 7
+MAX_INTEGER = 2**53
 
 
 class Part(NamedTuple):
@@ -169,13 +170,19 @@ def inner_bounds(box: Box) -> Array:
         )
 
 
+def range_of(leaf: Leaf, limit: int = MAX_INTEGER) -> tuple[int, int]:
+    """What the elements of an array of integers can hold."""
+    if leaf.dtype.kind == "b" or isinstance(leaf, MultiBinary):
+        return 0, 1
+    return max(np.iinfo(leaf.dtype).min, -limit), min(np.iinfo(leaf.dtype).max, limit)
+
+
 def _is_bytes(leaf: Leaf) -> bool:
     return leaf.dtype in (np.uint8, np.bool_) or isinstance(leaf, MultiBinary)
 
 
 def _whole_bounds(box: Box) -> tuple[Array, Array]:
-    least, most = (0, 1) if box.dtype.kind == "b" else (np.iinfo(box.dtype).min, np.iinfo(box.dtype).max)
-    least, most = max(least, -(2**52)), min(most, 2**52)
+    least, most = range_of(box, MAX_INTEGER // 2)
     low, high = np.ceil(box.low).clip(least, most + 1), np.floor(box.high).clip(least - 1, most)
     return low.astype(np.int64), high.astype(np.int64)
 

@@ -62,7 +62,10 @@ class Tokens:
         scope = self._scopes.get(_digest(token.strip())) if scheme.lower() == "bearer" else None
         if scope is None:
             cause = "the token is not one of this server's" if authorization else "this server needs a token"
-            return Error(grpc.StatusCode.UNAUTHENTICATED, f"{cause}; send it as authorization: Bearer TOKEN")
+            return Error(
+                grpc.StatusCode.UNAUTHENTICATED,
+                f"{cause}; give token= in Python, --token to a command, or authorization: Bearer TOKEN",
+            )
         needed = NEEDS.get(call, "admin")
         if SCOPES.index(scope) < SCOPES.index(needed):
             return Error(

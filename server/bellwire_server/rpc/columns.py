@@ -1,6 +1,5 @@
 """Checks a message's tensors against a run's spaces, and turns them into the columns used inside."""
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable
@@ -12,14 +11,13 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from bellwire import settings, tensors
 from bellwire.agents import FIRST, TRUNCATED
 from bellwire.errors import invalid, too_much
-from bellwire.spaces import Box, Leaf, MultiBinary, Nest, Path, Space
+from bellwire.spaces import Box, Nest, Path, Space
 from bellwire.tensors import Array
 from bellwire.v1.settings_pb2 import Settings
 from bellwire.v1.tensor_pb2 import Tensor
-from bellwire_server.models.layout import Layout, Part
+from bellwire_server.models.layout import MAX_INTEGER, Layout, Part, range_of
 from bellwire_server.runtime.front import Front
 
-MAX_INTEGER = 2**53
 # The square of a sum of such rewards still fits float32.
 MAX_REWARD = 1e15
 KINDS = bytes(range(FIRST, TRUNCATED + 1))
@@ -126,7 +124,7 @@ class Reader:
             array = self._whole(array, field, part.low, part.high) - part.low
         else:
             if space.dtype.kind != "f" and (array.dtype != space.dtype or not isinstance(space, Box)):
-                self._whole(array, field, *_range_of(space))
+                self._whole(array, field, *range_of(space))
             if part.dtype != np.uint8:
                 array = self._finite(array, field)
             if bounded:
@@ -144,7 +142,8 @@ class Reader:
                 expected = f'run "{self._run.identity.name}" expects {shape}'
                 if array.shape == shape or not tensor.shape:
                     raise invalid(
-                        f"{field} has shape {array.shape}, but {expected} for each of a batch of rows"
+                        f"{field} has shape {array.shape}, but {expected} for each of a batch of rows, "
+                        f"so {(1, *shape)} for one"
                     )
                 raise invalid(f"{field} of {self.label(0)} has shape {array.shape[1:]}, but {expected}")
             array = array.reshape(-1, *shape)
@@ -202,9 +201,10 @@ def write_all(message: Any, columns: dict[str, Array]) -> None:
 
 def write_nested(tensor: Tensor, arrays: Iterable[tuple[Path, Array]]) -> None:
     for path, array in arrays:
-        tensors.write(
-            functools.reduce(lambda whole, key: whole.members[key], path, tensor), array, "the reply"
-        )
+        member = tensor
+        for key in path:
+            member = member.members[key]
+        tensors.write(member, array, "the reply")
 
 
 def _arrays(tensor: Tensor, space: Space, field: str, optional: bool) -> dict[Path, Tensor]:
@@ -225,11 +225,3 @@ def _arrays(tensor: Tensor, space: Space, field: str, optional: bool) -> dict[Pa
         for key in members
         for path, found in _arrays(members[key], space.members[key], f"{field}.{key}", optional).items()
     }
-
-
-def _range_of(space: Leaf) -> tuple[int, int]:
-    """What the elements of an array of integers can hold."""
-    if space.dtype.kind == "b" or isinstance(space, MultiBinary):
-        return 0, 1
-    limits = np.iinfo(space.dtype)
-    return max(limits.min, -MAX_INTEGER), min(limits.max, MAX_INTEGER)

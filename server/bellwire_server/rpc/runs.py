@@ -75,9 +75,8 @@ def _limit(limit: int) -> int:
 
 def _describe(identity: Identity, run: Run | Error) -> pb.Run:
     """A run that cannot be served is listed with the reason."""
-    message = pb.Run(
-        name=identity.name, settings=settings.to_message(identity.settings), paused=identity.paused
-    )
+    known = {name: value for name, value in identity.settings.items() if name in settings.FIELDS}
+    message = pb.Run(name=identity.name, settings=settings.to_message(known), paused=identity.paused)
     json_format.ParseDict(identity.observation_space, message.observation_space)
     json_format.ParseDict(identity.action_space, message.action_space)
     message.create_time.FromDatetime(identity.created_at)

@@ -36,7 +36,7 @@ class PolicyRule(Rule):
         if given["model"] == "table":
             rate = given.get("learning_rate", 0.1)
             return {"learning_rate": rate, "critic_learning_rate": rate, "max_minibatches": 1}
-        return {"critic_learning_rate": min(3 * given.get("learning_rate", cls.learning_rate), 1)}
+        return {"critic_learning_rate": min(round(3 * given.get("learning_rate", cls.learning_rate), 15), 1)}
 
     def check(self, model: ModelSettings, discrete_observations: bool) -> None:
         super().check(model, discrete_observations)

@@ -124,7 +124,7 @@ class Blueprint:
         if "learning_rate" in given and "critic_learning_rate" in settings:
             rates = own if own["learning_rate"] else self.rule.defaults(asdict(self.model))
             ratio = rates["critic_learning_rate"] / rates.get("learning_rate", type(self.rule).learning_rate)
-            given = {"critic_learning_rate": min(ratio * given["learning_rate"], 1), **given}
+            given = {"critic_learning_rate": min(round(ratio * given["learning_rate"], 15), 1), **given}
         if "epsilon" in given:
             given = {"epsilon_start": given["epsilon"], **given}
         rule = self.vary({name: given[name] for name in given.keys() & own.keys()})
@@ -311,6 +311,8 @@ def _pick(group: type[Group], settings: Given) -> Group:
 def _check_ranges(settings: Given) -> None:
     """Holds each setting to the values that the contract allows it."""
     for name, value in settings.items():
+        if name not in FIELDS:
+            raise invalid(f"setting {name} is unknown to this server, which may be too old")
         limits: Any = FIELDS[name].GetOptions().Extensions[allowed]  # type: ignore[index]
         if isinstance(value, str):
             names = [*limits.names, *(installed() if name == "model" and value not in limits.names else ())]

@@ -1,5 +1,6 @@
 """Runs one function eagerly on a CPU, and as CUDA graphs on a GPU."""
 
+import ctypes
 import gc
 import threading
 import warnings
@@ -16,6 +17,7 @@ from bellwire.tensors import Array
 
 Function = Callable[..., dict[str, Tensor]]
 
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 MAX_GRAPHS = 32
 ONE_CAPTURE = threading.Lock()
 
@@ -38,6 +40,10 @@ def enter(device: torch.device, urgent: bool = False) -> None:
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     torch.autograd.set_multithreading_enabled(False)
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        # glibc would give each large tensor back to the system, and fault its pages in again for the next.
+        mallopt(M_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(M_TRIM_THRESHOLD, 64 * 2**20)
     if device.type == "cuda":
         torch.cuda.set_stream(torch.cuda.Stream(priority=-1 if urgent else 0))  # type: ignore[no-untyped-call]
 

@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import difflib
 import logging
 import os
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 
 import grpc
 import torch
@@ -74,7 +75,7 @@ class Runs:
         stored = self._runs.get(name)
         if isinstance(stored, StoredRun):
             return stored
-        raise not_found(name) if stored is None else Error(stored[1].code, stored[1].message)
+        raise not_found(name, self._runs) if stored is None else Error(stored[1].code, stored[1].message)
 
     async def front(self, name: str) -> Run:
         return self[name].run
@@ -213,8 +214,10 @@ def check_new(name: str, runs: int) -> None:
         raise too_much(f"a server may have {MAX_RUNS:,} runs; delete some")
 
 
-def not_found(name: str) -> Error:
-    return Error(grpc.StatusCode.NOT_FOUND, f'there is no run "{name:.140}"; create it first')
+def not_found(name: str, known: Iterable[str] = ()) -> Error:
+    close = difflib.get_close_matches(name[:140], known, n=1)
+    hint = f'; did you mean "{close[0]}"?' if close else ""
+    return Error(grpc.StatusCode.NOT_FOUND, f'there is no run "{name:.140}"{hint}')
 
 
 def _check_memory(blueprint: Blueprint) -> None:

@@ -139,9 +139,10 @@ class StoredRun:
             blueprint = run.blueprint.changed(settings)
             paused = identity.paused if paused is None else paused
             identity = identity._replace(settings=blueprint.settings(), paused=paused)
+            old, new = (dict(each.settings, paused=each.paused) for each in (run.identity, identity))
             await self._write(Store.change, identity)
             await run.change(identity, blueprint)
-            self.note(f"changed to {dict(settings, paused=paused)}")
+            self.note(f"changed to {dict(sorted(new.items() - old.items()))}")
 
     async def checkpoint(self, name: str) -> Checkpoint:
         if name:
