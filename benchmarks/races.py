@@ -55,9 +55,9 @@ def zoo(repeats):
 def pace(repeats):
     """Both sides make the same gradient steps, of the same size and on the same network, for each step."""
     cases = []
-    for envs, size, epochs, steps in ((64, 256, 2, 100_000), (1024, 2048, 2, 400_000), (64, 64, 10, 15_000)):
+    for envs, size, epochs, steps in ((64, 256, 2, 100_000), (1024, 2048, 2, 500_000), (64, 64, 10, 15_000)):
         ours = {"minibatch_size": size, "max_minibatches": 4096, "epochs": epochs}
-        theirs = {"n_steps": 16, "batch_size": size, "n_epochs": epochs}
+        theirs = {"n_steps": 32, "batch_size": size, "n_epochs": epochs}
         cases.append(
             (f"actor_critic, {envs:,} envs, {epochs} epochs of {size:,}", "PPO", envs, steps, ours, theirs)
         )

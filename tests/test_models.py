@@ -14,7 +14,7 @@ def test_adam_matches_torch():
     adam, reference = Adam(ours), torch.optim.Adam([theirs], lr=0.01, eps=EPSILON)
     for _ in range(200):
         theirs.grad = torch.randn(50, generator=generator) * torch.logspace(-6, 2, 50)
-        adam.step(theirs.grad, 0.01)
+        adam.step(3 * theirs.grad, 0.01, divisor=torch.tensor(3.0))
         reference.step()
     torch.testing.assert_close(ours, theirs.detach(), rtol=1e-4, atol=1e-5)
 

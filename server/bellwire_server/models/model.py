@@ -124,14 +124,15 @@ class Model(Flat):
         features, states = self.memory.step(features, states)
         return features, {"states": states}
 
-    def unroll(self, observations: Tensor, states: Tensor, starts: Tensor) -> Tensor:
-        """The features of sequences that lie end to end."""
+    def unroll(
+        self, observations: Tensor, states: Tensor | None = None, starts: Tensor | None = None
+    ) -> Tensor:
+        """The features of sequences that lie end to end. Only memory needs the `states` and `starts`."""
         features = self.encoder.forward(observations)
-        return (
-            features
-            if self.memory is None
-            else self.memory.unroll(features, states, starts, self.memory.lane)[0]
-        )
+        if self.memory is None:
+            return features
+        assert states is not None and starts is not None  # noqa: PT018
+        return self.memory.unroll(features, states, starts, self.memory.lane)[0]
 
     @torch.no_grad()
     def recall(self, observations: Array, lengths: Array, first: Array) -> Array:

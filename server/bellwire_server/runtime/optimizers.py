@@ -1,12 +1,20 @@
 """Turns a gradient into a change of weights."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-BETAS = 0.9, 0.999
 EPSILON = 1e-5
+ADAM: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "eps": EPSILON,
+    "weight_decay": 0.0,
+    "amsgrad": False,
+    "maximize": False,
+}
 
 
 def gradients(
@@ -27,9 +35,9 @@ def state_of(optimizers: Mapping[str, "Adam | TableSteps"]) -> dict[str, Tensor]
 
 
 class Adam:
-    """Adam (Kingma and Ba 2015) on one flat vector.
+    """Adam (Kingma and Ba 2015) on one flat vector, by the fused kernel under `torch.optim.Adam`.
 
-    `torch.optim` would add the import of torch's compiler to start-up, and its bookkeeping to each
+    That class would add the import of torch's compiler to start-up, and its bookkeeping to each
     step. A test holds this to the same results.
     """
 
@@ -38,19 +46,14 @@ class Adam:
         self.state = {
             "mean": torch.zeros_like(weights),
             "square": torch.zeros_like(weights),
-            "decay": torch.zeros(2, device=weights.device),
+            "steps": weights.new_zeros(1),
         }
-        self._rates = 1 - torch.tensor(BETAS, dtype=torch.float64, device=weights.device)
 
-    def step(self, gradient: Tensor, learning_rate: float) -> None:
-        mean, square, decay = self.state.values()
-        mean.lerp_(gradient, 1 - BETAS[0])
-        square.lerp_(gradient.square(), 1 - BETAS[1])
-        # 1 − β^t for both moments, which corrects their start from zero.
-        first, second = decay.add_((1 - decay) * self._rates).unbind()
-        self._weights.addcdiv_(
-            mean, (square / second).sqrt_().add_(EPSILON).mul_(first), value=-learning_rate
-        )
+    def step(self, gradient: Tensor, learning_rate: float, divisor: Tensor | None = None) -> None:
+        """The gradient is first divided by the `divisor`."""
+        mean, square, steps = self.state.values()
+        tensors: Any = [self._weights], [gradient], [mean], [square], [], [steps.add_(1)]
+        torch._fused_adam_(*tensors, lr=learning_rate, grad_scale=divisor, **ADAM)
 
 
 class TableSteps:

@@ -1,5 +1,6 @@
 """One update: a rule's targets for a tape, and gradient steps toward them."""
 
+import functools
 from collections.abc import Generator
 
 import numpy as np
@@ -150,9 +151,8 @@ class Trainer:
 
     def _gradient_step(self, rule: Rule, batch: Columns, rows: Tensor, shares: Tensor) -> Columns:
         minibatch = Minibatch(batch, rows)
-        minibatch["features"] = self.model.unroll(
-            minibatch["observations"], minibatch["states"], minibatch["firsts"]
-        )
+        recurrent = [minibatch["states"], minibatch["firsts"]] if self.model.memory else []
+        minibatch["features"] = self.model.unroll(minibatch["observations"], *recurrent)
         if "counted" in batch:
             shares = shares * minibatch["counted"]
         losses = rule.losses(self.model, minibatch)
@@ -161,17 +161,16 @@ class Trainer:
         with torch.no_grad():
             norms = []
             for part, gradient in found.items():
-                norms.append(norm := gradient.norm())
+                norms.append(norm := torch.linalg.vector_norm(gradient))
                 optimizer = self._optimizers[part]
                 if isinstance(optimizer, TableSteps):
                     visited = self._visited(part, minibatch)[shares[:, 0] > 0].ravel()
                     optimizer.step(gradient * len(rows), visited, rule.rate(part), rule.step_size_power)
                 else:
-                    if rule.max_grad_norm:
-                        gradient /= (norm / rule.max_grad_norm).clamp_(min=1)
-                    optimizer.step(gradient, rule.rate(part))
+                    excess = (norm / rule.max_grad_norm).clamp_(min=1) if rule.max_grad_norm else None
+                    optimizer.step(gradient, rule.rate(part), excess)
             means = torch.cat(list(losses.values()), 1).t() @ shares
-            norm = torch.stack(norms).norm(dim=0, keepdim=True)
+            norm = functools.reduce(torch.hypot, norms)[None]
             return dict(zip(losses, means.unbind(), strict=True)) | {"gradient_norm": norm}
 
     def _visited(self, part: str, rows: "Minibatch") -> Tensor:
