@@ -59,7 +59,7 @@ benchmark: $(INSTALLED) .venv-rllib/.installed
 # RLlib pins another Gymnasium, so it lives apart.
 .venv-rllib/.installed:
 	$(PYTHON) -m venv .venv-rllib
-	.venv-rllib/bin/pip install -q "ray[rllib]==2.61.0" $$(grep '^torch==' constraints.txt)
+	.venv-rllib/bin/pip install -q "ray[rllib]==2.61.0" msgpack-numpy $$(grep '^torch==' constraints.txt)
 	touch $@
 
 $(INSTALLED): pyproject.toml constraints.txt

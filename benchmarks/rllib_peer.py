@@ -36,6 +36,8 @@ algorithm = config.build_algo()
 print("ready", flush=True)
 sys.stdin.readline()
 
+# Without its client, training would wait for ever.
+threading.excepthook = lambda failure: (print(failure, file=sys.stderr), os._exit(1))
 threading.Thread(target=_dummy_external_client, args=[PORT + 1], daemon=True).start()
 start = time.perf_counter()
 while time.perf_counter() - start < most_seconds:

@@ -195,7 +195,7 @@ namespace Bellwire.V1
         /// `intrinsic_weight`, and γ falls to `gamma_min`. A bandit picks an arm for each episode.
         /// </summary>
         public uint? Arms { get; set; }
-        /// <summary>The last arm's discount. By default it is `gamma` to the twentieth power.</summary>
+        /// <summary>The last arm's discount. By default it is `gamma` to the tenth power.</summary>
         public double? GammaMin { get; set; }
         /// <summary>The latest episodes, whose extrinsic returns the bandit goes by.</summary>
         public uint? BanditWindow { get; set; }

@@ -288,7 +288,7 @@ export interface Settings {
   arms?:
     | number
     | undefined;
-  /** The last arm's discount. By default it is `gamma` to the twentieth power. */
+  /** The last arm's discount. By default it is `gamma` to the tenth power. */
   gammaMin?:
     | number
     | undefined;
