@@ -44,7 +44,9 @@ class Critic(nn.Module):
 
     def loss(self, features: Tensor, actions: Tensor, targets: Tensor) -> Tensor:
         """δ²/2 for each row, in the units used inside."""
-        return 0.5 * (self.raw(features, actions) - self.inside(targets)).square().sum(1, keepdim=True)
+        # Huber's loss, with a threshold that nothing reaches, is that in one operation.
+        losses = nn.functional.huber_loss(self.raw(features, actions), self.inside(targets), "none", 1e30)
+        return losses if self.heads == 1 else losses.sum(1, keepdim=True)
 
     def inside(self, values: Tensor) -> Tensor:
         values = h(values) if self.transform else values

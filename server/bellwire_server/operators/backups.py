@@ -15,7 +15,7 @@ def td_errors(values: Tensor, rewards: Tensor, discounts: Tensor, next_values: T
 
 def taken(q: Tensor, actions: Tensor) -> Tensor:
     """Q(s, a), for actions of [rows, 1]."""
-    return q.gather(1, actions[:, :, None].expand(-1, 1, q.shape[2]))[:, 0]
+    return q.gather(1, actions.unsqueeze(2).expand(-1, 1, q.shape[2])).squeeze(1)
 
 
 def expectation(q: Tensor, probs: Tensor) -> Tensor:

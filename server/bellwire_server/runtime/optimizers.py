@@ -17,12 +17,10 @@ ADAM: dict[str, Any] = {
 }
 
 
-def gradients(
-    loss: Tensor, parts: Mapping[str, tuple[list[nn.Parameter], Tensor]], shares: Tensor | None = None
-) -> dict[str, Tensor]:
+def gradients(loss: Tensor, parts: Mapping[str, tuple[list[nn.Parameter], Tensor]]) -> dict[str, Tensor]:
     """One flat gradient for each part of a model."""
     parameters = [parameter for each, _ in parts.values() for parameter in each]
-    found = iter(torch.autograd.grad(loss, parameters, shares, materialize_grads=True))
+    found = iter(torch.autograd.grad(loss, parameters, materialize_grads=True))
     return {part: torch.cat([next(found).ravel() for _ in each]) for part, (each, _) in parts.items()}
 
 

@@ -157,7 +157,7 @@ class Trainer:
             shares = shares * minibatch["counted"]
         losses = rule.losses(self.model, minibatch)
         parts = {part: each for part, each in self._parts.items() if part != "policy" or rule.trains_policy}
-        found = gradients(losses["loss"], parts, shares)
+        found = gradients(torch.dot(losses["loss"].squeeze(1), shares.squeeze(1)), parts)
         with torch.no_grad():
             norms = []
             for part, gradient in found.items():
