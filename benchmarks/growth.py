@@ -4,9 +4,10 @@ import tempfile
 import time
 from pathlib import Path
 
+from gymnasium.spaces import Box, Discrete
+
 import bellwire
 import streams
-from bellwire import Box, Discrete
 from bellwire_server.cli.serve import private_server
 from bellwire_storage.records import Counts, Episode
 from bellwire_storage.store import Store
@@ -29,14 +30,15 @@ def through_a_server(address, client):
 
     def update(rows):
         run = new_run(client, "CartPole-v1", rule="retrace", learning="manual")
-        run.send(trajectories(rows // 1001, 1000))
+        for _ in range(2):
+            run.send(trajectories(rows // 2002, 1000))
         return 1e6 * median_seconds(run.update, steps=50, repeats=5) / 50
 
     show("A step, µs, by agents", (64, 1024, 10_240), lambda agents: blocking(client, agents))
     show(
         "A step of 64, µs, by floats in an observation",
         (4, 256, 2560),
-        lambda size: blocking(client, 64, Box(shape=(size,))),
+        lambda size: blocking(client, 64, Box(-1, 1, (size,))),
     )
     show("Messages/s, learning, by streams", (25, 256, 2560), lambda count: messages(1, count))
     show("The same over 256 streams, by runs", (1, 10, 100), lambda runs: messages(runs, 256))
@@ -49,7 +51,7 @@ def start_up(runs):
         folder, records = Path(name), 120 * runs
         with private_server(folder) as address, bellwire.connect(address) as client:
             for number in range(runs):
-                client.create_run(str(number), Box(shape=(4,)), Discrete(2))
+                client.create_run(str(number), Box(-1, 1, (4,)), Discrete(2))
         (store := Store(folder)).open()
         history = [Episode(number + 1, 1, 1.0, 1.0, number + 1) for number in range(records)]
         for identity in store.identities():

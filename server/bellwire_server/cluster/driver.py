@@ -13,7 +13,7 @@ from bellwire.errors import Error, invalid, unavailable
 from bellwire_server import signpost
 from bellwire_server.cluster.front_end import FrontEnd
 from bellwire_server.cluster.registry import Registry
-from bellwire_server.cluster.remote import ask, place
+from bellwire_server.cluster.remote import REGISTRY, ask, place
 from bellwire_server.options import Options
 from bellwire_server.rpc import access, listener
 from bellwire_server.runtime.archive import Archive
@@ -49,14 +49,14 @@ async def _run(
 ) -> None:
     stopping = listener.told_to_stop(options.attached)
     # Started again it would know nothing of new runs, so the whole service ends with it.
-    registry = place(Registry, ray.get_runtime_context().get_node_id(), restart=False).remote(
+    registry = place(Registry, ray.get_runtime_context().get_node_id(), max_restarts=0, name=REGISTRY).remote(
         options, tabular
     )
     fronts: dict[str, Any] = {}
     said: dict[str, object] = {}
     while not stopping.is_set():
         nodes = {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}
-        fronts = {key: fronts.get(key) or _front_end(options, registry, node) for key, node in nodes.items()}
+        fronts = {key: fronts.get(key) or _front_end(options, node) for key, node in nodes.items()}
         asked = (
             asyncio.wait_for(ask(front.lines), LOOK_SECONDS if said else START_SECONDS)
             for front in fronts.values()
@@ -83,6 +83,6 @@ async def _run(
     await ask(registry.stop)
 
 
-def _front_end(options: Options, registry: Any, node: dict[str, Any]) -> Any:
+def _front_end(options: Options, node: dict[str, Any]) -> Any:
     on_gpu = options.device != "cpu" and "GPU" in node["Resources"]
-    return place(FrontEnd, node["NodeID"], on_gpu).remote(options, registry, on_gpu)
+    return place(FrontEnd, node["NodeID"], on_gpu).remote(options, on_gpu)

@@ -8,7 +8,7 @@ from typing import Any
 import ray
 
 from bellwire.errors import unavailable
-from bellwire_server.cluster.remote import Opening, answering, ask
+from bellwire_server.cluster.remote import REGISTRY, Opening, answering, ask
 from bellwire_server.options import Options, start_log
 from bellwire_server.rpc import calls, listener, server
 from bellwire_server.rpc.queries import QueryCalls
@@ -23,9 +23,9 @@ JOIN_SECONDS = 20
 
 
 class FrontEnd:
-    def __init__(self, options: Options, registry: Any, on_gpu: bool) -> None:
+    def __init__(self, options: Options, on_gpu: bool) -> None:
         start_log(options.log_format, options.log_level)
-        self._options, self._registry = options, registry
+        self._options, self._registry = options, ray.get_actor(REGISTRY)
         self._replicas: dict[str, Replica] = {}
         self._joining: dict[str, asyncio.Task[Replica]] = {}
         self._stack = contextlib.AsyncExitStack()

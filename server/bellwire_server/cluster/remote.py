@@ -17,18 +17,20 @@ T = TypeVar("T")
 
 # Of a GPU, for a learner or a front end. Ray only counts it, and lets each use all.
 GPU_SHARE = 0.05
+# The name of that actor, in the namespace that Ray gives each command.
+REGISTRY = "registry"
 
 
-def place(kind: type, node: str | None, on_gpu: bool = False, restart: bool = True) -> Any:
+def place(kind: type, node: str | None, on_gpu: bool = False, **options: Any) -> Any:
     """The class as Ray is to start it: on that node, or else spread over all."""
     actor: Any = ray.remote(kind)
     return actor.options(
         num_cpus=0,
         num_gpus=GPU_SHARE * on_gpu,
-        max_restarts=-1 if restart else 0,
         # An actor is one event loop, on which any number of calls may wait.
         max_concurrency=100_000,
         scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False) if node else "SPREAD",
+        **{"max_restarts": -1} | options,
     )
 
 
