@@ -54,7 +54,8 @@ def type_of(field: Any, message: Any) -> str:
     name: str = (
         kind(field.type_name) or FieldDescriptorProto.Type.Name(field.type).removeprefix("TYPE_").lower()
     )
-    return "repeated " * (field.label == field.LABEL_REPEATED) + "optional " * field.proto3_optional + name
+    optional = "optional " if field.proto3_optional else ""
+    return ("repeated " if field.label == field.LABEL_REPEATED else optional) + name
 
 
 def api(files: list[File]) -> Iterator[str]:

@@ -23,7 +23,7 @@ from bellwire.v1.learning_service_pb2 import SendTrajectoriesRequest, UpdateRequ
 from bellwire.v1.learning_service_pb2_grpc import LearningServiceStub
 from bellwire_server.runtime import feed
 from conftest import Server
-from helpers import eventually, refused
+from helpers import assert_export_agrees, eventually, refused
 from nodes import HEAD, Nodes
 
 pytestmark = [pytest.mark.skipif(not network.is_isolated(), reason=network.WHY_NOT), pytest.mark.timeout(400)]
@@ -141,6 +141,17 @@ def test_what_is_done_at_one_front_end_holds_at_the_other_by_the_time_that_it_re
     both[0].delete_run("table")
     with refused("NOT_FOUND", "no run"):
         there.values([0])
+
+
+def test_a_run_leaves_as_a_file_at_one_front_end_and_comes_back_at_the_other(both, tmp_path):
+    both[0].run("early").export_run(tmp_path / "early.zip")
+    copy = both[1].import_run("copy", tmp_path / "early.zip")
+    assert (
+        copy.at("first").values(SEEN).v.tolist() == both[0].run("early").at("first").values(SEEN).v.tolist()
+    )
+    copy.change(paused=True)
+    assert_export_agrees(copy, np.float32(SEEN), np.ones((4, 2), bool))
+    both[0].delete_run("copy")
 
 
 def test_a_long_update_costs_no_front_end_its_seat_or_its_steps(both):
