@@ -21,7 +21,7 @@ from bellwire import Box, Discrete, Trajectory
 
 def start(folder, address):
     options = ["--attached", "--listen", address, "--data-dir", folder, "--checkpoint-interval", "0.3"]
-    command = [sys.executable, "-m", "bellwire_server", "serve", *options]
+    command = [sys.executable, "-m", "bellwire_server", "serve", "--log-level", "warning", *options]
     process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
     return process, process.stdout.readline().split()[-1]
 

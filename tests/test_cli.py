@@ -52,11 +52,6 @@ def test_neither_the_sdk_nor_the_command_line_imports_torch():
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 
-def test_a_single_server_never_imports_ray():
-    check = "import sys, bellwire_server.cli, bellwire_server.rpc.server; sys.exit('ray' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
-
-
 def test_export_writes_an_onnx_file_and_a_failure_leaves_the_old_one(server, new_run, tmp_path):
     run, where = new_run(), ("--server", server.address, "--out", tmp_path / "a.onnx")
     assert command("export", "--run", run.name, *where).exit_code == 0

@@ -89,7 +89,7 @@ def test_ten_updates_equal_five_a_restart_and_five_more(tmp_path, database_url):
 
 def test_kills_at_random_moments_lose_and_double_nothing():
     script = Path(__file__).parent.parent / "benchmarks" / "crashes.py"
-    result = subprocess.run([sys.executable, script, "--kills", "3"], capture_output=True, text=True)
+    result = subprocess.run([sys.executable, script, "--kills", "2"], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
 
 

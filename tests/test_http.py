@@ -331,6 +331,6 @@ def test_every_call_needs_a_token_of_its_scope(guarded, call):
         assert reply.status in ({200, 400, 404} if scope in enough else {403})
 
 
-def test_aiohttp_is_imported_only_for_http():
-    check = "import sys, bellwire_server.rpc.server; sys.exit('aiohttp' in sys.modules)"
+def test_a_plain_server_imports_neither_aiohttp_nor_ray():
+    check = "import sys, bellwire_server.rpc.server; sys.exit(bool({'aiohttp', 'ray'} & {*sys.modules}))"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
