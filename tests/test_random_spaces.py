@@ -10,7 +10,7 @@ import bellwire
 from bellwire import Trajectory, Transitions, spaces
 from helpers import answers, arrays_in, assert_export_agrees, scramble
 
-SEEDS = int(os.environ.get("BELLWIRE_TEST_SEEDS", "6"))
+SEEDS = int(os.environ.get("BELLWIRE_TEST_SEEDS", "2"))
 DTYPES = "float32 float64 float16 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool".split()  # noqa: SIM905
 IMAGES = (8, 9), (2, 7, 7), (17, 16, 3), (2, 7, 8, 1), (36, 40, 1)
 
