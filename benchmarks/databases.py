@@ -10,15 +10,15 @@ from pathlib import Path
 import sqlalchemy
 
 PROGRAMS = os.environ.get("BELLWIRE_TEST_POSTGRES")
+# PostgreSQL refuses to run as root. Popen's `user` would fork, which can crash the child of a gRPC client.
+AS_POSTGRES = ["setpriv", "--reuid", "postgres"] if os.geteuid() == 0 else []
 
 
 class Postgres:
     def __init__(self):
         self.folder = tempfile.mkdtemp()
-        # PostgreSQL refuses to run as root.
-        self.user = "postgres" if os.geteuid() == 0 else None
-        if self.user:
-            shutil.chown(self.folder, self.user)
+        if AS_POSTGRES:
+            shutil.chown(self.folder, "postgres")
         self._run("initdb", "--username", "tests", "--no-sync", "--encoding", "UTF8", "--no-locale")
         self.start()
 
@@ -45,5 +45,5 @@ class Postgres:
         return f"postgresql://tests:hunter2@/{name}?host={self.folder}"
 
     def _run(self, program, *arguments):
-        command = [Path(PROGRAMS, program), *arguments, "--pgdata", "data"]
-        subprocess.run(command, cwd=self.folder, user=self.user, check=True, stdout=subprocess.DEVNULL)
+        command = [*AS_POSTGRES, Path(PROGRAMS, program), *arguments, "--pgdata", "data"]
+        subprocess.run(command, cwd=self.folder, check=True, stdout=subprocess.DEVNULL)
