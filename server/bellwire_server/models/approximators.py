@@ -38,13 +38,11 @@ class Network(nn.Module):
 
     def forward(self, x: Tensor, extra: Tensor | None = None) -> Tensor:
         (weight, bias), *rest = self._pairs
-        x = summed_rows(weight, x) + bias if self.lookup else torch.addmm(bias, x, weight)
+        x = summed_rows(weight, x) + bias if self.lookup else _affine(x, weight, bias)
         if extra is not None and self.extra is not None:
             x = x.addmm(extra, self.extra)
         for depth, (weight, bias) in enumerate(rest):
-            x = torch.addmm(
-                bias, nn.functional.hardtanh_(x) if self._first and not depth else x.relu_(), weight
-            )
+            x = _affine(nn.functional.hardtanh_(x) if self._first and not depth else x.relu_(), weight, bias)
         return x
 
     def initialize(self, random: np.random.Generator, last: bool = False) -> None:
@@ -118,6 +116,13 @@ class Shape(NamedTuple):
 def served_on_cpu(tensor: Tensor) -> bool:
     """And so not being captured, as a CUDA graph or for ONNX."""
     return tensor.is_cpu and not torch.compiler.is_exporting()
+
+
+def _affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    # For many rows and a few outputs, MKL is up to five times as fast if the weights lie column by column.
+    if 1 < weight.shape[1] < 16 and served_on_cpu(x) and x.numel() > 8192:
+        weight = weight.t().contiguous().t()
+    return torch.addmm(bias, x, weight)
 
 
 def summed_rows(weight: Tensor, indices: Tensor) -> Tensor:
