@@ -13,7 +13,7 @@ from bellwire.v1.learning_service_pb2 import SendTrajectoriesRequest, UpdateRequ
 from bellwire.v1.learning_service_pb2_grpc import LearningServiceStub
 from bellwire_server.experience.tape import CUT, STEP
 from bellwire_server.runtime.blueprint import Blueprint
-from bellwire_server.runtime.learner import _replay
+from bellwire_server.runtime.stock import stock_for
 from helpers import invalid, refused, state
 
 
@@ -108,7 +108,7 @@ def test_a_replay_holds_the_latest_rows_and_its_samples_join_only_true_neighbour
     random = np.random.default_rng(seed)
     settings = {"rule": "td", "replay_size": capacity, "replay_sequences": 4, "sequence_length": 3}
     blueprint = Blueprint.resolve(Box(shape=()), Discrete(2), settings)
-    replay, rows, accounted, added = _replay(blueprint, torch.device("cpu"), random), 0, 0, 0
+    replay, rows, accounted, added = stock_for(blueprint, 100, torch.device("cpu"), random), 0, 0, 0
     for _ in range(12):
         tape = blueprint.blank_tape(random.integers(2, 40))
         tape.roles[:-1], tape.roles[-1] = STEP, CUT

@@ -67,6 +67,7 @@ class Feed:
         self._revision, self._state, self._steps_wanted_at = 0, self._current(), 0
         self._stirred = asyncio.Event()
         run.on_progress = self._look
+        run.elsewhere = lambda: sum(seat.held for seat in self._seats.values())
 
     async def join(self) -> Welcome:
         self._look()
@@ -87,7 +88,6 @@ class Feed:
     async def deliver(self, report: Report, tape: Tape, may_learn: bool) -> int:
         """Returns the version that has learned from the tape."""
         self._count(report).delivered += tape.transitions
-        self.run.elsewhere -= tape.transitions
         await self.run.take_in(tape, may_learn)
         return self.run.actor.queries.version
 
@@ -138,16 +138,13 @@ class Feed:
         run.history.count(steps, *report.training)
         run.history.evaluation.add(*report.evaluation, run.history.steps)
         run.drop(dropped)
-        run.elsewhere += steps - dropped
         if run.actor.minds and report.bandit is not None:
             run.actor.minds.bandit.window = report.bandit.copy()
         return seat
 
     def _expel(self, condition: Callable[[Seat], bool]) -> None:
         for name in [name for name, seat in self._seats.items() if condition(seat)]:
-            held = self._seats.pop(name).held
-            self.run.elsewhere -= held
-            self.run.drop(held)
+            self.run.drop(self._seats.pop(name).held)
             self._stir()
 
     def _stir(self) -> None:

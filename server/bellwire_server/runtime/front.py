@@ -11,7 +11,7 @@ from bellwire_server.experience.tape import Tape
 from bellwire_server.runtime.actor import Actions, Actor, Step
 from bellwire_server.runtime.blueprint import Blueprint
 from bellwire_server.runtime.history import History
-from bellwire_server.runtime.learner import Progress
+from bellwire_server.runtime.progress import Progress
 from bellwire_server.runtime.queries import Queries
 from bellwire_server.runtime.shelf import Fetch, Shelf
 from bellwire_storage.records import Identity

@@ -6,26 +6,27 @@ import itertools
 import logging
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from bellwire.errors import invalid, not_now, too_much
+from bellwire.errors import invalid, not_now
 from bellwire.tensors import Array
-from bellwire_server.experience.queue import Queue
 from bellwire_server.experience.replay import Replay
 from bellwire_server.experience.tape import CUT, PAUSE, STEP, Draw, Lacks, Tape
 from bellwire_server.rules.rule import Rule
 from bellwire_server.runtime import devices
 from bellwire_server.runtime.blueprint import Blueprint
 from bellwire_server.runtime.curiosity import Curiosity
+from bellwire_server.runtime.progress import Progress
 from bellwire_server.runtime.recent import Recent
+from bellwire_server.runtime.stock import stock_for
 from bellwire_server.runtime.trainer import Trainer
 from bellwire_storage.records import Contents, Saved, under, within
 
-Work = Generator[None, None, "Progress"]
+Work = Generator[None, None, Progress]
 
 # The most updates before a version is published, however many are due.
 BURST = 64
@@ -33,25 +34,6 @@ DIVERGED = (
     "the last update was undone, as its loss or gradient was not finite; "
     "what it drew on is counted as dropped. Look for huge observations, or lower learning_rate"
 )
-
-
-@dataclass
-class Progress:
-    """Where a learner stands after a piece of work."""
-
-    version: int = 0
-    updates: int = 0
-    # Transitions.
-    learned: int = 0
-    waiting: int = 0
-    dropped: int = 0
-    cut_episodes: int = 0
-    metrics: dict[str, float] = field(default_factory=dict)
-    problem: str = ""
-    held_bytes: int = 0
-    due: bool = False  # It has enough experience for another update.
-    weights: Array | None = None  # Only if they are new.
-    answer: Any = None
 
 
 class Learner:
@@ -62,26 +44,11 @@ class Learner:
     """
 
     def __init__(self, blueprint: Blueprint, device: torch.device) -> None:
-        device, run = blueprint.device(device), blueprint.run
-        self._blueprint = blueprint
+        self._blueprint, device = blueprint, blueprint.device(device)
         self._random = np.random.default_rng([blueprint.model.seed, 0])
         self._trainer = Trainer(blueprint, device, self._random)
         self._model = self._trainer.model
-        sample = blueprint.replay.replay_sequences * blueprint.replay.window
-        if run.replay and sample > (limit := self._model.max_rows):
-            raise too_much(
-                f"a sample of the replay would have {sample:,} rows, and this run's limit is {limit:,}"
-            )
-        self._experience = (
-            _replay(blueprint, device, self._random)
-            if run.replay
-            else Queue(
-                run.batch_size,
-                run.experience_bytes,
-                self._model.max_rows,
-                eager=blueprint.model.model == "table",
-            )
-        )
+        self._experience = stock_for(blueprint, self._model.max_rows, device, self._random)
         curious = blueprint.exploration.novelty != "none"
         self._curiosity = Curiosity(blueprint, device, self._random) if curious else None
         self._progress = Progress()
@@ -129,7 +96,7 @@ class Learner:
             progress.metrics = progress.metrics | {"policy_lag": lag}
         try:
             if tape is not None:
-                tape = self._completed(tape, stepped, keep=True)
+                tape = self._rewarded(tape if stepped else self._recalled(tape), keep=True)
                 if self._curiosity:
                     progress.metrics |= yield from self._curiosity.learn(tape)
                 progress.dropped += experience.add(tape)
@@ -161,17 +128,18 @@ class Learner:
         ):
             # The run has got there first, by itself.
             return self._report(answer=(progress.version, {}, None))
-        # The states within an upload are those of the weights that each step begins with.
-        draws = (
-            self._draws(rule, steps) if tape is None else (Draw(self._completed(tape)) for _ in range(steps))
-        )
+        if tape is None:
+            draws = self._draws(rule, steps)
+        else:
+            # The states within an upload are those of the weights that each step begins with.
+            draws = map(Draw, map(self._recalled, itertools.repeat(self._rewarded(tape), steps)))
         progress = yield from self._learn(rule, draws, explained=steps - 1)
         if progress.answer is not None:
             self._requests.add(request_id, progress.answer[:2])
         return progress
 
     def targets(self, rule: Rule, tape: Tape, arm: int) -> Progress:
-        return self._report(answer=self._trainer.explain(rule, self._completed(tape), arm))
+        return self._report(answer=self._trainer.explain(rule, self._rewarded(self._recalled(tape)), arm))
 
     def set_weights(self, named: dict[str, Array]) -> Progress:
         known = self._model.named(devices.to_array(self._trainer.published))
@@ -204,13 +172,15 @@ class Learner:
             self._experience.settings = blueprint.replay
         return self._report()
 
-    def _completed(self, tape: Tape, stepped: bool = False, keep: bool = False) -> Tape:
-        """Adds intrinsic rewards, and the states of an upload, which has them only where sequences begin."""
-        if self._model.memory and not stepped:
-            lengths = np.diff(np.flatnonzero(tape.roles != STEP), prepend=-1)
-            tape = tape._replace(
-                states=self._model.recall(tape.observations, lengths, tape.states[lengths.cumsum() - lengths])
-            )
+    def _recalled(self, upload: Tape) -> Tape:
+        """Fills in its states, which it has only where sequences begin."""
+        if not self._model.memory:
+            return upload
+        lengths = np.diff(np.flatnonzero(upload.roles != STEP), prepend=-1)
+        first = upload.states[lengths.cumsum() - lengths]
+        return upload._replace(states=self._model.recall(upload.observations, lengths, first))
+
+    def _rewarded(self, tape: Tape, keep: bool = False) -> Tape:
         return self._curiosity.reward(tape, keep) if self._curiosity else tape
 
     def _draws(self, rule: Rule, steps: int) -> Iterator[Draw]:
@@ -297,17 +267,3 @@ class Learner:
             "due": automatic and experience.due,
         }
         return replace(self._progress, **held | news)
-
-
-def _replay(blueprint: Blueprint, device: torch.device, random: np.random.Generator) -> Replay:
-    """It lives on the learner's device if it fits there."""
-    rows = blueprint.replay_rows
-    home = device if devices.has_room(device, rows * blueprint.blank_tape(1).nbytes) else torch.device("cpu")
-    select = devices.Graphed(
-        lambda columns, places: {str(n): column.index_select(0, places) for n, column in enumerate(columns)},
-        home,
-    )
-    gather = select if home == device else select.fetch
-    return Replay(
-        blueprint.replay, rows, blueprint.blank_tape(0), home, lambda *a: list(gather(*a).values()), random
-    )

@@ -14,7 +14,7 @@ from bellwire_server.runtime.actor import Actions, Step
 from bellwire_server.runtime.blueprint import Blueprint
 from bellwire_server.runtime.feed import News, Report, Welcome
 from bellwire_server.runtime.front import Front
-from bellwire_server.runtime.learner import Progress
+from bellwire_server.runtime.progress import Progress
 
 # Calls the method of that name on the run's Feed.
 Link = Callable[..., Awaitable[Any]]

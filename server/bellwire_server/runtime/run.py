@@ -15,7 +15,7 @@ from bellwire_server.rules.rule import Given, Rule
 from bellwire_server.runtime.blueprint import Blueprint
 from bellwire_server.runtime.front import Front
 from bellwire_server.runtime.hosts import Host
-from bellwire_server.runtime.learner import Progress
+from bellwire_server.runtime.progress import Progress
 from bellwire_server.runtime.recent import Recent
 from bellwire_server.runtime.shelf import Fetch
 from bellwire_storage.records import Counts, Identity, Saved, Tensors
@@ -32,7 +32,7 @@ class Run(Front):
         self.upload_ids = Recent()
         self.notice = ""
         # Transitions that replicas have counted, and have yet to hand in.
-        self.elsewhere = 0
+        self.elsewhere: Callable[[], int] = lambda: 0
         self.on_progress: Callable[[], None] = lambda: None
         self._assembler = Assembler(blueprint.whole_episodes, blueprint.run.experience_bytes // 2)
         self._host = host
@@ -51,7 +51,7 @@ class Run(Front):
     @property
     def waiting(self) -> int:
         on_the_way = self.actor.collector.transitions + self._assembler.waiting + self._sent_transitions
-        return on_the_way + self.elsewhere + self.progress.waiting
+        return on_the_way + self.elsewhere() + self.progress.waiting
 
     @property
     def busy(self) -> bool:
@@ -84,7 +84,7 @@ class Run(Front):
             "history": self.history.save(),
             "actor": actor,
             "open_uploads": open_uploads,
-            "dropped": self._dropped + self.actor.collector.transitions + self.elsewhere,
+            "dropped": self._dropped + self.actor.collector.transitions + self.elsewhere(),
             "uploads": self.uploads,
             "upload_ids": list(self.upload_ids),
         }

@@ -86,11 +86,12 @@ class Trainer:
 
     def fit(self) -> dict[str, float]:
         """The share of the last batch's targets' variance that the critic explained, in its first head."""
+        if self.model.critic is None:
+            return {}
         *columns, weights = self._latest
         targets, values = (to_array(column[:, 0])[weights.nonzero()[0]].astype(float) for column in columns)
-        if self.model.critic is None or not (variance := targets.var()) > 0:
-            return {}
-        return {"explained_variance": 1 - float((targets - values).var() / variance)}
+        variance = targets.var()
+        return {"explained_variance": 1 - float((targets - values).var() / variance)} if variance > 0 else {}
 
     def explain(self, rule: Rule, tape: Tape, arm: int = 0) -> dict[str, Array]:
         """What `learn` would aim at, for each transition."""
@@ -102,13 +103,11 @@ class Trainer:
         lane, counted = self.model.memory.lane if self.model.memory else 1, np.flatnonzero(weights)
         lanes = np.unique(counted // lane) if lane > 1 else counted
         count = min(max(round(len(counted) / rule.minibatch_size), 1), rule.max_minibatches, len(lanes))
-        pieces = []
-        for piece in np.array_split(self._random.permutation(lanes), count) if count > 1 else [lanes]:
-            rows = (piece[:, None] * lane + np.arange(lane)).ravel()
-            # The last lane may run past the tape, whose last row has no weight.
-            shares = weights[rows := np.minimum(rows, len(weights) - 1)]
-            pieces.append((rows, shares / np.float32(np.count_nonzero(shares))))
-        return pieces
+        lanes = self._random.permutation(lanes) if count > 1 else lanes
+        # The last lane may run past the tape, whose last row has no weight.
+        rows = np.minimum(lanes[:, None] * lane + np.arange(lane), len(weights) - 1)
+        pieces = [(piece, weights[piece]) for piece in map(np.ravel, np.array_split(rows, count))]
+        return [(piece, shares / np.float32(np.count_nonzero(shares))) for piece, shares in pieces]
 
     def _targets(self, rule: Rule, tape: Tape) -> Columns:
         batch = rule.targets(self.model, self.target, tape)

@@ -1,0 +1,25 @@
+"""What a learner tells the rest of its run."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from bellwire.tensors import Array
+
+
+@dataclass
+class Progress:
+    """Where a learner stands after a piece of work."""
+
+    version: int = 0
+    updates: int = 0
+    # Transitions.
+    learned: int = 0
+    waiting: int = 0
+    dropped: int = 0
+    cut_episodes: int = 0
+    metrics: dict[str, float] = field(default_factory=dict)
+    problem: str = ""
+    held_bytes: int = 0
+    due: bool = False  # It has enough experience for another update.
+    weights: Array | None = None  # Only if they are new.
+    answer: Any = None
