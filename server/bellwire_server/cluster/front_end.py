@@ -8,7 +8,7 @@ from typing import Any
 import ray
 
 from bellwire.errors import unavailable
-from bellwire_server.cluster.remote import REGISTRY, Opening, answering, ask
+from bellwire_server.cluster.remote import REGISTRY, answering, ask
 from bellwire_server.options import Options, start_log
 from bellwire_server.rpc import calls, listener, server
 from bellwire_server.rpc.queries import QueryCalls
@@ -29,7 +29,7 @@ class FrontEnd:
         self._replicas: dict[str, Replica] = {}
         self._joining: dict[str, asyncio.Task[Replica]] = {}
         self._stack = contextlib.AsyncExitStack()
-        self._opening = Opening(lambda: self._open(options.device if on_gpu else "cpu"))
+        self._opening = tasks.Shared(lambda: self._open(options.device if on_gpu else "cpu"))
 
     @answering
     async def lines(self) -> list[str]:

@@ -7,12 +7,13 @@ from typing import Any
 import ray
 
 from bellwire.v1.run_service_pb2 import Run
-from bellwire_server.cluster.remote import Opening, answering
+from bellwire_server.cluster.remote import answering
 from bellwire_server.options import Options, start_log
 from bellwire_server.rpc import server
 from bellwire_server.runtime.archive import Archive
 from bellwire_server.runtime.feed import Feed
 from bellwire_server.runtime.runs import Runs
+from bellwire_server.runtime.tasks import Shared
 
 
 class Home:
@@ -21,7 +22,7 @@ class Home:
         self._name = name
         self._feed: Feed | None = None
         self._stack = contextlib.AsyncExitStack()
-        self._runs = Opening(lambda: self._open(options, options.device if on_gpu else "cpu"))
+        self._runs = Shared(lambda: self._open(options, options.device if on_gpu else "cpu"))
 
     @answering
     async def call(self, path: str, content: bytes) -> bytes:

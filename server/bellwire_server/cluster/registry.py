@@ -69,9 +69,9 @@ class Registry:
 
     @answering
     async def stop(self) -> None:
-        stops = (asyncio.wait_for(ask(each.home.stop), PLACING_SECONDS) for each in self._entries.values())
-        if failure := next(filter(None, await asyncio.gather(*stops, return_exceptions=True)), None):
-            raise failure
+        await tasks.finish_all(
+            asyncio.wait_for(ask(each.home.stop), PLACING_SECONDS) for each in self._entries.values()
+        )
 
     def _entry(self, name: str) -> Entry:
         if name not in self._entries:

@@ -2,8 +2,8 @@
 
 import asyncio
 import functools
-from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, Generic, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import Any
 
 import ray
 from ray.exceptions import RayError
@@ -11,9 +11,6 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from bellwire.errors import Error, unavailable
 from bellwire_server.rpc import calls
-from bellwire_server.runtime import tasks
-
-T = TypeVar("T")
 
 # Of a GPU, for a learner or a front end. Ray only counts it, and lets each use all.
 GPU_SHARE = 0.05
@@ -32,18 +29,6 @@ def place(kind: type, node: str | None, on_gpu: bool = False, **options: Any) ->
         scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False) if node else "SPREAD",
         **{"max_restarts": -1} | options,
     )
-
-
-class Opening(Generic[T]):
-    """An actor's start. It begins at once, and again whenever it is asked for and has failed."""
-
-    def __init__(self, begin: Callable[[], Coroutine[Any, Any, T]]) -> None:
-        self._begin, self._task = begin, tasks.start(begin())
-
-    def __call__(self) -> Awaitable[T]:
-        if self._task.done() and self._task.exception():
-            self._task = tasks.start(self._begin())
-        return asyncio.shield(self._task)
 
 
 def answering(method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:

@@ -19,7 +19,7 @@ from bellwire_server.runtime.blueprint import Blueprint
 from bellwire_server.runtime.exporter import Exporter
 from bellwire_server.runtime.hosts import Host
 from bellwire_server.runtime.run import Run
-from bellwire_server.runtime.stored_run import StoredRun
+from bellwire_server.runtime.stored_run import StoredRun, check_name
 from bellwire_storage import transfers
 from bellwire_storage.records import Checkpoint, Identity, Tensors
 from bellwire_storage.store import Store
@@ -65,10 +65,10 @@ class Runs:
             finally:
                 keeper.cancel()
                 self.exporter.stop()
-                async with self._changing:
-                    stops = (stored.stop() for stored in self._live())
-                    failures = await asyncio.gather(*stops, return_exceptions=True)
-                if failure := next(filter(None, failures), None):
+                try:
+                    async with self._changing:
+                        await tasks.finish_all(stored.stop() for stored in self._live())
+                except Error as failure:
                     raise unavailable(f"not every run was saved: {failure}") from failure
 
     def __getitem__(self, name: str) -> StoredRun:
@@ -208,8 +208,7 @@ class Runs:
 
 def check_new(name: str, runs: int) -> None:
     """Refuses a run that cannot join that many others."""
-    if not (0 < len(name) <= 128 and name.isprintable()):
-        raise invalid(f"a run's name must be 1 to 128 printable characters, not {name!r:.140}")
+    check_name("run", name)
     if runs >= MAX_RUNS:
         raise too_much(f"a server may have {MAX_RUNS:,} runs; delete some")
 

@@ -1,6 +1,5 @@
 """A run's checkpoints, as models that answer."""
 
-import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 
@@ -38,7 +37,7 @@ class Shelf:
     def __init__(self, blueprint: Blueprint, device: torch.device, fetch: Fetch) -> None:
         self._blueprint, self._device, self._fetch = blueprint, device, fetch
         self.checkpoints: list[Checkpoint] = []
-        self._loaded: dict[int, asyncio.Task[Queries]] = {}
+        self._loaded: dict[int, tasks.Shared[Queries]] = {}
 
     def find(self, checkpoint: str) -> Checkpoint:
         return find(self.checkpoints, checkpoint)
@@ -55,13 +54,11 @@ class Shelf:
                     await self._version(each.version)
 
     async def _version(self, version: int) -> Queries:
-        loading = self._loaded.pop(version, None)
-        if loading is None or (loading.done() and loading.exception()):
-            loading = tasks.start(self._load(version))
+        loading = self._loaded.pop(version, None) or tasks.Shared(lambda: self._load(version))
         self._loaded[version] = loading
         if len(self._loaded) > LOADED:
             del self._loaded[next(iter(self._loaded))]
-        return await asyncio.shield(loading)
+        return await loading()
 
     async def _load(self, version: int) -> Queries:
         weights, queries = await self._fetch(version), Queries(self._blueprint, self._device)

@@ -146,14 +146,14 @@ class StoredRun:
 
     async def checkpoint(self, name: str) -> Checkpoint:
         if name:
-            _check_name(name)
+            _check_checkpoint_name(name)
         version = str((await self.save(requested=True)).version)
         if name:
             await self.name(name, version)
         return self.run.shelf.find(version)
 
     async def name(self, name: str, checkpoint: str) -> None:
-        _check_name(name)
+        _check_checkpoint_name(name)
         async with self._changing:
             shelf = self.run.shelf
             # No name moves to a checkpoint that cannot be read, and no query waits for the disk.
@@ -221,8 +221,12 @@ async def _weights(archive: Archive, run_id: str, version: int) -> Tensors:
     return within("model", await archive.call(Store.tensors, run_id, version))
 
 
-def _check_name(name: str) -> None:
-    if not (0 < len(name) <= 128 and name.isprintable()) or name.isdecimal():
-        raise invalid(
-            f"a checkpoint's name must be 1 to 128 printable characters, not all digits, not {name!r:.140}"
-        )
+def check_name(kind: str, name: str) -> None:
+    if not (0 < len(name) <= 128 and name.isprintable()):
+        raise invalid(f"a {kind}'s name must be 1 to 128 printable characters, not {name!r:.140}")
+
+
+def _check_checkpoint_name(name: str) -> None:
+    check_name("checkpoint", name)
+    if name.isdecimal():
+        raise invalid(f"a checkpoint's name is text and not all digits, as {name} would mean a version")

@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Coroutine
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from typing import Any, Generic, TypeVar
 
 from bellwire.errors import Error
 
@@ -23,6 +23,25 @@ def start(work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
 def finish(work: Coroutine[Any, Any, T]) -> Awaitable[T]:
     """For a change that must not be left halfway when its caller gives up."""
     return asyncio.shield(start(work))
+
+
+async def finish_all(works: Iterable[Awaitable[object]]) -> None:
+    """Lets each come to its end, and only then raises the first failure."""
+    for outcome in await asyncio.gather(*works, return_exceptions=True):
+        if isinstance(outcome, BaseException):
+            raise outcome
+
+
+class Shared(Generic[T]):
+    """Work that many wait for. It begins at once, and again whenever it is asked for and has failed."""
+
+    def __init__(self, begin: Callable[[], Coroutine[Any, Any, T]]) -> None:
+        self._begin, self._task = begin, start(begin())
+
+    def __call__(self) -> Awaitable[T]:
+        if self._task.done() and self._task.exception():
+            self._task = start(self._begin())
+        return asyncio.shield(self._task)
 
 
 def _done(task: "asyncio.Task[Any]") -> None:
