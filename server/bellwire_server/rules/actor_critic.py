@@ -29,9 +29,11 @@ class ActorCritic(PolicyRule):
 
     @classmethod
     def defaults(cls, given: Given) -> dict[str, Any]:
-        # With less foresight than this, LunarLander settles for hovering.
-        network = {"horizon": 32 if given["memory"] == "none" else 64, "max_minibatches": 16}
-        return super().defaults(given) | ({} if given["model"] == "table" else network)
+        if given["model"] == "table":
+            return super().defaults(given)
+        # With less foresight than this, LunarLander settles for hovering. Memory brings a horizon of its own.
+        horizon = {"horizon": 32} if given["memory"] == "none" else {}
+        return super().defaults(given) | horizon | {"max_minibatches": 16}
 
     def targets(self, model: Model, target: Model, tape: Tape) -> Columns:
         assert model.critic is not None

@@ -12,7 +12,7 @@ from bellwire_server.experience.tape import PAUSE, Lacks, Tape, following
 from bellwire_server.models.model import Model, ModelSettings
 from bellwire_server.operators.returns import traced_returns
 from bellwire_server.rules.rule import Columns, Given, Rule, rewards_of
-from bellwire_server.rules.values import estimate, replay_defaults
+from bellwire_server.rules.values import estimate, replay_defaults, steps_to_a_sample
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,8 +40,7 @@ class TD(Rule):
             defaults |= {
                 "horizon": length,
                 "sequence_length": length,
-                "replay_sequences": max(256 // length, 8)
-                * (defaults.get("max_minibatches", 1) if replay else 1),
+                "replay_sequences": max(256 // length, 8) * steps_to_a_sample(given),
                 "minibatch_size": 256,
             }
         elif (

@@ -49,13 +49,17 @@ def estimate(model: Model, target: Model, tape: Tape, policy: str, target_choose
     )
 
 
+def steps_to_a_sample(given: Given) -> int:
+    """Gradient steps, by default. On small observations, much of a sample's cost is the same at any size."""
+    by_itself = given["model"] != "table" and given["learning"] != "manual"
+    return 4 if by_itself and given["observation_size"] <= 1024 and "replay_sequences" not in given else 1
+
+
 def replay_defaults(given: Given) -> dict[str, Any]:
     """For a network that learns from a replay."""
     if given["model"] == "table":
         return {}
-    by_itself = given["learning"] != "manual"
-    # On small observations, much of an update's cost is the same for a sample of any size.
-    steps = 4 if by_itself and given["observation_size"] <= 1024 and "replay_sequences" not in given else 1
+    steps = steps_to_a_sample(given)
     length, sequences, pace = (4, 128, 32.0) if given["memory"] == "none" else (12, 20, 8.0)
     defaults = {
         "hidden_size": 128,
@@ -66,7 +70,7 @@ def replay_defaults(given: Given) -> dict[str, Any]:
     defaults |= {"sequence_length": length, "replay_sequences": steps * sequences}
     if given["critic"] == "q":
         defaults |= {"target_period": 32 // steps, "average_period": 200 // steps}
-    if by_itself:
+    if given["learning"] != "manual":
         # A log is kept whole, while a run that improves by itself has more use for what is recent.
         defaults["replay_size"] = 200_000
     return defaults | {"samples_per_insert": pace, "burn_in": 0 if given["memory"] == "none" else 2}
