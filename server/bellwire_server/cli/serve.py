@@ -1,6 +1,7 @@
 """`bellwire serve`, and the private server that other commands start when they are given none."""
 
 import contextlib
+import gc
 import importlib.util
 import os
 import subprocess
@@ -91,8 +92,12 @@ def serve(ray: str | None, **given: Any) -> None:
         return
     process = ProcessHost()
     try:
+        # Imports make no garbage, and looking for some would take a tenth of their time.
+        gc.disable()
         from bellwire_server.rpc import server
 
+        gc.freeze()
+        gc.enable()
         uvloop.run(server.serve(options, process))
     finally:
         process.stop()

@@ -1,6 +1,7 @@
 """The loop that takes a server's learners in turn, a gradient step at a time."""
 
 import contextlib
+import gc
 import inspect
 import logging
 import os
@@ -79,6 +80,8 @@ def main() -> None:
     # The server needs a last checkpoint from this process, so only the server ends it.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     start_log(os.environ.get("BELLWIRE_LOG_FORMAT", "text"))
+    # A full collection over what has been imported would hold up an update.
+    gc.freeze()
     link = socket.socket(fileno=sys.stdin.fileno())
     inbox: queue.SimpleQueue[Order | None] = queue.SimpleQueue()
 
