@@ -6,13 +6,16 @@ GENERATED := client/python/bellwire/v1 client/typescript/src/generated client/cs
 	docs/api.md docs/settings.md
 PROTOC := .venv-protoc/bin/python -m grpc_tools.protoc -Iproto
 
-.PHONY: demo test test-clients test-cluster lint test-oldest generate check-generated benchmark
+.PHONY: demo test test-long test-clients test-cluster lint test-oldest generate check-generated benchmark
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder
+	$(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder -m "not long"
+
+test-long: $(INSTALLED)
+	$(BIN)/python -m pytest -n 2 -m long
 
 # Needs Node, dotnet, grpcurl, CMake and gRPC for C++. .ci/run shows how to install them.
 test-clients: $(INSTALLED)

@@ -60,6 +60,7 @@ def blackjack_value(policy):
     return sum(p * q * r * play(a + b, 1 in (a, b), dealer) for (a, p), (b, q), (dealer, r) in deals)
 
 
+@pytest.mark.long
 def test_monte_carlo_control_plays_blackjack_nearly_perfectly(new_run):
     env = gym.make_vec("Blackjack-v1", 256)
     run = new_run(
@@ -95,6 +96,7 @@ def test_each_combination_of_discrete_elements_has_its_own_value(new_run, space,
     assert run.values(states).v == pytest.approx(worth, abs=0.1)
 
 
+@pytest.mark.long
 def test_masked_taxi_takes_the_shortest_way_from_nearly_every_start(new_run):
     env = gym.make_vec("Taxi-v4", 64)
     run = new_run(env.single_observation_space, env.single_action_space, rule="td", learning="lockstep")
