@@ -1,8 +1,9 @@
 """CUDA graphs against eager CUDA and against the CPU. On a GPU, the shared test server uses it too.
 
-The padding that graphs need is also tried on the CPU.
+With no GPU, one that is pretended holds the code to CUDA's rules.
 """
 
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -18,6 +19,7 @@ from bellwire_server.runtime.blueprint import Blueprint
 from bellwire_server.runtime.history import History
 from bellwire_server.runtime.learner import Learner
 from bellwire_server.runtime.queries import Question
+from pretend_gpu import pretending
 
 on_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
@@ -32,6 +34,12 @@ GENTLE = {
 SCENE = Dict(
     {"eye": Box(0, 255, (9, 9, 3), "uint8"), "speed": Box(shape=(2,)), "gear": MultiDiscrete([3, 2])}
 )
+
+
+@pytest.fixture
+def gpu():
+    with contextlib.nullcontext() if torch.cuda.is_available() else pretending():
+        yield
 
 
 def without_graphs():
@@ -154,9 +162,8 @@ def test_rows_of_padding_change_nothing(monkeypatch, observation_space, action_s
             np.testing.assert_allclose(ours, theirs, rtol=2e-3, atol=2e-3)
 
 
-@on_gpu
 @each_kind_of_run
-def test_graphed_eager_and_cpu_training_agree(observation_space, action_space, settings):
+def test_graphed_eager_and_cpu_training_agree(gpu, observation_space, action_space, settings):
     blueprint = Blueprint.resolve(observation_space, action_space, {"seed": 0, "horizon": 3} | settings)
     with ThreadPoolExecutor(1) as thread:
         graphed, cpu = (thread.submit(train, blueprint, device).result() for device in ("cuda", "cpu"))
@@ -165,6 +172,20 @@ def test_graphed_eager_and_cpu_training_agree(observation_space, action_space, s
     for other in (eager, cpu):
         for ours, theirs in zip(graphed, other, strict=True):
             np.testing.assert_allclose(ours, theirs, rtol=2e-3, atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [lambda x: x * x.sum().item(), lambda x: x[x > 0], lambda x: x + torch.ones(2), lambda x: x.cpu()],
+    ids=["item", "mask", "host tensor", "copy"],
+)
+def test_the_pretended_gpu_refuses_what_cuda_does(mistake):
+    def call():
+        devices.enter(cuda := torch.device("cuda"))
+        devices.Graphed(lambda x: {"y": mistake(x)}, cuda)(np.ones(2, np.float32))
+
+    with pretending(), ThreadPoolExecutor(1) as thread, pytest.raises(AssertionError, match="device"):
+        thread.submit(call).result()
 
 
 @on_gpu
@@ -176,8 +197,7 @@ def test_threads_capture_and_replay_at_the_same_time():
         np.testing.assert_array_equal(first[1], other[1])
 
 
-@on_gpu
-def test_a_replay_that_does_not_fit_the_gpu_gives_the_same_from_the_host(monkeypatch):
+def test_a_replay_that_does_not_fit_the_gpu_gives_the_same_from_the_host(gpu, monkeypatch):
     blueprint = Blueprint.resolve(
         Box(shape=(5,)), Discrete(3), {"seed": 0, "horizon": 3, "rule": "retrace"} | GENTLE
     )
