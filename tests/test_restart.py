@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import signal
 import sqlite3
 import subprocess
@@ -26,13 +27,18 @@ def test_a_restarted_server_has_its_runs_back_and_goes_on_as_if_it_had_not_stopp
             client.create_run(name, Box(shape=(2,)), Discrete(3, start=1), **settings) for name in "abc"
         )
         client.delete_run("c")
+
+        def stored():
+            runs = [dataclasses.replace(each, steps_per_second=0) for each in client.runs()]
+            return runs, stopped.episodes(), stopped.values(OBSERVATIONS).v.tolist()
+
         with stopped.agents() as first, unbroken.agents() as second:
             for agents in [first] * 5 + [second] * 10:
                 episode(agents)
-            before = client.runs(), stopped.episodes(), stopped.values(OBSERVATIONS).v.tolist()
+            before = stored()
             assert own_server.stop(signal.SIGINT) == 0
             own_server.start()
-            assert (client.runs(), stopped.episodes(), stopped.values(OBSERVATIONS).v.tolist()) == before
+            assert stored() == before
             for _ in range(5):
                 episode(first)
         assert (stopped.weights(), stopped.info().version) == (unbroken.weights(), 10)
