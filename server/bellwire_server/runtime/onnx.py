@@ -81,7 +81,8 @@ def export(blueprint: Blueprint, weights: Array, version: int) -> bytes:
             inputs[name], dimensions[name] = torch.stack([inputs[name]] * 5, 1), {0: "rows", 1: "steps"}
         inputs["states"], dimensions["states"] = torch.zeros(3, size), {0: "rows"}
     example = tuple(inputs.values())
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for library in ("torch.onnx", "onnxscript"):
+        logging.getLogger(library).setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
