@@ -28,8 +28,9 @@ EPISODE = [Trajectory([ORIGIN, ORIGIN], [0], [1], True, [-1])]
 
 @pytest.fixture(scope="module")
 def impatient(tmp_path_factory):
-    """Its agents and streams expire after a second."""
-    server = Server(tmp_path_factory.mktemp("impatient") / "data", "--idle-timeout", "1").start()
+    """Its agents and streams expire after a second. A GPU's graphs would count into its memory."""
+    folder = tmp_path_factory.mktemp("impatient") / "data"
+    server = Server(folder, "--idle-timeout", "1", "--device", "cpu").start()
     with bellwire.connect(server.address) as server.client:
         yield server
     server.stop()
@@ -73,6 +74,20 @@ def test_a_simulator_that_was_silent_past_the_timeout_carries_on(impatient):
     run.update()
     # The step across the silence is not known to be one, so it is not learned from.
     assert (run.values([0, 1, 2]).v.tolist(), run.info().episodes) == ([1, 0, 100], 0)
+
+
+def test_a_stream_that_waits_for_the_learner_is_not_idle(impatient):
+    with bellwire.connect(impatient.address, patience=0) as client:
+        run = client.create_run("waiting", Discrete(2), Discrete(2), rule="td", learning="lockstep")
+        update = UpdateRequest(run="waiting", request_id="endless", steps=100_000)
+        experience.write(update.experience, [Trajectory([0] * 999, [0] * 998, [1] * 998)], *[Discrete(2)] * 2)
+        with grpc.insecure_channel(impatient.address) as channel, run.agent() as agent:
+            grpc.channel_ready_future(channel).result()
+            updating = LearningServiceStub(channel).Update.future(update, timeout=3)
+            while not updating.done():
+                agent.reset(0)
+                agent.step(1, 1, terminated=True)
+        assert updating.code() == grpc.StatusCode.DEADLINE_EXCEEDED
 
 
 def test_an_episode_with_no_steps_comes_and_goes_while_another_is_open(new_run):

@@ -1,7 +1,7 @@
 """Binds the calls to gRPC."""
 
 import asyncio
-import time
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn, TypeAlias
 
@@ -58,14 +58,7 @@ class Handlers(grpc.GenericRpcHandler):
                     raise too_much(
                         f"a server may have {MAX_STREAMS:,} open streams; step more agents on each"
                     )
-                async with asyncio.timeout(1.125 * self._idle_timeout) as idle:
-                    renewed = time.monotonic()
-                    while (data := await context.read()) is not grpc.aio.EOF:
-                        # Moving a timer is too slow to do for every message.
-                        if time.monotonic() - renewed > self._idle_timeout / 8:
-                            renewed = time.monotonic()
-                            idle.reschedule(asyncio.get_running_loop().time() + 1.125 * self._idle_timeout)
-                        await context.write((await method(parse(data))).SerializeToString())
+                await self._converse(context, method, parse)
             except TimeoutError:
                 await _abort(context, unavailable("the stream was idle for too long; open another and go on"))
             except (grpc.aio.BaseError, asyncio.InvalidStateError):
@@ -76,6 +69,32 @@ class Handlers(grpc.GenericRpcHandler):
                 self._streams -= 1
 
         return grpc.stream_stream_rpc_method_handler(handle)
+
+    async def _converse(self, context: Context, method: Any, parse: Parse) -> None:
+        """Answers each request. Only the time in which it waits for the client counts as idle."""
+        loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
+
+        def look() -> None:
+            # Moving a timer is too slow to do for every message.
+            nonlocal timer
+            if loop.time() - waiting_since > self._idle_timeout:
+                idle.reschedule(loop.time())
+            else:
+                timer = loop.call_later(self._idle_timeout / 8, look)
+
+        # Left to the first write, a timeout in that write would leave gRPC unable to send the status.
+        await context.send_initial_metadata(())
+        async with asyncio.timeout(None) as idle:
+            waiting_since, timer = loop.time(), loop.call_later(self._idle_timeout, look)
+            try:
+                while (data := await context.read()) is not grpc.aio.EOF:
+                    waiting_since = math.inf
+                    reply = await method(parse(data))
+                    waiting_since = loop.time()
+                    await context.write(reply.SerializeToString())
+            finally:
+                timer.cancel()
 
 
 async def _abort(context: Context, error: Exception) -> NoReturn:
