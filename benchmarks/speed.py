@@ -45,7 +45,7 @@ def chart(rows, path):
     bars = panel.barh(
         places, [row.ratio for row in rows], color=["C0" if row.ratio >= row.target else "C1" for row in rows]
     )
-    marks = panel.scatter([row.target for row in rows], places, 200, "black", "|", zorder=3)
+    marks = panel.scatter([row.target for row in rows], places, 200, "black", marker="|", zorder=3)
     for place, row in enumerate(rows):
         panel.annotate(
             ratio(row),
