@@ -7,6 +7,8 @@ A driver is given a run's name. It reads a command from each line and answers wi
 - `reset`, `step` (reward 1), `take_over` (reward 1), `terminate` and `truncate` (reward 2) give the action.
   `misshape` sends 3 floats, with reward 100.
 - `version` is the agent's and `steps` the run's. `value` is that of (0.5, -0.5).
+- `serve CHECKPOINT` opens an agent by its arm 1, and `recall CHECKPOINT` gives that arm's value after
+  (1, 0), (0, 1) and (1, 1), first by states and then by a history.
 - `upload` sends a trajectory of 2 steps and then a transition, and gives the counts that came back.
 - `large ROWS` counts the policy's actions for so many rows, and `list` counts runs through a raw stub.
 - `nested` makes the run with nested spaces, and gives what two agents and then one do under masks.

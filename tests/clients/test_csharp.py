@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from remembering import remembering
 
 import bellwire
 from bellwire import Box, Discrete
@@ -84,6 +85,11 @@ def test_nested_actions_obey_their_masks(web):
 
 def test_the_reward_of_a_takeover_goes_to_the_action_that_was_taken(web):
     assert scene("Takeover", web.http) == [[0, 5]]
+
+
+def test_states_histories_arms_and_checkpoints_agree_with_the_python_sdk(web):
+    run, version, value = remembering(web.client)
+    assert scene("Recall", web.http, run.name, "old") == [[value, value, version]]
 
 
 def test_failures_carry_the_servers_words_and_a_refused_step_can_be_corrected(web):

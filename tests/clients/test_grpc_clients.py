@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from grpc_drivers import CLIENTS, Driver, command
 from grpc_stand_in import COUNT, StandIn
+from remembering import remembering
 
 import bellwire
 from bellwire import Box, Discrete, tensors
@@ -131,6 +132,13 @@ def test_uploads_queries_and_raw_stubs_agree_with_the_python_sdk(driver, run, cl
     run.update()
     assert float(driver("value")) == pytest.approx(run.values([[0.5, -0.5]]).v[0], rel=1e-4)
     assert int(driver("list")) == len(client.runs())
+
+
+def test_states_histories_arms_and_checkpoints_agree_with_the_python_sdk(start, language, server, client):
+    run, version, value = remembering(client)
+    driver = start(language, run.name, f"connect {server.address}")
+    assert [float(word) for word in driver("recall old").split()] == [value, value]
+    assert int(driver("serve old", "reset", "version")) == version
 
 
 def test_messages_may_pass_grpcs_usual_four_mebibytes(start, language, server, new_run):

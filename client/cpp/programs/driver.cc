@@ -41,7 +41,7 @@ std::string Nested(const Client& client, const std::string& name) {
   const Tensor observation = Tensor::Dict({{"place", {0, 0}}, {"bag", Tensor::Tuple({2, {1, 0}})}});
   return ShowAction(run.OpenAgents().Reset(2, observations, two)) + " | " +
          ShowAction(run.OpenAgent().Reset(observation, one)) + " | " +
-         Show(run.GetPolicy(observations, two.masks).probs["move"]);
+         Show(run.GetPolicy(observations, {two.masks}).probs["move"]);
 }
 
 std::string Upload(const Run& run) {
@@ -59,6 +59,17 @@ std::string Upload(const Run& run) {
   transition.terminated = false;
   const uint64_t first = run.Send(trajectory);
   return std::to_string(first) + ' ' + std::to_string(run.Send(transition, run.Info().version()));
+}
+
+std::string Recall(const Run& run, const std::string& checkpoint) {
+  Question question;
+  question.arm = 1;
+  question.checkpoint = checkpoint;
+  Question history = question;
+  history.lengths = 3;
+  question.states = run.GetPolicy({1, 0}, question).states;
+  question.states = run.GetValues({0, 1}, question).states;
+  return Show(run.GetValues({1, 1}, question).v) + ' ' + Show(run.GetValues({1, 0, 0, 1, 1, 1}, history).v);
 }
 
 class Driver {
@@ -80,6 +91,8 @@ class Driver {
       client_.emplace(argument, options_);
     else if (command == "open")
       agent_ = run().OpenAgent({argument == "realtime", argument == "evaluate"});
+    else if (command == "serve")
+      agent_ = run().OpenAgent({false, false, 1, argument});
     else if (command == "close")
       agent_->Close();
     else
@@ -110,6 +123,7 @@ class Driver {
       const std::vector<float> observations(2 * std::stoi(argument));
       return std::to_string(run().GetPolicy(observations).actions.Vector().size());
     }
+    if (command == "recall") return Recall(run(), argument);
     if (command == "upload") return Upload(run());
     if (command == "nested") return Nested(*client_, name_);
     if (command == "list") {

@@ -4,6 +4,22 @@
 #include "columns.h"
 
 namespace bellwire {
+namespace {
+
+template <typename Request>
+Request Query(const std::string& run, Tensor observations, Question question) {
+  Request request;
+  request.set_run(run);
+  BELLWIRE_PUT(request, observations, observations);
+  BELLWIRE_PUT(request, masks, question.masks);
+  BELLWIRE_PUT(request, states, question.states);
+  BELLWIRE_PUT(request, lengths, question.lengths);
+  request.set_arm(question.arm);
+  request.set_checkpoint(question.checkpoint);
+  return request;
+}
+
+}  // namespace
 
 Client::Client(const std::string& address, const Options& options)
     : connection_(std::make_shared<Connection>(address, options)) {}
@@ -29,11 +45,8 @@ v1::Run Run::Info() const {
   return connection_->Call(&v1::RunService::Stub::GetRun, request).run();
 }
 
-Values Run::GetValues(Tensor observations, Tensor masks, Tensor actions) const {
-  v1::GetValuesRequest request;
-  request.set_run(name_);
-  BELLWIRE_PUT(request, observations, observations);
-  BELLWIRE_PUT(request, masks, masks);
+Values Run::GetValues(Tensor observations, Question question, Tensor actions) const {
+  auto request = Query<v1::GetValuesRequest>(name_, std::move(observations), std::move(question));
   BELLWIRE_PUT(request, actions, actions);
   auto reply = connection_->Call(&v1::QueryService::Stub::GetValues, request);
   return {reply.version(),
@@ -43,17 +56,19 @@ Values Run::GetValues(Tensor observations, Tensor masks, Tensor actions) const {
           Take(reply.mutable_extrinsic_v()),
           Take(reply.mutable_intrinsic_v()),
           Take(reply.mutable_extrinsic_q()),
-          Take(reply.mutable_intrinsic_q())};
+          Take(reply.mutable_intrinsic_q()),
+          Take(reply.mutable_states())};
 }
 
-Policy Run::GetPolicy(Tensor observations, Tensor masks) const {
-  v1::GetPolicyRequest request;
-  request.set_run(name_);
-  BELLWIRE_PUT(request, observations, observations);
-  BELLWIRE_PUT(request, masks, masks);
+Policy Run::GetPolicy(Tensor observations, Question question) const {
+  const auto request = Query<v1::GetPolicyRequest>(name_, std::move(observations), std::move(question));
   auto reply = connection_->Call(&v1::QueryService::Stub::GetPolicy, request);
-  return {reply.version(), Take(reply.mutable_actions()), Take(reply.mutable_probs()),
-          Take(reply.mutable_mean()), Take(reply.mutable_std())};
+  return {reply.version(),
+          Take(reply.mutable_actions()),
+          Take(reply.mutable_probs()),
+          Take(reply.mutable_mean()),
+          Take(reply.mutable_std()),
+          Take(reply.mutable_states())};
 }
 
 uint64_t Run::Send(Trajectories given, std::optional<uint64_t> version) const {

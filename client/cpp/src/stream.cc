@@ -13,7 +13,7 @@ bool IsRefusal(grpc::StatusCode code) {
 }  // namespace
 
 StepStream::StepStream(std::shared_ptr<Connection> connection, std::string run, Mode mode)
-    : connection_(std::move(connection)), run_(std::move(run)), mode_(mode) {}
+    : connection_(std::move(connection)), run_(std::move(run)), mode_(std::move(mode)) {}
 
 StepStream::~StepStream() {
   if (call_) {
@@ -38,6 +38,8 @@ v1::StepResponse StepStream::Send(v1::StepRequest request) {
   request.set_sequence(sequence_);
   request.set_realtime(mode_.realtime);
   request.set_evaluate(mode_.evaluate);
+  request.set_arm(mode_.arm);
+  request.set_checkpoint(mode_.checkpoint);
   v1::StepResponse reply;
   try {
     connection_->Retry([&] { return Exchange(request, &reply); });

@@ -15,16 +15,17 @@ namespace Bellwire
     {
         private static readonly TimeSpan LeavingTime = TimeSpan.FromSeconds(2);
         private readonly Client _client;
-        private readonly string _run;
+        private readonly string _run, _checkpoint;
         private readonly bool _realtime, _evaluate;
+        private readonly uint _arm;
         private string _simulatorId = RemoteRun.NewId();
         private ulong _sequence = 1;
         private StepResponse _reply = new();
         private int _busy;
         private bool _disposed;
 
-        internal Agents(Client client, string run, bool realtime, bool evaluate) =>
-            (_client, _run, _realtime, _evaluate) = (client, run, realtime, evaluate);
+        internal Agents(Client client, string run, bool realtime, bool evaluate, uint arm, string checkpoint) =>
+            (_client, _run, _realtime, _evaluate, _arm, _checkpoint) = (client, run, realtime, evaluate, arm, checkpoint);
 
         /// <summary>The version that chose the latest actions.</summary>
         public ulong Version => _reply.Version;
@@ -48,7 +49,7 @@ namespace Bellwire
             Tensor? intrinsicRewards = null, CancellationToken cancel = default) =>
             SendAsync(new StepRequest
             {
-                Run = _run, Realtime = _realtime, Evaluate = _evaluate,
+                Run = _run, Realtime = _realtime, Evaluate = _evaluate, Arm = _arm, Checkpoint = _checkpoint,
                 Kinds = kinds, Observations = observations, Rewards = rewards, AgentIds = ids, Masks = masks,
                 TakenActions = takenActions, Overridden = overridden, TakenLogProbs = takenLogProbs,
                 IntrinsicRewards = intrinsicRewards,

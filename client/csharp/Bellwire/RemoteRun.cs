@@ -17,10 +17,14 @@ namespace Bellwire
 
         /// <param name="realtime">Never wait for the learner, which drops what it has no time for.</param>
         /// <param name="evaluate">Act greedily and teach nothing.</param>
-        public Agents Agents(bool realtime = false, bool evaluate = false) => new(_client, Name, realtime, evaluate);
+        /// <param name="arm">In an evaluation, the arm that acts. 0 exploits.</param>
+        /// <param name="checkpoint">The name or the version of a checkpoint that is to act. It implies an evaluation.</param>
+        public Agents Agents(bool realtime = false, bool evaluate = false, uint arm = 0, string checkpoint = "") =>
+            new(_client, Name, realtime, evaluate, arm, checkpoint);
 
         /// <inheritdoc cref="Agents"/>
-        public Agent Agent(bool realtime = false, bool evaluate = false) => new(Agents(realtime, evaluate));
+        public Agent Agent(bool realtime = false, bool evaluate = false, uint arm = 0, string checkpoint = "") =>
+            new(Agents(realtime, evaluate, arm, checkpoint));
 
         /// <summary>The run's spaces, settings and progress.</summary>
         public async Task<Run> InfoAsync(CancellationToken cancel = default) =>
@@ -38,14 +42,25 @@ namespace Bellwire
             _client.Learning.UpdateAsync(
                 new() { Run = Name, RequestId = NewId(), Experience = experience, Steps = steps, Settings = settings }, cancel);
 
-        /// <summary>The critic's estimates for each row of observations.</summary>
+        /// <summary>The critic's estimates for each row of observations. <see cref="GetValuesRequest"/> describes the arguments.</summary>
         public Task<GetValuesResponse> ValuesAsync(
-            Tensor observations, Tensor? masks = null, Tensor? actions = null, CancellationToken cancel = default) =>
-            _client.Queries.GetValuesAsync(new() { Run = Name, Observations = observations, Masks = masks, Actions = actions }, cancel);
+            Tensor observations, Tensor? masks = null, Tensor? actions = null, Tensor? states = null, Tensor? lengths = null,
+            uint arm = 0, string checkpoint = "", CancellationToken cancel = default) =>
+            _client.Queries.GetValuesAsync(new()
+            {
+                Run = Name, Observations = observations, Masks = masks, Actions = actions,
+                States = states, Lengths = lengths, Arm = arm, Checkpoint = checkpoint,
+            }, cancel);
 
         /// <summary>What the policy would do for each row of observations.</summary>
-        public Task<GetPolicyResponse> PolicyAsync(Tensor observations, Tensor? masks = null, CancellationToken cancel = default) =>
-            _client.Queries.GetPolicyAsync(new() { Run = Name, Observations = observations, Masks = masks }, cancel);
+        public Task<GetPolicyResponse> PolicyAsync(
+            Tensor observations, Tensor? masks = null, Tensor? states = null, Tensor? lengths = null,
+            uint arm = 0, string checkpoint = "", CancellationToken cancel = default) =>
+            _client.Queries.GetPolicyAsync(new()
+            {
+                Run = Name, Observations = observations, Masks = masks,
+                States = states, Lengths = lengths, Arm = arm, Checkpoint = checkpoint,
+            }, cancel);
 
         /// <summary>Removes the run with its checkpoints and history.</summary>
         public Task DeleteAsync(CancellationToken cancel = default) => _client.Runs.DeleteRunAsync(new() { Run = Name }, cancel);

@@ -43,6 +43,19 @@ static class Scenes
         Say(q[chosen], q[1 - chosen]);
     }
 
+    public static async Task Recall(string address, string name, string checkpoint)
+    {
+        using var client = new Client(address);
+        RemoteRun run = await client.FindRunAsync(name);
+        Tensor? states = (await run.PolicyAsync(new[] { 1, 0 }, arm: 1, checkpoint: checkpoint)).States;
+        states = (await run.ValuesAsync(new[] { 0, 1 }, states: states, arm: 1, checkpoint: checkpoint)).States;
+        GetValuesResponse third = await run.ValuesAsync(new[] { 1, 1 }, states: states, arm: 1, checkpoint: checkpoint);
+        GetValuesResponse whole = await run.ValuesAsync(new[] { 1, 0, 0, 1, 1, 1 }, lengths: 3, arm: 1, checkpoint: checkpoint);
+        await using Agent agent = run.Agent(arm: 1, checkpoint: checkpoint);
+        await agent.ResetAsync(new float[2]);
+        Say(third.V!.ToFloats()[0], whole.V!.ToFloats()[0], agent.Version);
+    }
+
     public static async Task Errors(string address)
     {
         using var client = new Client(address);

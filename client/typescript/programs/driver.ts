@@ -45,6 +45,14 @@ async function upload(run: bellwire.Run): Promise<string> {
   return `${first} ${await run.send({ ...transition, terminated: false }, (await run.info()).version)}`;
 }
 
+async function recall(run: bellwire.Run, checkpoint: string): Promise<string> {
+  const question = { arm: 1, checkpoint };
+  const first = await run.policy([1, 0], question);
+  const second = await run.values([0, 1], { ...question, states: first.states });
+  const third = await run.values([1, 1], { ...question, states: second.states });
+  return `${third.v} ${(await run.values([1, 0, 0, 1, 1, 1], { ...question, lengths: 3 })).v}`;
+}
+
 const orders: Record<string, (argument: string) => unknown> = {
   token: (token) => (options.token = token),
   certificate: (path) => (options.certificate = path),
@@ -53,6 +61,7 @@ const orders: Record<string, (argument: string) => unknown> = {
   patience: (ms) => (options.patienceMs = Number(ms)),
   connect: (address) => (client = bellwire.connect(address, options)),
   open: async (mode) => (agent = (await client.run(name)).agent({ [mode]: true })),
+  serve: async (checkpoint) => (agent = (await client.run(name)).agent({ arm: 1, checkpoint })),
   close: () => agent.close(),
 };
 
@@ -72,6 +81,7 @@ const questions: Record<string, (argument: string) => unknown> = {
     const { actions } = await (await client.run<number>(name)).policy(new Float32Array(2 * Number(rows)));
     return actions.length;
   },
+  recall: async (checkpoint) => recall(await client.run(name), checkpoint),
   upload: async () => upload(await client.run(name)),
   nested,
   list: async () =>

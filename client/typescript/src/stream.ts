@@ -11,6 +11,10 @@ export interface Mode {
   realtime?: boolean;
   /** It acts greedily and teaches nothing. */
   evaluate?: boolean;
+  /** With `evaluate`, the arm that acts. 0 exploits. */
+  arm?: number;
+  /** The name or the version of a checkpoint that is to act. It implies `evaluate`. */
+  checkpoint?: string;
 }
 
 type Done = Parameters<Attempt<StepResponse>>[0];
@@ -32,9 +36,9 @@ export class StepStream {
   #previous: Promise<unknown> = Promise.resolve();
   #closing?: Promise<void>;
 
-  constructor(connection: Connection, run: string, { realtime, evaluate }: Mode) {
+  constructor(connection: Connection, run: string, mode: Mode) {
     this.#connection = connection;
-    this.#header = StepRequest.create({ run, simulatorId: randomUUID(), sequence: 1n, realtime, evaluate });
+    this.#header = StepRequest.create({ ...mode, run, simulatorId: randomUUID(), sequence: 1n });
     connection.simulators.add(this);
   }
 

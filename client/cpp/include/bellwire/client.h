@@ -33,17 +33,30 @@ struct Transitions {
   Tensor log_probs, intrinsic_rewards, masks, next_masks;
 };
 
+// The optional parts of a query.
+struct Question {
+  // True where an action is allowed.
+  Tensor masks = {};
+  // A run with memory goes on from the `states` of an earlier answer, or takes histories of these `lengths`.
+  Tensor states = {}, lengths = {};
+  uint32_t arm = 0;
+  // The name or the version of a checkpoint to ask, in place of the version that is acting.
+  std::string checkpoint = {};
+};
+
 // The critic's estimates, in the units of the rewards. What the run does not have is empty.
 struct Values {
   uint64_t version;
   Tensor v, q, advantages;
   Tensor extrinsic_v, intrinsic_v, extrinsic_q, intrinsic_q;
+  Tensor states;
 };
 
 // The greedy actions, with the probabilities of integer ones and the normal distribution of the others.
 struct Policy {
   uint64_t version;
   Tensor actions, probs, mean, stddev;
+  Tensor states;
 };
 
 // A handle on a run. Threads may share it, and it keeps its connection open.
@@ -63,8 +76,8 @@ class Run {
   uint64_t Send(Transitions transitions, std::optional<uint64_t> version = {}) const;
 
   // A Q critic over Box actions gives `q` for the `actions` that are passed.
-  Values GetValues(Tensor observations, Tensor masks = {}, Tensor actions = {}) const;
-  Policy GetPolicy(Tensor observations, Tensor masks = {}) const;
+  Values GetValues(Tensor observations, Question question = {}, Tensor actions = {}) const;
+  Policy GetPolicy(Tensor observations, Question question = {}) const;
   // The run's spaces, settings and progress.
   v1::Run Info() const;
 

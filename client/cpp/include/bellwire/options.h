@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -25,6 +26,10 @@ struct Mode {
   bool realtime = false;
   // It acts greedily and teaches nothing.
   bool evaluate = false;
+  // With `evaluate`, the arm that acts. 0 exploits.
+  uint32_t arm = 0;
+  // The name or the version of a checkpoint that is to act. It implies `evaluate`.
+  std::string checkpoint = {};
 };
 
 }  // namespace bellwire
