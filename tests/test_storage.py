@@ -55,9 +55,8 @@ def test_retention_spares_what_was_asked_for_and_what_the_last_two_checkpoints_n
     for number in range(1, 7):
         store.log_upload(store.id, number, Contents({}, {"number": number}))
         rows = range(10 * number - 10, 10 * number)
-        store.save(
-            store.id, Counts(), number, saved(number, rows, max(rows.stop - 25, 0)), requested=number == 2
-        )
+        content = saved(number, rows, max(rows.stop - 25, 0))
+        store.save(store.id, Counts(version=number), number, content, requested=number == 2)
     assert [store.files.numbers(kind) for kind in ("checkpoint", "segment", "upload")] == [
         [3, 6, 7],
         [30, 40, 50, 60],

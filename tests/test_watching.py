@@ -1,6 +1,7 @@
 """What a server tells TensorBoard, Prometheus and its log, and how commands find it."""
 
 import json
+import shutil
 import tomllib
 import urllib.error
 import urllib.request
@@ -68,8 +69,25 @@ def test_tensorboard_reads_returns_and_losses_from_a_folder_that_no_name_leaves(
     (folder,) = (watched.folder.parent / "boards").iterdir()
     events = EventAccumulator(str(folder)).Reload()
     for tag, value in (("training/return", 2.5), ("learning/critic_loss", 4.25)):
-        (event,) = events.Tensors(tag)
-        assert (event.step, list(event.tensor_proto.float_val)) == (2, [value])
+        (event,) = events.Scalars(tag)
+        assert (event.step, event.value) == (2, value)
+
+
+def test_a_tensorboard_folder_that_goes_or_cannot_be_written_costs_only_its_points(tmp_path):
+    server = Server(tmp_path / "data", "--tensorboard", boards := tmp_path / "boards").start()
+    with bellwire.connect(server.address) as client:
+        run = client.create_run("a", Discrete(2), Discrete(2), rule="td", learning="manual")
+        for reward, harm in enumerate(
+            [lambda: None, lambda: (shutil.rmtree(boards), boards.touch()), boards.unlink]
+        ):
+            harm()
+            run.send([Trajectory([0, 1], [0], [reward], terminated=True)])
+            run.checkpoint()
+        assert [each.total_reward for each in run.episodes()] == [0, 1, 2]
+    server.stop()
+    events = EventAccumulator(str(*boards.iterdir())).Reload().Scalars("training/return")
+    assert [(each.step, each.value) for each in events] == [(3, 2)]
+    assert server.log.read_text().count("TensorBoard's files cannot be written") == 1
 
 
 def test_each_line_of_the_log_is_json_that_names_its_run(watched):

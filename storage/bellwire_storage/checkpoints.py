@@ -65,9 +65,15 @@ def name(session: Session, run_id: str, name: str, version: int | None) -> None:
 
 def prune(session: Session, run_id: str) -> list[CheckpointRow]:
     """Deletes the rows of those that are no longer needed, and returns the others."""
-    kept = []
-    for age, row in enumerate(rows(session, run_id)):
-        if age < RESUMABLE or row.requested:
+    kept, latest_first = [], rows(session, run_id)
+    wanted = {row.version for row in latest_first if row.requested}
+    for age, row in enumerate(latest_first):
+        # A version is read from its latest checkpoint, which so stands in for the earlier ones.
+        if row.version in wanted:
+            wanted.remove(row.version)
+            row.requested = True
+            kept.append(row)
+        elif age < RESUMABLE:
             kept.append(row)
         else:
             session.delete(row)

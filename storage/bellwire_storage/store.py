@@ -63,8 +63,6 @@ class Store:
             self._engine = database.connect(self._url)
 
     def close(self) -> None:
-        if self._boards:
-            self._boards.close()
         self._engine.dispose()
         self._lock.release()
 
@@ -113,8 +111,6 @@ class Store:
         with self.transaction() as session:
             session.execute(delete(RunRow).where(RunRow.id == run_id))
         shutil.rmtree(self.folder(run_id).path, ignore_errors=True)
-        if self._boards:
-            self._boards.close(run_id)
 
     def resume(self, run_id: str) -> Resumed:
         """Becomes a run's writer, and takes it back to its last checkpoint that can be read."""
@@ -163,8 +159,8 @@ class Store:
     ) -> None:
         with self._writing(identity.id, **_reserving(counts)) as session:
             history.add(session, identity.id, counts, episodes, metrics)
-            if self._boards:
-                self._boards.add(identity, counts, episodes, metrics)
+        if self._boards:
+            self._boards.add(identity, counts, episodes, metrics)
 
     def save(
         self, run_id: str, counts: Counts, uploads: int, saved: Saved, requested: bool
@@ -196,6 +192,14 @@ class Store:
         with self.transaction() as session:
             number = checkpoints.latest_of(session, run_id, version).number
             return self.folder(run_id).read("checkpoint", number).tensors
+
+    def verify(self, run_id: str) -> None:
+        """Fails unless each of the run's checkpoints can be read."""
+        for each in self.checkpoints(run_id):
+            try:
+                self.tensors(run_id, each.version)
+            except Unreadable as error:
+                raise Unreadable(f"the checkpoint of version {each.version} is lost, as {error}") from None
 
     def episodes(self, run_id: str, limit: int, evaluation: bool = False) -> list[Episode]:
         with self.transaction() as session:

@@ -39,6 +39,7 @@ class Copy(NamedTuple):
 
 def pack(store: Store, run_id: str, transfer_id: str) -> None:
     """Makes the file. Its versions go on from above those that the run here has reserved."""
+    store.verify(run_id)
     with failing(), _scratch(store) as folder:
         with _opened(folder / "run") as packed:
             _put(packed, _get(store, run_id), id=run_id)

@@ -152,8 +152,7 @@ class Runs:
         identity = await self._archive.call(transfers.unpack, transfer_id, name)
         try:
             _check_memory(Blueprint.of(identity))
-            for each in await self._archive.call(Store.checkpoints, identity.id):
-                await self._archive.call(Store.tensors, identity.id, each.version)
+            await self._archive.call(Store.verify, identity.id)
             stored = await StoredRun.restore(identity, *self._means)
             if stored.run.notice:
                 raise invalid(stored.run.notice)
