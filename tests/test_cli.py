@@ -24,6 +24,8 @@ def test_training_goes_on_with_a_run_that_exists_unless_it_differs(server, clien
     assert client.run("again").info().steps == 600
     assert "exists with gamma=0.5" in command("train", "FrozenLake-v1", *where, "--set", "gamma=0.9").stderr
     assert "but CartPole-v1 has" in command("train", "CartPole-v1", *where).stderr
+    client.run("again").change(paused=True)
+    assert "is paused" in command("train", "FrozenLake-v1", *where).stderr
 
 
 @pytest.mark.parametrize(

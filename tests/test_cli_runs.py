@@ -83,7 +83,7 @@ def test_episodes_and_metrics_export_as_csv_with_all_their_digits(command, new_r
 def test_query_takes_numbers_as_they_are_typed_and_masks(command, result_of, new_run):
     run = new_run(Box(shape=(2,)), Discrete(3), rule="td")
     scramble(run)
-    answer = result_of("query", "--run", run.name, "-1,0.5", "[1e-3, 2]", "--mask", "1,0,1")
+    answer = result_of("query", "--run", run.name, "-1,.5", "[1e-3, 2]", "--mask", "1,0,1")
     expected = run.values([[-1, 0.5], [1e-3, 2]]).q
     assert answer["q"] == [[left, None, right] for left, _, right in expected.tolist()]
     assert f"{expected[0, 0]:.4g}" in command("query", "--run", run.name, "-1,0.5").stdout
@@ -93,6 +93,12 @@ def test_query_takes_numbers_as_they_are_typed_and_masks(command, result_of, new
 def test_a_command_that_only_reads_makes_no_folder(tmp_path):
     assert "no runs in" in helpers.command("runs", "list", "--data-dir", tmp_path / "typo").stderr
     assert not (tmp_path / "typo").exists()
+
+
+def test_no_private_server_starts_on_a_folder_whose_database_is_elsewhere(tmp_path):
+    (tmp_path / "runs/0123").mkdir(parents=True)
+    assert "--database" in helpers.command("train", "CartPole-v1", "--data-dir", tmp_path).stderr
+    assert not (tmp_path / "bellwire.db").exists()
 
 
 def test_a_curve_is_the_mean_return_against_steps(new_run):
@@ -120,6 +126,7 @@ def test_plot_writes_a_picture_or_says_why_not(command, client, tmp_path):
     for options, cause in (
         (("--map", 0, 3), "has 0 to 2"),
         (("--metric", "los"), "no metric"),
+        (("--checkpoint", "best"), "are for --map"),
         (("--out", tmp_path / "no/a.png"), "cannot write"),
     ):
         assert cause in command(*where, *options).stderr

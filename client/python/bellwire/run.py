@@ -94,7 +94,7 @@ class AsyncRun(AsyncVersion):
         )
         await self._call("NameCheckpoint", request)
 
-    async def delete_checkpoint(self, checkpoint: int | Checkpoint) -> None:
+    async def delete_checkpoint(self, checkpoint: str | int | Checkpoint) -> None:
         """Stops keeping a checkpoint that has no name."""
         request = run_service_pb2.DeleteCheckpointRequest(run=self.name, checkpoint=checkpoint_of(checkpoint))
         await self._call("DeleteCheckpoint", request)

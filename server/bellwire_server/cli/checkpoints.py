@@ -56,8 +56,8 @@ def unname(name: str, label: str, as_json: bool, **place: Any) -> None:
 
 @checkpoints.command()
 @on_a_run
-@click.argument("version", type=click.IntRange(min=0))
-def delete(name: str, version: int, as_json: bool, **place: Any) -> None:
+@click.argument("version")
+def delete(name: str, version: str, as_json: bool, **place: Any) -> None:
     """Stop keeping a checkpoint that has no name."""
     with reach(**place) as client:
         (run := client.run(name)).delete_checkpoint(version)

@@ -56,8 +56,9 @@ def plot(
     **place: Any,
 ) -> None:
     """Draw learning curves or, with --map, what a run has learned."""
-    if metrics if dimensions else (extent or base is not None):
-        raise click.UsageError("--metric is for curves, and --range and --at are for --map")
+    if metrics if dimensions else (extent or base is not None or checkpoint):
+        raise click.UsageError("--metric is for curves, and --range, --at and --checkpoint are for --map")
+    out = out if out.suffix else out.with_suffix(".png")
     import matplotlib
 
     from bellwire_server.cli import curves, maps

@@ -1,6 +1,7 @@
 """`bellwire query`."""
 
 import json
+import re
 from typing import Any
 
 import click
@@ -15,7 +16,8 @@ COLUMNS = {"actions": "Action", "probs": "Probabilities", "std": "Deviation", "v
 def point(text: str) -> Any:
     """JSON, in which a list may go without its brackets."""
     try:
-        items = json.loads(f"[{text}]")
+        # JSON would not take .5 for 0.5.
+        items = json.loads(re.sub(r"(?<=[-,:\[\s])\.(?=\d)", "0.", f"[{text}]"))
     except ValueError:
         raise click.BadParameter(
             f"{text!r} is not JSON, or numbers with commas between, such as 0.5,-1,0"

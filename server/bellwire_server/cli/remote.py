@@ -68,8 +68,13 @@ def reach(
     addresses = (
         [each.strip() for each in server.split(",")] if server else signpost.read(folder, lasting=create)
     )
-    if not (addresses or create or (folder / "bellwire.db").exists()):
-        raise click.ClickException(f"there are no runs in {folder}; give --server HOST:PORT or --data-dir")
+    if not (addresses or (folder / "bellwire.db").exists()):
+        if any(folder.glob("runs/*")):
+            raise click.ClickException(
+                f"the runs in {folder} have their database elsewhere; run bellwire serve with --database"
+            )
+        if not create:
+            raise click.ClickException(f"there are no runs in {folder}; give --server or --data-dir")
     with contextlib.ExitStack() as stack:
         if not addresses:
             addresses, access = [stack.enter_context(private_server(folder))], {}

@@ -37,11 +37,12 @@ def given(file: Path | None, assignments: Sequence[str], **options: Any) -> Iter
     try:
         yield wire_settings.from_message(wire_settings.to_message(stored | typed))
     except Error as error:
+        # A message is about the setting that it calls one, or else about those that it mentions unquoted.
         named = re.search(r'setting "([^"]*)"|setting (\w+)', error.message)
-        key = named and (named[1] or named[2])
-        if key not in stored or key in typed:
+        keys = {named[1] or named[2]} if named else re.findall(r"\w+", re.sub('".*?"', "", error.message))
+        if not (lines := sorted(_line_of(key, text) for key in (stored.keys() - typed.keys()) & set(keys))):
             raise
-        raise Error(error.code, f"{file}, line {_line_of(key, text)}: {error}") from None
+        raise Error(error.code, f"{file}, line {' and '.join(map(str, lines))}: {error}") from None
 
 
 def _read(file: Path) -> tuple[str, dict[str, Any]]:

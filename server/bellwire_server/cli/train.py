@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 import bellwire
 from bellwire import spaces
-from bellwire.errors import invalid
+from bellwire.errors import invalid, not_now
 from bellwire_server.cli.output import AS_JSON
 from bellwire_server.cli.remote import CHECKPOINT, reach, server_options, version_of
 from bellwire_server.cli.settings import given, settings_options
@@ -63,6 +63,8 @@ def train(
             if error.code != grpc.StatusCode.ALREADY_EXISTS:
                 raise
             run = _matching(client.run(name), env_id, both, settings)
+        if run.info().paused:
+            raise not_now(f'run "{name}" is paused, and would learn nothing; see bellwire runs resume')
         with tqdm(total=max_steps, unit=" steps", unit_scale=True, desc=name, disable=None) as bar:
 
             def show(played: bellwire.Played) -> None:

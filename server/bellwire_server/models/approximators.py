@@ -139,5 +139,6 @@ def draw(tensor: Tensor, random: np.random.Generator, deviation: float) -> None:
 def limit(weights: int) -> None:
     if weights > MAX_WEIGHTS:
         raise too_much(
-            f"a part of the model would have {weights:,} weights, and the limit is {MAX_WEIGHTS:,}"
+            f"a part of the model would have {weights:,} weights, and the limit is {MAX_WEIGHTS:,}; "
+            "make the spaces, hidden_size or hidden_layers smaller"
         )
