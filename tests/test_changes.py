@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bellwire import Box, Discrete, Trajectory
-from helpers import eventually, invalid, set_table, state
+from helpers import eventually, invalid, refused, set_table, state
 
 
 def steps(run, count, agents=64):
@@ -50,8 +50,8 @@ def test_a_run_that_is_resumed_with_new_settings_learns_its_backlog_by_them(new_
         ({}, {"rule": "td"}, "rule is fixed"),
         ({}, {"gamma": 2}, "from 0 to 1"),
         ({}, {"epsilon": 0.5}, "no effect"),
-        ({"vtrace": False}, {"vtrace": True}, "needs of its experience"),
-        ({"rule": "retrace"}, {"target_policy": "epsilon_greedy"}, "whose values"),
+        ({"rule": "td"}, {"backup": "sarsa"}, "changing backup would change whose values"),
+        ({"rule": "retrace"}, {"target_policy": "epsilon_greedy"}, "target_policy is fixed"),
     ],
 )
 def test_what_cannot_change_is_refused_and_changes_nothing(new_run, created, changed, cause):
@@ -61,6 +61,19 @@ def test_what_cannot_change_is_refused_and_changes_nothing(new_run, created, cha
         run.change(paused=True, **changed)
     assert ((state(run), run.info().settings), run.info().paused) == (before, False)
     assert run.change(**before[1]).settings == before[1]
+
+
+def test_a_rule_comes_to_need_log_probs_only_where_no_upload_may_lack_them(client, new_run):
+    run = new_run(Discrete(2), Discrete(2), learning="manual")
+    assert [run.change(vtrace=each).settings["vtrace"] for each in (False, True, False)] == [
+        False,
+        True,
+        False,
+    ]
+    run.send([Trajectory([0, 1], [1], [8])])
+    with refused("FAILED_PRECONDITION", "needs log_probs.*fork"):
+        run.change(vtrace=True)
+    assert run.fork(f"{run.name} again", vtrace=True).info().settings["vtrace"]
 
 
 def test_a_paused_run_never_slows_a_step_counts_what_it_drops_and_learns_the_rest_once_resumed(new_run):

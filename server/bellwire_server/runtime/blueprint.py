@@ -30,6 +30,8 @@ MAX_LANE = 256
 INHERITED = "gamma", "learning_rate", "step_size_power", "max_grad_norm"
 # What may change while a run lives, beside its rule's own settings.
 LIVE = {"epsilon", "epsilon_start", "epsilon_steps", "samples_per_insert"}
+# A rule's settings that may not, as they say whose values the run answers with.
+FIXED = {"target_policy"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,12 +99,13 @@ class Blueprint:
         return Identity.new(name, observations, actions, self.settings())
 
     def live(self) -> set[str]:
-        return self.settings().keys() & (LIVE | set(asdict(self.rule)))
+        return self.settings().keys() & (LIVE | (asdict(self.rule).keys() - FIXED))
 
     def changed(self, given: Given, also: Set[str] = frozenset()) -> "Blueprint":
         """The same run with other live settings, or with others of those that may `also` change."""
-        settings, own, live = self.settings(), asdict(self.rule), LIVE | also
-        if fixed := [name for name in given.keys() - own.keys() - live if given[name] != settings.get(name)]:
+        settings, own = self.settings(), asdict(self.rule)
+        differing = {name for name in given if given[name] != settings.get(name)}
+        if fixed := differing - (own.keys() - FIXED) - LIVE - also:
             names = ", ".join(sorted(self.live() | also))
             raise invalid(f"setting {min(fixed)} is fixed when a run is created; this run can change {names}")
         if "learning_rate" in given and "critic_learning_rate" in settings:
@@ -112,10 +115,10 @@ class Blueprint:
         if "epsilon" in given:
             given = {"epsilon_start": given["epsilon"], **given}
         rule = self.vary({name: given[name] for name in given.keys() & own.keys()})
-        if rule.needs() & ~self.rule.needs() or rule.evaluated(self.model) != self.rule.evaluated(self.model):
+        if rule.evaluated(self.model) != self.rule.evaluated(self.model):
             raise invalid(
-                "these settings would change what the run needs of its experience, or whose values it "
-                "answers with; create a new run, and give it this one's weights"
+                f"changing {', '.join(sorted(differing))} would change whose values the run answers with; "
+                "create a new run, and give it this one's weights"
             )
         settings |= {**asdict(rule), **given}
         unused = rule.unused(self.model)

@@ -134,9 +134,16 @@ class StoredRun:
         return await self._archive.call(Store.metrics, self._id, limit)
 
     async def change(self, settings: Given, paused: bool | None) -> None:
-        async with self._changing:
+        async with self._changing, contextlib.AsyncExitStack() as turn:
             run, identity = self.run, self.run.identity
             blueprint = run.blueprint.changed(settings)
+            if lacks := blueprint.rule.needs() & ~run.blueprint.rule.needs():
+                await turn.enter_async_context(self._uploading)
+                if run.uploads:
+                    raise not_now(
+                        f"with this change the rule needs {str(lacks.name).lower()}, which the run's "
+                        "uploads did not have to have; fork the run with these settings"
+                    )
             paused = identity.paused if paused is None else paused
             identity = identity._replace(settings=blueprint.settings(), paused=paused)
             old, new = (dict(each.settings, paused=each.paused) for each in (run.identity, identity))
