@@ -87,6 +87,38 @@ def test_names_keep_a_checkpoint_until_they_and_it_are_removed(new_run):
         run.checkpoint("7")
 
 
+def test_the_greedy_return_is_that_of_arm_0_of_the_version_that_was_evaluated_last(new_run):
+    run = table(new_run, arms=2)
+
+    def evaluate(reward, **mode):
+        with run.agent(evaluate=True, **mode) as agent:
+            agent.reset(0)
+            agent.step(1, reward, terminated=True)
+        return run.info().evaluation_return
+
+    assert [evaluate(10), evaluate(20), evaluate(1000, arm=1)] == [10, 15, 15]
+    run.restore(0)
+    assert [evaluate(1), evaluate(3), run.info().evaluations] == [1, 2, 4]
+
+
+def test_a_version_is_kept_once_and_is_not_exported_while_it_is_damaged(own_server, tmp_path):
+    with bellwire.connect(own_server.address) as client:
+        run = client.create_run("a", Discrete(2), Discrete(2), rule="td", learning="manual")
+        for _ in range(6):
+            run.checkpoint()
+        for _ in range(2):
+            run.update([EPISODE])
+            run.checkpoint()
+        oldest, _, _ = sorted(own_server.folder.glob("runs/*/checkpoint-*"))
+        assert run.at(0).values([0]).q.tolist() == [[0, 0]]
+        oldest.write_bytes(oldest.read_bytes()[:100])
+        with refused("DATA_LOSS", "version 0 is lost"):
+            run.export_run(tmp_path / "a.zip")
+        run.delete_checkpoint(0)
+        run.export_run(tmp_path / "a.zip")
+        assert client.import_run("b", tmp_path / "a.zip").weights() == run.weights()
+
+
 def test_a_restored_run_and_a_fork_learn_on_as_the_run_did_from_that_checkpoint(client, new_run):
     run = new_run(rule="retrace", learning="manual", target_period=0)
     data = [Trajectory(np.eye(3, 2), [0, 1], [1, 2], terminated=True, log_probs=[-1, -1])]

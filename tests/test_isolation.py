@@ -20,7 +20,7 @@ from bellwire.v1.learning_service_pb2 import SendTrajectoriesRequest, StepReques
 from bellwire.v1.learning_service_pb2_grpc import LearningServiceStub
 from bellwire_server.cli import main
 from conftest import Server
-from helpers import eventually, refused
+from helpers import eventually, refused, scramble
 
 ORIGIN = [0.0, 0.0]
 EPISODE = [Trajectory([ORIGIN, ORIGIN], [0], [1], True, [-1])]
@@ -74,6 +74,23 @@ def test_a_simulator_that_was_silent_past_the_timeout_carries_on(impatient):
     run.update()
     # The step across the silence is not known to be one, so it is not learned from.
     assert (run.values([0, 1, 2]).v.tolist(), run.info().episodes) == ([1, 0, 100], 0)
+
+
+def test_agents_that_were_silent_past_the_timeout_keep_their_recurrent_states(impatient):
+    run = impatient.client.create_run(
+        "pensive", Box(shape=(2,)), Discrete(9), memory="gru", learning="manual"
+    )
+    scramble(run)
+    seen = np.random.default_rng(0).normal(size=(3, 3, 2))
+    with run.agents() as agents:
+        agents.reset(seen[0])
+        agents.step(seen[1], np.zeros(3))
+        time.sleep(2.5)
+        # They come back in another order, and the last begins again.
+        actions = agents.step(seen[2], np.zeros(3), first=[False, False, True], ids=[1, 0, 2])
+    histories = [*seen[:2, 1], seen[2, 0], *seen[:2, 0], seen[2, 1], seen[2, 2]]
+    probs = run.policy(histories, lengths=[3, 3, 1]).probs
+    assert agents.log_probs == pytest.approx(np.log(probs[range(3), actions]), abs=1e-5)
 
 
 def test_a_stream_that_waits_for_the_learner_is_not_idle(impatient):

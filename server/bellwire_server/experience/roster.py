@@ -22,6 +22,7 @@ class Moves(NamedTuple):
     lengths: Array = NONE  # ...and their transitions.
     finished: Array = NONE  # Their numbers.
     abandoned: Array = NONE  # Episodes that will have no more rows, but did not finish.
+    picked_up: Array = NONE  # The rows of agents that were in mid-episode, and had no open one here.
 
 
 class Roster:
@@ -75,14 +76,15 @@ class Roster:
                 "only the ending of an episode and then the first row of the next may share a message"
             )
         new = first | (before < 0)
-        if not self.resumed and len(lost := ids[new & ~first]):
+        picked_up = (new & ~first).nonzero()[0]
+        if not self.resumed and len(lost := ids[picked_up]):
             raise not_now(f"agent {lost[0]} has no open episode; begin one with reset, a FIRST row")
 
         going = (~new).nonzero()[0]
         source = before[going]
         episodes = next_episode - 1 + new.cumsum()
         if parked is not None:
-            back = new & ~first & np.isin(ids, parked[0])
+            back = picked_up[np.isin(ids[picked_up], parked[0])]
             episodes[back] = parked[1, parked[0].searchsorted(ids[back])]
         lengths = np.zeros(len(ids), np.int64)
         returns = np.where(first, 0.0, np.nan)
@@ -112,13 +114,14 @@ class Roster:
             lengths[finished],
             episodes[finished],
             abandoned,
+            picked_up,
         )
 
-    def expire(self, cutoff: float) -> Array:
-        """Cuts the episodes whose agents were last heard before `cutoff`, and returns them."""
+    def expire(self, cutoff: float) -> tuple[Array, Array]:
+        """Cuts the episodes whose agents were last heard before `cutoff`, and returns the ids and them."""
         kept = np.maximum(self._heard, self._all_heard) >= cutoff
-        cut: Array = self.episodes[~kept]
-        self.resumed |= bool(len(cut))
+        cut = self.ids[~kept], self.episodes[~kept]
+        self.resumed |= not kept.all()
         self.ids, self.episodes, self._heard = self.ids[kept], self.episodes[kept], self._heard[kept]
         self._lengths, self._returns = self._lengths[kept], self._returns[kept]
         return cut

@@ -20,7 +20,7 @@ GAUGES = {
     "waiting": "Transitions that are yet to be learned from.",
     "version": "The version that acts.",
     "mean_return": "The mean return of the last 100 training episodes.",
-    "evaluation_return": "The same for evaluations.",
+    "evaluation_return": "The same for the latest evaluation.",
     "paused": "1 if learning is paused.",
     "problem": "1 if something is wrong with the run.",
 }

@@ -155,11 +155,12 @@ class Actor:
         self._next_episode += moves.begun
         if parked is not None:
             self._abandon(np.setdiff1d(self._parked.release(step.simulator, step.ids), moves.episodes))
-        mind = self.minds.advance(moves, step.kinds, step.evaluate) if self.minds else None
+        minds = self.minds
+        mind = minds.advance(step.simulator, step.ids, step.kinds, moves, step.evaluate) if minds else None
         ticket = Ticket(step, moves, len(roster.ids), mind)
         self.simulators[step.simulator] = Simulator(roster, ticket, now)
         if step.evaluate:
-            self._evaluate(ticket)
+            self._evaluate(ticket, begins=not simulator)
         else:
             self._waiting.append(ticket)
         return ticket
@@ -200,30 +201,38 @@ class Actor:
             self._abandon(simulator.roster.episodes)
 
     def expire(self, idle_seconds: float) -> None:
-        """Forgets the simulators, and the agents, that have been silent for that long."""
+        """Cuts the episodes of agents that have been silent for that long, and forgets such simulators."""
         self.act()
         cutoff = time.monotonic() - idle_seconds
         for name, simulator in list(self.simulators.items()):
+            if simulator.seen < cutoff or len(simulator.roster.ids) > 1:
+                self._set_aside(name, *simulator.roster.expire(cutoff))
             if simulator.seen < cutoff:
                 self.forget(name)
-            elif len(simulator.roster.ids) > 1:
-                self._abandon(simulator.roster.expire(cutoff))
         while self._parked and self._started < cutoff:
-            self._abandon(self._parked.release(next(iter(self._parked))))
+            name, agents = self._parked.popitem()
+            self._set_aside(name, *agents)
 
     def take(self) -> Tape | None:
         self.act()
         return self.collector.take()
 
-    def _evaluate(self, ticket: Ticket) -> None:
+    def _evaluate(self, ticket: Ticket, begins: bool) -> None:
         step, moves, queries = ticket.step, ticket.moves, ticket.step.saved or self.queries
         states = ticket.mind.states if ticket.mind and self.model.memory else None
         answer = queries.policy(Question(step.arm, step.observations, step.masks, states=states))
         if self.minds and states is not None:
             self.minds.remember(moves.episodes, step.kinds, answer["states"])
         ticket.reply = Actions(answer["actions"], np.zeros(len(step.ids), np.float32), queries.version)
-        if not step.saved:
+        if not (step.saved or step.arm):
+            if begins:
+                self._history.evaluation.begin(queries.version)
             self._history.evaluation.add(moves.returns, moves.lengths, self._history.steps)
+
+    def _set_aside(self, simulator: str, ids: Array, episodes: Array) -> None:
+        if self.minds:
+            self.minds.set_aside(simulator, ids, episodes)
+        self._abandon(episodes)
 
     def _abandon(self, episodes: Array) -> None:
         self.collector.abandon(episodes)

@@ -41,6 +41,7 @@ class Report(NamedTuple):
     dropped: int
     training: tuple[Array, Array]  # The returns and the lengths of the episodes since the last report.
     evaluation: tuple[Array, Array]
+    evaluated: int  # The version at which its latest evaluation began.
     bandit: Array | None
 
 
@@ -136,6 +137,7 @@ class Feed:
         steps, dropped = max(report.steps - seat.steps, 0), max(report.dropped - seat.dropped, 0)
         seat.steps, seat.dropped, seat.heard = seat.steps + steps, seat.dropped + dropped, time.monotonic()
         run.history.count(steps, *report.training)
+        run.history.evaluation.begin(report.evaluated)
         run.history.evaluation.add(*report.evaluation, run.history.steps)
         run.drop(dropped)
         if run.actor.minds and report.bandit is not None:

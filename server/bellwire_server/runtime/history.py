@@ -18,13 +18,19 @@ class Episodes:
     """Those of training, or those of evaluation."""
 
     def __init__(self) -> None:
-        self.count = 0
+        self.count, self.version = 0, -1
         self.recent: deque[float] = deque(maxlen=RECENT)
         self._unwritten: list[tuple[Array, Array, int]] = []
 
     @property
     def mean_return(self) -> float | None:
         return sum(self.recent) / len(self.recent) if self.recent else None
+
+    def begin(self, version: int) -> None:
+        """An evaluation begins. What older versions did says nothing of this one."""
+        if version > self.version:
+            self.version = version
+            self.recent.clear()
 
     def add(self, returns: Array, lengths: Array, steps: int) -> None:
         if len(returns):

@@ -9,6 +9,7 @@ from bellwire.tensors import Array
 from bellwire_server.experience.roster import Moves
 from bellwire_server.exploration.bandit import Bandit
 from bellwire_server.runtime.blueprint import Blueprint
+from bellwire_server.runtime.recent import REMEMBERED, Recent
 
 
 class Mind(NamedTuple):
@@ -29,12 +30,16 @@ class Minds:
         self._all = Mind(
             np.zeros((0, 1), np.int64), np.zeros((0, 1), np.int64), blueprint.blank_tape(0).states
         )
+        self._silent = Recent()
 
-    def advance(self, moves: Moves, kinds: Array, evaluating: bool) -> Mind:
+    def advance(self, simulator: str, ids: Array, kinds: Array, moves: Moves, evaluating: bool) -> Mind:
         """The minds for a message's rows. The bandit has no part in an evaluation."""
         if moves.begun:
             self._begin(np.setdiff1d(moves.episodes, self._episodes, assume_unique=True), evaluating)
         places = self._episodes.searchsorted(moves.episodes)
+        for row in moves.picked_up if self._silent else ():
+            for column, kept in zip(self._all, self._silent.pop(f"{ids[row]} {simulator}", ()), strict=False):
+                column[places[row]] = kept
         mind = Mind(*(column[places] for column in self._all))
         if moves.ended or len(moves.abandoned):
             if not evaluating:
@@ -47,6 +52,11 @@ class Minds:
     def remember(self, episodes: Array, kinds: Array, states: Array) -> None:
         going = kinds <= MID
         self._all.states[self._episodes.searchsorted(episodes[going])] = states[going]
+
+    def set_aside(self, simulator: str, ids: Array, episodes: Array) -> None:
+        """Keeps the minds of agents that have fallen silent, for when they go on with their episodes."""
+        for agent, place in zip(ids[:REMEMBERED], self._episodes.searchsorted(episodes), strict=False):
+            self._silent.add(f"{agent} {simulator}", [column[place].copy() for column in self._all])
 
     def drop(self, episodes: Array) -> None:
         kept = ~np.isin(self._episodes, episodes)

@@ -1,4 +1,4 @@
-"""Request ids, remembered so that a retry counts once."""
+"""What is remembered for a caller that may come back: with a retry, or after a silence."""
 
 from typing import Any
 
@@ -6,9 +6,9 @@ REMEMBERED = 10_000
 
 
 class Recent(dict[str, Any]):
-    """The latest ids, each with what a repeat is told."""
+    """The latest ids, each with what is kept for it."""
 
-    def add(self, request_id: str, answer: Any) -> None:
-        self[request_id] = answer
+    def add(self, key: str, kept: Any) -> None:
+        self[key] = kept
         if len(self) > REMEMBERED:
             del self[next(iter(self))]

@@ -89,4 +89,4 @@ class Replica(Front):
         history, minds = self.history, self.actor.minds
         episodes = history.training.take(), history.evaluation.take()
         bandit = minds.bandit.window if minds and len(episodes[0][0]) else None
-        return Report(self._seat, history.steps, self._dropped, *episodes, bandit)
+        return Report(self._seat, history.steps, self._dropped, *episodes, history.evaluation.version, bandit)

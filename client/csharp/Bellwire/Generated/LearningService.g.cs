@@ -144,7 +144,7 @@ namespace Bellwire.V1
         /// but a policy does not, and earlier steps bootstrap from before it.
         /// </summary>
         public Tensor? TakenLogProbs { get; set; }
-        /// <summary>With `evaluate`: the arm that acts. 0 exploits.</summary>
+        /// <summary>With `evaluate`: the arm that acts. 0 exploits, and only its episodes are recorded.</summary>
         public uint Arm { get; set; }
         /// <summary>
         /// The name or the version of a checkpoint that is to act. It implies `evaluate`,

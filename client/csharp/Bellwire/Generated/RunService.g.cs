@@ -160,9 +160,15 @@ namespace Bellwire.V1
         /// terminate, and the run has no critic to bootstrap from.
         /// </summary>
         public ulong CutEpisodes { get; set; }
-        /// <summary>Episodes that simulators with `evaluate` have finished. They count nowhere else.</summary>
+        /// <summary>
+        /// Episodes that simulators with `evaluate` have finished by arm 0 of the acting
+        /// version. They count nowhere else.
+        /// </summary>
         public ulong Evaluations { get; set; }
-        /// <summary>The mean return of the last 100 of those, if there are any.</summary>
+        /// <summary>
+        /// The mean return of the last 100 of those, if there are any. It starts afresh
+        /// when a simulator begins to evaluate a newer version.
+        /// </summary>
         public double? EvaluationReturn { get; set; }
         /// <summary>Each arm, if there are several.</summary>
         public List<Arm> Arms { get; } = new();

@@ -173,7 +173,10 @@ namespace Bellwire.V1
         public double? ImportanceExponent { get; set; }
         /// <summary>monte_carlo: learn only from an episode's first visit to a state, or to a state and action.</summary>
         public bool? FirstVisit { get; set; }
-        /// <summary>td with a Q critic: how the next state is valued.</summary>
+        /// <summary>
+        /// td with a Q critic: how the next state is valued. A run can change between
+        /// the first two, or between the last two.
+        /// </summary>
         public string? Backup { get; set; }
         /// <summary>td: the most steps that a target looks ahead. 0, the default if `lambda` is given, is no limit.</summary>
         public uint? NSteps { get; set; }

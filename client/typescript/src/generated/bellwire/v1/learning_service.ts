@@ -126,7 +126,7 @@ export interface StepRequest {
   takenLogProbs:
     | Tensor
     | undefined;
-  /** With `evaluate`: the arm that acts. 0 exploits. */
+  /** With `evaluate`: the arm that acts. 0 exploits, and only its episodes are recorded. */
   arm: number;
   /**
    * The name or the version of a checkpoint that is to act. It implies `evaluate`,

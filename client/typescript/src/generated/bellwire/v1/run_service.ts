@@ -70,9 +70,15 @@ export interface Run {
    * terminate, and the run has no critic to bootstrap from.
    */
   cutEpisodes: bigint;
-  /** Episodes that simulators with `evaluate` have finished. They count nowhere else. */
+  /**
+   * Episodes that simulators with `evaluate` have finished by arm 0 of the acting
+   * version. They count nowhere else.
+   */
   evaluations: bigint;
-  /** The mean return of the last 100 of those, if there are any. */
+  /**
+   * The mean return of the last 100 of those, if there are any. It starts afresh
+   * when a simulator begins to evaluate a newer version.
+   */
   evaluationReturn?:
     | number
     | undefined;

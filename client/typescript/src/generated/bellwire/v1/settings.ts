@@ -250,7 +250,10 @@ export interface Settings {
   firstVisit?:
     | boolean
     | undefined;
-  /** td with a Q critic: how the next state is valued. */
+  /**
+   * td with a Q critic: how the next state is valued. A run can change between
+   * the first two, or between the last two.
+   */
   backup?:
     | string
     | undefined;
