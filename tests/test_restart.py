@@ -1,11 +1,13 @@
 import contextlib
 import dataclasses
 import signal
+import socket
 import sqlite3
 import subprocess
 
 import numpy as np
 import psutil
+import pytest
 import safetensors.numpy
 
 import bellwire
@@ -72,6 +74,25 @@ def test_after_a_kill_a_run_is_at_its_checkpoint_and_reuses_no_version(own_serve
             agents.step(OBSERVATIONS, np.ones(8))
             agents.step(OBSERVATIONS, np.ones(8), terminated=True)
         assert (run.info().steps, run.info().episodes) == (16, 8)
+
+
+def test_agents_that_lose_the_same_address_all_go_to_the_next(own_server, server, new_run):
+    run = new_run()
+    with socket.create_server(("127.0.0.1", 0)) as third:
+        third.setblocking(False)
+        addresses = own_server.address, server.address, f"127.0.0.1:{third.getsockname()[1]}"
+        with bellwire.connect(addresses) as client:
+            client.inner._connection.place = 0
+            twin = client.create_run(run.name, run.observation_space, run.action_space)
+            with twin.agent() as first, twin.agent() as second:
+                for agent in (first, second):
+                    agent.reset([0, 0])
+                own_server.stop(signal.SIGKILL)
+                for agent in (first, second) * 2:
+                    agent.step([0, 0], 1)
+        with pytest.raises(BlockingIOError):
+            third.accept()
+    assert run.info().steps == 2
 
 
 def test_a_run_with_a_setting_that_this_server_lacks_stops_no_other_and_can_be_deleted(own_server):

@@ -115,11 +115,14 @@ class Connection:
         """Makes the unary call of that name."""
         return await self.retry(lambda: self._transport.wait(self._methods[self.place][name](request)))
 
-    async def retry(self, attempt: Callable[[], Awaitable[Reply]]) -> Reply:
-        """Makes the attempt, again if need be, until the server answers or patience runs out."""
+    async def retry(self, attempt: Callable[[], Awaitable[Reply]], first: int | None = None) -> Reply:
+        """Makes the attempt, again if need be, until the server answers or patience runs out.
+
+        `first` is the place of the first attempt, if that is on a pipe that is already open.
+        """
         deadline, failures = None, 0
         while self.usable:
-            place = self.place
+            place = self.place if failures or first is None else first
             try:
                 reply = await attempt()
             except grpc.RpcError as failure:
@@ -128,7 +131,8 @@ class Connection:
                 if code not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
                     self._reached = True
                     raise Error(code, details) from None
-                self.place = (place + 1) % len(self._channels)
+                if self.place == place:
+                    self.place = (place + 1) % len(self._channels)
                 failures += 1
                 if deadline is None:
                     patience = self._patience if self._reached else min(self._patience, FIRST_PATIENCE)
