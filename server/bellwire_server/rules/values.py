@@ -69,7 +69,7 @@ def replay_defaults(given: Given) -> dict[str, Any]:
     }
     defaults |= {"sequence_length": length, "replay_sequences": steps * sequences}
     if given["critic"] == "q":
-        defaults |= {"target_period": 32 // steps, "average_period": 200 // steps}
+        defaults |= {"target_period": 32 // steps, "average_period": 200}
     if given["learning"] != "manual":
         # A log is kept whole, while a run that improves by itself has more use for what is recent.
         defaults["replay_size"] = 200_000
