@@ -170,6 +170,50 @@ def test_a_long_update_costs_no_front_end_its_seat_or_its_steps(both):
     assert [each.exception().code.name for each in updates[:2]] == ["NOT_FOUND"] * 2
 
 
+def test_two_busy_front_ends_let_uploads_in_and_a_quiet_one_keeps_no_steps_until_they_are_old(both):
+    runs = both[0].create_run("crowd", *SPACES, epochs=10), both[1].run("crowd")
+    stop = threading.Event()
+
+    def play(run):
+        with run.agents() as agents:
+            agents.reset(seen := np.zeros((64, 4)))
+            while not stop.is_set():
+                agents.step(seen, np.ones(64))
+
+    with ThreadPoolExecutor() as pool, contextlib.ExitStack() as stack:
+        stack.callback(stop.set)
+        playing = [pool.submit(play, run) for run in runs]
+        eventually(lambda: runs[0].info().updates > 3, 60)
+        for _ in range(3):
+            pool.submit(runs[0].send, [EPISODE]).result(timeout=30)
+    assert [each.result() for each in playing] == [None, None]
+    with runs[1].agent() as agent:
+        agent.reset(SEEN[0])
+        agent.step(SEEN[0], 1)
+        runs[0].play(gym.make_vec("CartPole-v1", 64), 40_000)
+        # An update calls in all steps. Had that one waited, it would be some twenty versions old.
+        runs[0].update()
+        assert runs[0].info().metrics["policy_lag"] < 8
+    both[0].delete_run("crowd")
+
+
+def test_a_front_end_that_stalls_keeps_its_steps(nodes, both):
+    here = both[0].create_run("stalled", Discrete(2), Discrete(2), rule="td", learning="manual")
+    (front_end,) = [each for each in nodes.tree(nodes.second) if "FrontEnd" in " ".join(each.cmdline())]
+    with both[1].run("stalled").agent() as agent:
+        agent.reset(0)
+        agent.step(0, 1)
+        front_end.suspend()
+        try:
+            here.info()
+        finally:
+            front_end.resume()
+        agent.step(1, 2, terminated=True)
+    eventually(lambda: here.info().episodes)
+    assert (here.info().mean_return, here.info().waiting, here.info().dropped) == (3, 2, 0)
+    both[0].delete_run("stalled")
+
+
 def test_an_upload_and_an_update_that_are_retried_at_another_front_end_count_once(service, both):
     run = both[0].run("early")
     before = run.change(paused=True)
@@ -240,8 +284,10 @@ def test_a_front_end_dies_and_then_the_learners_node_and_nothing_acknowledged_is
         for _ in range(5):
             log.send([EPISODE])
         all_go_on(run)
+        client.create_run("homeless", *SPACES)
         highest = run.info().version
         nodes.kill(nodes.second)
+        client.delete_run("homeless")
         nodes.third = nodes.add("--num-gpus=1")
         log.send([EPISODE])
         all_go_on(run)

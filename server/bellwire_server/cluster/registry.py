@@ -6,7 +6,7 @@ from typing import Any
 
 import ray
 
-from bellwire.errors import Error, too_much
+from bellwire.errors import Error, too_much, unavailable
 from bellwire.v1 import run_service_pb2 as pb
 from bellwire_server.cluster.home import Home
 from bellwire_server.cluster.remote import answering, ask, place
@@ -53,6 +53,14 @@ class Registry:
 
     @answering
     async def delete(self, name: str, path: str, content: bytes) -> bytes:
+        if not (entry := self._entry(name)).table:
+            try:
+                await asyncio.wait_for(ask(entry.home.occupied), LIST_SECONDS)
+            except (Error, TimeoutError):
+                # It may be waiting for a GPU that will never come, and deleting needs none.
+                if self._entries.get(name) is entry:
+                    ray.kill(entry.home)
+                    self._entries[name] = self._spawn(name, table=True)
         return await tasks.finish(self._change(name, self._entry(name), path, content, new=False))
 
     @answering
@@ -69,9 +77,14 @@ class Registry:
 
     @answering
     async def stop(self) -> None:
-        await tasks.finish_all(
-            asyncio.wait_for(ask(each.home.stop), PLACING_SECONDS) for each in self._entries.values()
-        )
+        async def stop(name: str, home: Any) -> None:
+            try:
+                await asyncio.wait_for(ask(home.stop), PLACING_SECONDS)
+            except (Error, TimeoutError) as error:
+                cause = str(error) or "its learner does not answer"
+                raise unavailable(f'run "{name}" will go on from its last checkpoint: {cause}') from None
+
+        await tasks.finish_all(stop(name, entry.home) for name, entry in self._entries.items())
 
     def _entry(self, name: str) -> Entry:
         if name not in self._entries:

@@ -8,14 +8,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from bellwire.errors import unavailable
 from bellwire.tensors import Array
 from bellwire_server.experience.tape import Tape
 from bellwire_server.runtime.run import Run
 from bellwire_storage.records import Checkpoint, Identity, Tensors
 
-# A replica reports this often at least, and loses its seat if it keeps the others waiting for this long.
-REPORT_SECONDS, PATIENCE = 1.0, 5.0
+# A replica reports this often at least. A call waits so long for it, and so long a silence costs its seat.
+REPORT_SECONDS, PATIENCE, LEASE = 1.0, 5.0, 60.0
 
 
 class News(NamedTuple):
@@ -25,6 +27,7 @@ class News(NamedTuple):
     version: int
     weights: Array | None  # Unless the replica has them.
     wants_steps: bool
+    seats: int
 
 
 class Welcome(NamedTuple):
@@ -39,6 +42,7 @@ class Report(NamedTuple):
     seat: str
     steps: int
     dropped: int
+    shipped: int  # Transitions that it has sent, whether or not they have arrived.
     training: tuple[Array, Array]  # The returns and the lengths of the episodes since the last report.
     evaluation: tuple[Array, Array]
     evaluated: int  # The version at which its latest evaluation began.
@@ -53,7 +57,9 @@ class Seat:
     heard: float
     steps: int = 0
     dropped: int = 0
+    shipped: int = 0
     delivered: int = 0
+    late: bool = False  # Then no call waits for it, until it is heard again.
 
     @property
     def held(self) -> int:
@@ -83,17 +89,20 @@ class Feed:
         self._stir()
         await self._until(lambda: self._revision > revision, REPORT_SECONDS)
         self.run.check_open()
-        self._expel(lambda seat: time.monotonic() - seat.heard > REPORT_SECONDS + 2 * PATIENCE)
+        self._expel_silent()
         return self._news(revision, version)
 
     async def deliver(self, report: Report, tape: Tape, may_learn: bool) -> int:
         """Returns the version that has learned from the tape."""
         self._count(report).delivered += tape.transitions
-        await self.run.take_in(tape, may_learn)
+        self._stir()
+        # It came as views of a store that all runs share, which a tape that waits would fill.
+        await self.run.take_in(Tape(*map(np.array, tape)), may_learn)
         return self.run.actor.queries.version
 
     async def leave(self, report: Report) -> None:
         gone = self._count(report)
+        await self._until(lambda: gone.delivered >= gone.shipped, PATIENCE)
         self._expel(lambda seat: seat is gone)
 
     async def weights(self, version: int) -> Tensors:
@@ -107,13 +116,24 @@ class Feed:
             self._steps_wanted_at = self._revision
         self._stir()
         await self.settle()
+        if steps:
+            shipped = {name: seat.shipped for name, seat in self._seats.items()}
+            await self._await_seats(lambda name, seat: seat.delivered >= shipped.get(name, 0))
 
     async def settle(self) -> None:
         """Returns once every replica has the run as it is now."""
         self._look()
         wanted = self._revision
-        await self._until(lambda: all(seat.revision >= wanted for seat in self._seats.values()), PATIENCE)
-        self._expel(lambda seat: seat.revision < wanted)
+        await self._await_seats(lambda _, seat: seat.revision >= wanted)
+
+    async def _await_seats(self, done: Callable[[str, Seat], bool]) -> None:
+        def awaited() -> list[Seat]:
+            return [seat for name, seat in self._seats.items() if not (seat.late or done(name, seat))]
+
+        await self._until(lambda: not awaited(), PATIENCE)
+        for seat in awaited():
+            seat.late = True
+        self._expel_silent()
 
     def _current(self) -> object:
         return self.run.actor.queries.version, self.run.identity, self.run.shelf.checkpoints, self.run.closed
@@ -127,7 +147,8 @@ class Feed:
         run, queries = self.run, self.run.actor.queries
         weights = queries.weights() if queries.version != version else None
         wanted = self._steps_wanted_at > revision
-        return News(self._revision, run.identity, run.shelf.checkpoints, queries.version, weights, wanted)
+        state = run.identity, run.shelf.checkpoints, queries.version
+        return News(self._revision, *state, weights, wanted, len(self._seats))
 
     def _count(self, report: Report) -> Seat:
         run = self.run
@@ -135,7 +156,8 @@ class Feed:
         if (seat := self._seats.get(report.seat)) is None:
             raise unavailable("this front end lost touch with the run's learner")
         steps, dropped = max(report.steps - seat.steps, 0), max(report.dropped - seat.dropped, 0)
-        seat.steps, seat.dropped, seat.heard = seat.steps + steps, seat.dropped + dropped, time.monotonic()
+        seat.steps, seat.dropped = seat.steps + steps, seat.dropped + dropped
+        seat.shipped, seat.heard, seat.late = max(seat.shipped, report.shipped), time.monotonic(), False
         run.history.count(steps, *report.training)
         run.history.evaluation.begin(report.evaluated)
         run.history.evaluation.add(*report.evaluation, run.history.steps)
@@ -143,6 +165,9 @@ class Feed:
         if run.actor.minds and report.bandit is not None:
             run.actor.minds.bandit.window = report.bandit.copy()
         return seat
+
+    def _expel_silent(self) -> None:
+        self._expel(lambda seat: time.monotonic() - seat.heard > LEASE)
 
     def _expel(self, condition: Callable[[Seat], bool]) -> None:
         for name in [name for name, seat in self._seats.items() if condition(seat)]:

@@ -69,10 +69,10 @@ class Front(ABC):
         assert ticket.reply is not None
         return ticket.reply
 
-    def hand_in(self) -> "asyncio.Future[Progress] | None":
+    def hand_in(self) -> None:
         """Sends the learner all steps so far, to keep."""
-        tape = self.actor.take()
-        return self._send(tape, stepped=True, may_learn=False) if tape else None
+        if tape := self.actor.take():
+            self._send(tape, stepped=True, may_learn=False)
 
     @abstractmethod
     def _receive(self, tape: Tape | None, stepped: bool, may_learn: bool) -> "asyncio.Future[Progress]":

@@ -28,6 +28,8 @@ class Replica(Front):
         super().__init__(identity, Blueprint.of(identity), device, lambda version: link("weights", version))
         self._link, self._seat, self._revision = link, welcome.seat, -1
         self._idle_timeout = idle_timeout
+        # Transitions sent, and the times that weights have come since it last sent any.
+        self._shipped = self._staleness = 0
         self.actor.restore(*welcome.actor, clean=False)
         self._hear(welcome.news)
         self._watching = tasks.start(self._watch())
@@ -43,13 +45,12 @@ class Replica(Front):
         """Hands in all that there is."""
         self.actor.expire(idle_seconds=-1)
         self.hand_in()
-        while self._sent_tapes:
-            await self._news()
         self._watching.cancel()
         await self._link("leave", self._report())
 
     def _receive(self, tape: Tape | None, stepped: bool, may_learn: bool) -> "asyncio.Future[Progress]":
         self.check_open()
+        self._shipped, self._staleness = self._shipped + (tape.transitions if tape else 0), 0
         return tasks.start(self._deliver(self._report(), tape, may_learn))
 
     async def _deliver(self, report: Report, tape: Tape | None, may_learn: bool) -> Progress:
@@ -72,8 +73,11 @@ class Replica(Front):
                 if time.monotonic() - expired > 1:
                     expired = time.monotonic()
                     self.actor.expire(self._idle_timeout)
-                if (news.wants_steps or not self.actor.simulators) and (sending := self.hand_in()):
-                    await sending
+                # Where others step much faster, its own batch would be old by the time that it was full.
+                self._staleness += news.weights is not None
+                if news.wants_steps or not self.actor.simulators or self._staleness > 2 * news.seats:
+                    self._staleness = 0
+                    self.hand_in()
         except Error as error:
             self.close(error)
 
@@ -89,4 +93,5 @@ class Replica(Front):
         history, minds = self.history, self.actor.minds
         episodes = history.training.take(), history.evaluation.take()
         bandit = minds.bandit.window if minds and len(episodes[0][0]) else None
-        return Report(self._seat, history.steps, self._dropped, *episodes, history.evaluation.version, bandit)
+        counts = history.steps, self._dropped, self._shipped
+        return Report(self._seat, *counts, *episodes, history.evaluation.version, bandit)
