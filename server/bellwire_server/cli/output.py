@@ -20,6 +20,10 @@ def print_json(value: Any) -> None:
     click.echo(json.dumps(_plain(value)))
 
 
+def print_result(as_json: bool, result: Any, message: str) -> None:
+    print_json(result) if as_json else click.echo(message)
+
+
 def print_table(rows: Iterable[Sequence[Any]], headers: Sequence[str] = ()) -> None:
     from tabulate import tabulate
 

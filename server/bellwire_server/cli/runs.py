@@ -11,7 +11,7 @@ import click
 
 import bellwire
 from bellwire_server.cli import summary
-from bellwire_server.cli.output import AS_JSON, print_json, print_table
+from bellwire_server.cli.output import AS_JSON, print_json, print_result, print_table
 from bellwire_server.cli.remote import CHECKPOINT, Command, reach, server_options
 from bellwire_server.cli.serve import FILE
 from bellwire_server.cli.settings import SETTINGS_FILE, given, settings_options
@@ -38,10 +38,6 @@ def on_a_run(command: Command) -> Command:
         "--run", is_flag=True, hidden=True, expose_value=False, is_eager=True, callback=refuse
     )
     return click.argument("name", metavar="RUN")(other_way(AS_JSON(server_options(command))))
-
-
-def _done(as_json: bool, result: Any, message: str) -> None:
-    print_json(result) if as_json else click.echo(message)
 
 
 @runs.command("list")
@@ -87,7 +83,9 @@ def settings_(name: str, as_json: bool, **place: Any) -> None:
     """Print the settings in force, as a file for --settings."""
     with reach(**place) as client:
         settings = client.run(name).info().settings
-    _done(as_json, settings, "\n".join(f"{key} = {json.dumps(value)}" for key, value in settings.items()))
+    print_result(
+        as_json, settings, "\n".join(f"{key} = {json.dumps(value)}" for key, value in settings.items())
+    )
 
 
 @runs.command()
@@ -95,7 +93,7 @@ def settings_(name: str, as_json: bool, **place: Any) -> None:
 def pause(name: str, as_json: bool, **place: Any) -> None:
     """Stop a run's learning. It still acts, and keeps what experience it has room for."""
     with reach(**place) as client:
-        _done(as_json, client.run(name).change(paused=True), f'Run "{name}" is paused')
+        print_result(as_json, client.run(name).change(paused=True), f'Run "{name}" is paused')
 
 
 @runs.command()
@@ -103,7 +101,7 @@ def pause(name: str, as_json: bool, **place: Any) -> None:
 def resume(name: str, as_json: bool, **place: Any) -> None:
     """Let a paused run learn again."""
     with reach(**place) as client:
-        _done(as_json, client.run(name).change(paused=False), f'Run "{name}" learns again')
+        print_result(as_json, client.run(name).change(paused=False), f'Run "{name}" learns again')
 
 
 @runs.command("set")
@@ -120,7 +118,7 @@ def set_(name: str, assignments: tuple[str, ...], file: Path | None, as_json: bo
     changes = [
         f"{key}: {before.get(key)} -> {new}" for key, new in info.settings.items() if new != before.get(key)
     ]
-    _done(as_json, info, "\n".join(changes) or "Nothing has changed")
+    print_result(as_json, info, "\n".join(changes) or "Nothing has changed")
 
 
 @runs.command()
@@ -132,7 +130,7 @@ def delete(name: str, yes: bool, as_json: bool, **place: Any) -> None:
         if not yes:
             click.confirm(f'Delete run "{name}" for good? (--yes skips this question)', abort=True, err=True)
         client.delete_run(name)
-    _done(as_json, {"run": name}, f'Run "{name}" is deleted')
+    print_result(as_json, {"run": name}, f'Run "{name}" is deleted')
 
 
 @runs.command()
@@ -142,7 +140,7 @@ def restore(name: str, checkpoint: str, as_json: bool, **place: Any) -> None:
     """Put a checkpoint's weights back, as a new version. Save the run first if you may want to return."""
     with reach(**place) as client:
         version = client.run(name).restore(checkpoint)
-    _done(
+    print_result(
         as_json,
         {"run": name, "version": version},
         f'Run "{name}" has those weights again, as version {version}',
@@ -165,7 +163,7 @@ def fork(
 ) -> None:
     """Start a new run from what another has learned."""
     with given(file, assignments) as settings, reach(**place) as client:
-        _done(
+        print_result(
             as_json,
             client.run(name).fork(new_name, checkpoint, **settings).info(),
             f'Run "{new_name}" is created',
@@ -179,7 +177,7 @@ def export(name: str, file: str, as_json: bool, **place: Any) -> None:
     """Write all of a run to one file, for another server to import."""
     with reach(**place) as client:
         client.run(name).export_run(file)
-    _done(as_json, {"run": name, "file": file}, f'Run "{name}" is in {file}')
+    print_result(as_json, {"run": name, "file": file}, f'Run "{name}" is in {file}')
 
 
 @runs.command("import")
@@ -188,7 +186,7 @@ def export(name: str, file: str, as_json: bool, **place: Any) -> None:
 def import_(name: str, file: Path, as_json: bool, **place: Any) -> None:
     """Create the run RUN from an exported file."""
     with reach(**place, create=True) as client:
-        _done(as_json, client.import_run(name, file).info(), f'Run "{name}" is created')
+        print_result(as_json, client.import_run(name, file).info(), f'Run "{name}" is created')
 
 
 @runs.command()

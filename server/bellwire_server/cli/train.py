@@ -1,7 +1,6 @@
 """`bellwire train` and `bellwire eval`: a Gymnasium environment as the simulator."""
 
 import contextlib
-import json
 import math
 import secrets
 from collections.abc import Iterator
@@ -15,7 +14,7 @@ from tqdm import tqdm
 import bellwire
 from bellwire import spaces
 from bellwire.errors import invalid, not_now
-from bellwire_server.cli.output import AS_JSON
+from bellwire_server.cli.output import AS_JSON, print_result
 from bellwire_server.cli.remote import CHECKPOINT, reach, server_options, version_of
 from bellwire_server.cli.settings import given, settings_options
 
@@ -75,7 +74,7 @@ def train(
     result = {key: getattr(played, key) for key in ("steps", "seconds", "mean_return", "solved")}
     mean = "no episode ended" if played.mean_return is None else f"mean return {played.mean_return:.1f}"
     summary = f'Run "{name}": {mean} after {played.steps:,} steps in {played.seconds:.1f} s'
-    click.echo(json.dumps({"run": name} | result) if as_json else summary)
+    print_result(as_json, {"run": name} | result, summary)
     if target_return is not None and not played.solved:
         raise click.ClickException(f"the mean return did not reach {target_return:g}; raise --max-steps")
 
@@ -124,9 +123,7 @@ def evaluate(
             )
     mean = math.fsum(returns) / len(returns)
     summary = f'Run "{name}": mean return {mean:.2f} over {len(returns)} greedy episodes'
-    click.echo(
-        json.dumps({"run": name, "episodes": len(returns), "mean_return": mean}) if as_json else summary
-    )
+    print_result(as_json, {"run": name, "episodes": len(returns), "mean_return": mean}, summary)
 
 
 def _matching(
