@@ -82,7 +82,8 @@ def test_agents_that_were_silent_past_the_timeout_keep_their_recurrent_states(im
     )
     scramble(run)
     seen = np.random.default_rng(0).normal(size=(3, 3, 2))
-    with run.agents() as agents:
+    # A client with another address to go to must stay where its states are.
+    with bellwire.connect([impatient.address] * 2) as client, client.run(run.name).agents() as agents:
         agents.reset(seen[0])
         agents.step(seen[1], np.zeros(3))
         time.sleep(2.5)

@@ -223,3 +223,5 @@ def test_evaluations_are_reported_apart_and_kept_across_a_restart(own_server):
             assert [episode.total_reward for episode in run.episodes()] == [3]
             apart = [(each.number, each.total_reward, each.steps) for each in run.episodes(evaluation=True)]
             assert apart == [(1, 10, 2), (2, 10, 2), (3, 10, 2)]
+        run.play(Countdown(1), episodes=1, evaluate=True)
+        assert run.info().evaluation_return == (3 * 10 + 1) / 4

@@ -115,14 +115,14 @@ class Connection:
         """Makes the unary call of that name."""
         return await self.retry(lambda: self._transport.wait(self._methods[self.place][name](request)))
 
-    async def retry(self, attempt: Callable[[], Awaitable[Reply]], first: int | None = None) -> Reply:
+    async def retry(self, attempt: Callable[[], Awaitable[Reply]], reused: bool = False) -> Reply:
         """Makes the attempt, again if need be, until the server answers or patience runs out.
 
-        `first` is the place of the first attempt, if that is on a pipe that is already open.
+        The end of a `reused` pipe is no reason to move on: it may have been idle, or to an earlier address.
         """
         deadline, failures = None, 0
         while self.usable:
-            place = self.place if failures or first is None else first
+            place = self.place
             try:
                 reply = await attempt()
             except grpc.RpcError as failure:
@@ -131,13 +131,13 @@ class Connection:
                 if code not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
                     self._reached = True
                     raise Error(code, details) from None
-                if self.place == place:
+                if self.place == place and (failures or not reused):
                     self.place = (place + 1) % len(self._channels)
                 failures += 1
                 if deadline is None:
                     patience = self._patience if self._reached else min(self._patience, FIRST_PATIENCE)
                     deadline = time.monotonic() + patience
-                elif time.monotonic() < deadline or failures < len(self._channels):
+                elif time.monotonic() < deadline or failures < len(self._channels) + reused:
                     await self._transport.sleep(0.1)
                 else:
                     hint = "" if self._reached else " (check the address, and whether it needs TLS)"

@@ -29,9 +29,7 @@ class Stream:
         self.on_move: Callable[[Any], None] = lambda request: None
 
     async def send(self, request: Any) -> Any:
-        return await self._connection.retry(
-            lambda: self._exchange(request), self._place if self._pipe else None
-        )
+        return await self._connection.retry(lambda: self._exchange(request), reused=bool(self._pipe))
 
     async def close(self, farewell: Any = None) -> None:
         """Returns once the server has had the `farewell`, if it is there."""

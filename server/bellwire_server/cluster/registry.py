@@ -24,6 +24,7 @@ NEXT_PIECE_SECONDS = 10
 class Entry:
     home: Any
     table: bool
+    on_gpu: bool
     calls: int = 0  # That may make or remove its run, and are under way.
 
 
@@ -53,14 +54,14 @@ class Registry:
 
     @answering
     async def delete(self, name: str, path: str, content: bytes) -> bytes:
-        if not (entry := self._entry(name)).table:
+        if (entry := self._entry(name)).on_gpu:
             try:
                 await asyncio.wait_for(ask(entry.home.occupied), LIST_SECONDS)
             except (Error, TimeoutError):
                 # It may be waiting for a GPU that will never come, and deleting needs none.
                 if self._entries.get(name) is entry:
                     ray.kill(entry.home)
-                    self._entries[name] = self._spawn(name, table=True)
+                    self._entries[name] = self._spawn(name, entry.table, device="cpu")
         return await tasks.finish(self._change(name, self._entry(name), path, content, new=False))
 
     @answering
@@ -129,7 +130,7 @@ class Registry:
         if self._entries.get(name) is entry:
             del self._entries[name]
 
-    def _spawn(self, name: str, table: bool) -> Entry:
-        device = self._options.device
+    def _spawn(self, name: str, table: bool, device: str | None = None) -> Entry:
+        device = device or self._options.device
         on_gpu = not table and (device == "cuda" or (device == "auto" and "GPU" in ray.cluster_resources()))
-        return Entry(place(Home, None, on_gpu).remote(self._options, name, on_gpu), table)
+        return Entry(place(Home, None, on_gpu).remote(self._options, name, on_gpu), table, on_gpu)

@@ -89,9 +89,11 @@ class History:
     def save(self) -> dict[str, Any]:
         both = self.training, self.evaluation
         counts = {"steps": self.steps, "episodes": self.training.count, "evaluations": self.evaluation.count}
-        return {"counts": counts, "recent": [list(episodes.recent) for episodes in both]}
+        recent = [list(episodes.recent) for episodes in both]
+        return {"counts": counts, "recent": recent, "evaluated": self.evaluation.version}
 
     def restore(self, facts: dict[str, Any]) -> None:
         self.steps, self.training.count, self.evaluation.count = facts["counts"].values()
+        self.evaluation.version = facts["evaluated"]
         for episodes, returns in zip((self.training, self.evaluation), facts["recent"], strict=True):
             episodes.recent.extend(returns)

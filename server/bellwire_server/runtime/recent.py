@@ -9,6 +9,7 @@ class Recent(dict[str, Any]):
     """The latest ids, each with what is kept for it."""
 
     def add(self, key: str, kept: Any) -> None:
+        self.pop(key, None)
         self[key] = kept
         if len(self) > REMEMBERED:
             del self[next(iter(self))]

@@ -75,9 +75,11 @@ class Replica(Front):
                     self.actor.expire(self._idle_timeout)
                 # Where others step much faster, its own batch would be old by the time that it was full.
                 self._staleness += news.weights is not None
-                if news.wants_steps or not self.actor.simulators or self._staleness > 2 * news.seats:
-                    self._staleness = 0
+                if news.wants_steps or not self.actor.simulators:
                     self.hand_in()
+                elif self._staleness > 2 * news.seats:
+                    self._staleness = 0
+                    self._ship()
         except Error as error:
             self.close(error)
 
