@@ -43,7 +43,8 @@ class Service(Server):
         return self
 
     def next_address(self):
-        return self.process.stdout.readline().split()[-1]
+        """Ray reports a dead node or actor on stdout too."""
+        return next(line for line in self.process.stdout if line.startswith("listening on ")).split()[-1]
 
     def connect(self, addresses=None, scope="admin"):
         access = {
