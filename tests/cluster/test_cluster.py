@@ -90,6 +90,11 @@ def both(service):
         yield first, second
 
 
+def second_front_end(nodes):
+    (front_end,) = [each for each in nodes.tree(nodes.second) if "FrontEnd" in " ".join(each.cmdline())]
+    return front_end
+
+
 def test_a_run_from_one_machine_is_there_whole_at_every_front_end(alone, nodes, both):
     for run in (client.run("early") for client in both):
         assert (
@@ -200,7 +205,7 @@ def test_two_busy_front_ends_let_uploads_in_and_a_quiet_one_keeps_no_steps_until
 
 def test_a_front_end_that_stalls_keeps_its_steps(nodes, both):
     here = both[0].create_run("stalled", Discrete(2), Discrete(2), rule="td", learning="manual")
-    (front_end,) = [each for each in nodes.tree(nodes.second) if "FrontEnd" in " ".join(each.cmdline())]
+    front_end = second_front_end(nodes)
     with both[1].run("stalled").agent() as agent:
         agent.reset(0)
         agent.step(0, 1)
@@ -276,8 +281,7 @@ def test_a_front_end_dies_and_then_the_learners_node_and_nothing_acknowledged_is
         run, log = client.run("early"), client.create_run("log", *SPACES, learning="manual")
         playing = [pool.submit(simulate, number) for number in range(2)]
         all_go_on(run)
-        (front_end,) = [each for each in nodes.tree(nodes.second) if "FrontEnd" in " ".join(each.cmdline())]
-        front_end.kill()
+        second_front_end(nodes).kill()
         all_go_on(run)
 
         saved = run.checkpoint("safe")

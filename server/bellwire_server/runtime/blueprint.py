@@ -99,13 +99,13 @@ class Blueprint:
         return Identity.new(name, observations, actions, self.settings())
 
     def live(self) -> set[str]:
-        return self.settings().keys() & (LIVE | (asdict(self.rule).keys() - FIXED))
+        return self.settings().keys() & self._changeable()
 
     def changed(self, given: Given, also: Set[str] = frozenset()) -> "Blueprint":
         """The same run with other live settings, or with others of those that may `also` change."""
         settings, own = self.settings(), asdict(self.rule)
         differing = {name for name in given if given[name] != settings.get(name)}
-        if fixed := differing - (own.keys() - FIXED) - LIVE - also:
+        if fixed := differing - self._changeable() - also:
             names = ", ".join(sorted(self.live() | also))
             raise invalid(f"setting {min(fixed)} is fixed when a run is created; this run can change {names}")
         if "learning_rate" in given and "critic_learning_rate" in settings:
@@ -205,6 +205,9 @@ class Blueprint:
     def build(self, device: torch.device) -> Model:
         lane = self.replay.window if self.run.replay else min(self.run.horizon, MAX_LANE) + 1
         return Model(self.observations, self.actions, self.model, lane, device)
+
+    def _changeable(self) -> set[str]:
+        return LIVE | (asdict(self.rule).keys() - FIXED)
 
     def _check(self) -> None:
         model = self.model

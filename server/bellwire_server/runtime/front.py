@@ -33,6 +33,8 @@ class Front(ABC):
         self.progress = Progress()
         self.closed: Error | None = None
         self._sent_tapes = self._sent_transitions = self._sent_bytes = self._dropped = 0
+        # Those of the tapes whose senders pace themselves. Counted, they would keep uploads out for good.
+        self._replicas_tapes = 0
         self._caught_up = asyncio.Event()
         self._all_realtime = True
         self._adopt(identity, blueprint)
@@ -84,7 +86,8 @@ class Front(ABC):
 
     @property
     def _behind(self) -> bool:
-        return self._lag is not None and (self._sent_tapes > self._lag or self.progress.due)
+        own = self._sent_tapes - self._replicas_tapes
+        return self._lag is not None and (own > self._lag or self.progress.due)
 
     def _full(self, tape: Tape) -> bool:
         """Only a manual or a paused run fills up. The others make their senders wait."""

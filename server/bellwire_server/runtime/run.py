@@ -28,7 +28,7 @@ class Run(Front):
         self, identity: Identity, blueprint: Blueprint, device: torch.device, fetch: Fetch, host: Host
     ) -> None:
         super().__init__(identity, blueprint, device, fetch)
-        self.uploads = self._replicas_tapes = 0
+        self.uploads = 0
         self.upload_ids = Recent()
         self.notice = ""
         # Transitions that replicas have counted, and have yet to hand in.
@@ -202,12 +202,6 @@ class Run(Front):
                 f"the weights are not a safetensors file of a dtype that NumPy has: {error}"
             ) from None
         return (await self._order("set_weights", named)).version
-
-    @property
-    def _behind(self) -> bool:
-        """Replicas pace themselves. Several always have tapes here, which would keep uploads out for good."""
-        own = self._sent_tapes - self._replicas_tapes
-        return self._lag is not None and (own > self._lag or self.progress.due)
 
     async def _order(self, method: str, *arguments: Any) -> Progress:
         """If the caller stops waiting, the work is undone, or else has been finished and is published."""
