@@ -14,7 +14,7 @@ import safetensors.numpy
 
 from bellwire_storage.records import Contents, Superseded, Tensors, Unreadable
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Folder:

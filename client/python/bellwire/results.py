@@ -76,6 +76,7 @@ class RunInfo(Result):
     evaluation_return: float | None
     arms: list[Arm]
     steps_per_second: float
+    outliers: int
 
 
 @dataclass(frozen=True)

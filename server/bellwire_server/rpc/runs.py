@@ -89,6 +89,7 @@ def _describe(identity: Identity, run: Run | Error) -> pb.Run:
         learned=run.progress.learned,
         waiting=run.waiting,
         dropped=run.dropped,
+        outliers=run.progress.outliers,
         mean_return=run.history.training.mean_return,
         evaluation_return=run.history.evaluation.mean_return,
         metrics=run.progress.metrics,

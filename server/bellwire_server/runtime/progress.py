@@ -16,6 +16,7 @@ class Progress:
     learned: int = 0
     waiting: int = 0
     dropped: int = 0
+    outliers: int = 0  # They are among those dropped.
     cut_episodes: int = 0
     metrics: dict[str, float] = field(default_factory=dict)
     problem: str = ""

@@ -151,6 +151,11 @@ namespace Bellwire.V1
         /// but its episodes are not recorded.
         /// </summary>
         public string Checkpoint { get; set; } = "";
+        /// <summary>
+        /// That of the latest reply, if there has been one. If the run has since been deleted and
+        /// another has its name, the step is refused with NOT_FOUND, and so teaches no other run.
+        /// </summary>
+        public string RunId { get; set; } = "";
 
         void IMessage.Write(Writer writer)
         {
@@ -171,6 +176,7 @@ namespace Bellwire.V1
             if (TakenLogProbs != null) writer.Tag(122).Message(TakenLogProbs);
             if (Arm != 0) writer.Tag(128).UInt32(Arm);
             if (!string.IsNullOrEmpty(Checkpoint)) writer.Tag(138).String(Checkpoint);
+            if (!string.IsNullOrEmpty(RunId)) writer.Tag(146).String(RunId);
         }
 
         void IMessage.ReadField(Reader reader, uint tag)
@@ -194,6 +200,7 @@ namespace Bellwire.V1
                 case 122: TakenLogProbs = reader.Message(new Tensor()); break;
                 case 128: Arm = reader.UInt32(); break;
                 case 138: Checkpoint = reader.String(); break;
+                case 146: RunId = reader.String(); break;
                 default: reader.Skip(tag); break;
             }
         }
@@ -211,12 +218,15 @@ namespace Bellwire.V1
         public Tensor? LogProbs { get; set; }
         /// <summary>The version that chose the actions.</summary>
         public ulong Version { get; set; }
+        /// <summary>Tells this run from any other that has or had its name. It is absent if the request had it.</summary>
+        public string RunId { get; set; } = "";
 
         void IMessage.Write(Writer writer)
         {
             if (Actions != null) writer.Tag(10).Message(Actions);
             if (LogProbs != null) writer.Tag(18).Message(LogProbs);
             if (Version != 0) writer.Tag(24).UInt64(Version);
+            if (!string.IsNullOrEmpty(RunId)) writer.Tag(34).String(RunId);
         }
 
         void IMessage.ReadField(Reader reader, uint tag)
@@ -226,6 +236,7 @@ namespace Bellwire.V1
                 case 10: Actions = reader.Message(new Tensor()); break;
                 case 18: LogProbs = reader.Message(new Tensor()); break;
                 case 24: Version = reader.UInt64(); break;
+                case 34: RunId = reader.String(); break;
                 default: reader.Skip(tag); break;
             }
         }

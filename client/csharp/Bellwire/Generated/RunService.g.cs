@@ -144,7 +144,10 @@ namespace Bellwire.V1
         public ulong Learned { get; set; }
         /// <summary>Transitions that are yet to be learned from.</summary>
         public ulong Waiting { get; set; }
-        /// <summary>Transitions that never will be: there was no time or no room for them.</summary>
+        /// <summary>
+        /// Transitions that never will be: there was no time or no room for them, they were
+        /// outliers, or the server had forgotten the episode that they belong to.
+        /// </summary>
         public ulong Dropped { get; set; }
         /// <summary>The mean return of the last 100 training episodes, if there are any.</summary>
         public double? MeanReturn { get; set; }
@@ -153,7 +156,7 @@ namespace Bellwire.V1
         /// policy_lag (how many versions old the actions were when the learner got them) and others.
         /// </summary>
         public Dictionary<string, double> Metrics { get; } = new();
-        /// <summary>What is wrong with the run. Empty if it is healthy.</summary>
+        /// <summary>What is wrong with the run and what to try, a line for each fault. Empty if it is healthy.</summary>
         public string Problem { get; set; } = "";
         /// <summary>
         /// Episodes that were learned from with their return cut short: they did not
@@ -174,6 +177,8 @@ namespace Bellwire.V1
         public List<Arm> Arms { get; } = new();
         /// <summary>How fast `steps` rose over the last five seconds.</summary>
         public double StepsPerSecond { get; set; }
+        /// <summary>Transitions that were set aside for a wild reward or observation (`outlier_ratio`).</summary>
+        public ulong Outliers { get; set; }
 
         void IMessage.Write(Writer writer)
         {
@@ -205,6 +210,7 @@ namespace Bellwire.V1
             if (EvaluationReturn != null) writer.Tag(177).Double(EvaluationReturn.Value);
             foreach (var item in Arms) writer.Tag(186).Message(item);
             if (StepsPerSecond != 0) writer.Tag(193).Double(StepsPerSecond);
+            if (Outliers != 0) writer.Tag(200).UInt64(Outliers);
         }
 
         void IMessage.ReadField(Reader reader, uint tag)
@@ -234,6 +240,7 @@ namespace Bellwire.V1
                 case 177: EvaluationReturn = reader.Double(); break;
                 case 186: Arms.Add(reader.Message(new Arm())); break;
                 case 193: StepsPerSecond = reader.Double(); break;
+                case 200: Outliers = reader.UInt64(); break;
                 default: reader.Skip(tag); break;
             }
         }

@@ -80,6 +80,11 @@ namespace Bellwire.V1
         /// 0 for a constant step, or above 0.5. It is 0 if `learning_rate` is given.
         /// </summary>
         public double? StepSizePower { get; set; }
+        /// <summary>
+        /// A step is set aside if its reward, or its observation, is this many times as large as
+        /// any that is usual, until that size has recurred. 0 sets nothing aside.
+        /// </summary>
+        public double? OutlierRatio { get; set; }
         /// <summary>A batch holds this many steps of each agent, on average, or more.</summary>
         public uint? Horizon { get; set; }
         /// <summary>
@@ -130,8 +135,22 @@ namespace Bellwire.V1
         /// An intrinsic head does not divide by 5.
         /// </summary>
         public bool? Duelling { get; set; }
-        /// <summary>Keep the critic's targets within what the rewards so far could add up to, so that it cannot diverge.</summary>
+        /// <summary>
+        /// Keep the values that queries give, and that targets bootstrap from, within what the rewards
+        /// so far could add up to. It is on by default, except for a table, which cannot diverge.
+        /// </summary>
         public bool? BoundValues { get; set; }
+        /// <summary>
+        /// The size of a useful float action, where the bounds are missing or far wider. A new policy draws
+        /// actions of about this size, around 0 or the nearest that the bounds allow.
+        /// </summary>
+        public double? ActionScale { get; set; }
+        /// <summary>
+        /// "padded" gives the convolutions every pixel, and scales each channel by itself. "cropped" leaves out
+        /// the last rows and columns that do not fill a window, and scales all channels alike. Runs that
+        /// Bellwire 0.1 created have "cropped".
+        /// </summary>
+        public string? Images { get; set; }
         /// <summary>Standardise the advantages that weight the policy gradient.</summary>
         public bool? NormalizeAdvantages { get; set; }
         /// <summary>Correct with V-trace for actions that another version of the policy chose.</summary>
@@ -147,6 +166,11 @@ namespace Bellwire.V1
         public double? MaxRatio { get; set; }
         /// <summary>policy_gradient: weight step t by γ^t, for the exact gradient of the discounted return.</summary>
         public bool? DiscountGradient { get; set; }
+        /// <summary>
+        /// The furthest that one update moves a policy network, as the mean KL divergence from the policy
+        /// before it. An update that goes further is shortened. 0 is no limit.
+        /// </summary>
+        public double? MaxKl { get; set; }
         /// <summary>The chance of a random action, once it has fallen from `epsilon_start`.</summary>
         public double? Epsilon { get; set; }
         /// <summary>That chance at first. If only `epsilon` is given, it is the same.</summary>
@@ -222,6 +246,7 @@ namespace Bellwire.V1
             if (MaxGradNorm != null) writer.Tag(105).Double(MaxGradNorm.Value);
             if (CriticLearningRate != null) writer.Tag(113).Double(CriticLearningRate.Value);
             if (StepSizePower != null) writer.Tag(121).Double(StepSizePower.Value);
+            if (OutlierRatio != null) writer.Tag(129).Double(OutlierRatio.Value);
             if (Horizon != null) writer.Tag(160).UInt32(Horizon.Value);
             if (BatchSize != null) writer.Tag(168).UInt32(BatchSize.Value);
             if (Epochs != null) writer.Tag(176).UInt32(Epochs.Value);
@@ -240,12 +265,15 @@ namespace Bellwire.V1
             if (MemorySize != null) writer.Tag(312).UInt32(MemorySize.Value);
             if (Duelling != null) writer.Tag(368).Bool(Duelling.Value);
             if (BoundValues != null) writer.Tag(376).Bool(BoundValues.Value);
+            if (ActionScale != null) writer.Tag(385).Double(ActionScale.Value);
+            if (Images != null) writer.Tag(394).String(Images);
             if (NormalizeAdvantages != null) writer.Tag(320).Bool(NormalizeAdvantages.Value);
             if (Vtrace != null) writer.Tag(328).Bool(Vtrace.Value);
             if (Clip != null) writer.Tag(337).Double(Clip.Value);
             if (EntropyWeight != null) writer.Tag(345).Double(EntropyWeight.Value);
             if (MaxRatio != null) writer.Tag(353).Double(MaxRatio.Value);
             if (DiscountGradient != null) writer.Tag(360).Bool(DiscountGradient.Value);
+            if (MaxKl != null) writer.Tag(433).Double(MaxKl.Value);
             if (Epsilon != null) writer.Tag(401).Double(Epsilon.Value);
             if (EpsilonStart != null) writer.Tag(409).Double(EpsilonStart.Value);
             if (EpsilonSteps != null) writer.Tag(416).UInt64(EpsilonSteps.Value);
@@ -290,6 +318,7 @@ namespace Bellwire.V1
                 case 105: MaxGradNorm = reader.Double(); break;
                 case 113: CriticLearningRate = reader.Double(); break;
                 case 121: StepSizePower = reader.Double(); break;
+                case 129: OutlierRatio = reader.Double(); break;
                 case 160: Horizon = reader.UInt32(); break;
                 case 168: BatchSize = reader.UInt32(); break;
                 case 176: Epochs = reader.UInt32(); break;
@@ -308,12 +337,15 @@ namespace Bellwire.V1
                 case 312: MemorySize = reader.UInt32(); break;
                 case 368: Duelling = reader.Bool(); break;
                 case 376: BoundValues = reader.Bool(); break;
+                case 385: ActionScale = reader.Double(); break;
+                case 394: Images = reader.String(); break;
                 case 320: NormalizeAdvantages = reader.Bool(); break;
                 case 328: Vtrace = reader.Bool(); break;
                 case 337: Clip = reader.Double(); break;
                 case 345: EntropyWeight = reader.Double(); break;
                 case 353: MaxRatio = reader.Double(); break;
                 case 360: DiscountGradient = reader.Bool(); break;
+                case 433: MaxKl = reader.Double(); break;
                 case 401: Epsilon = reader.Double(); break;
                 case 409: EpsilonStart = reader.Double(); break;
                 case 416: EpsilonSteps = reader.UInt64(); break;

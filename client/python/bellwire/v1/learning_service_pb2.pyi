@@ -23,7 +23,7 @@ STEP_KIND_TERMINATED: StepKind
 STEP_KIND_TRUNCATED: StepKind
 
 class StepRequest(_message.Message):
-    __slots__ = ("run", "simulator_id", "sequence", "agent_ids", "kinds", "observations", "rewards", "masks", "realtime", "evaluate", "intrinsic_rewards", "leave", "taken_actions", "overridden", "taken_log_probs", "arm", "checkpoint")
+    __slots__ = ("run", "simulator_id", "sequence", "agent_ids", "kinds", "observations", "rewards", "masks", "realtime", "evaluate", "intrinsic_rewards", "leave", "taken_actions", "overridden", "taken_log_probs", "arm", "checkpoint", "run_id")
     RUN_FIELD_NUMBER: _ClassVar[int]
     SIMULATOR_ID_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
@@ -41,6 +41,7 @@ class StepRequest(_message.Message):
     TAKEN_LOG_PROBS_FIELD_NUMBER: _ClassVar[int]
     ARM_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
     run: str
     simulator_id: str
     sequence: int
@@ -58,17 +59,20 @@ class StepRequest(_message.Message):
     taken_log_probs: _tensor_pb2.Tensor
     arm: int
     checkpoint: str
-    def __init__(self, run: _Optional[str] = ..., simulator_id: _Optional[str] = ..., sequence: _Optional[int] = ..., agent_ids: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., kinds: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., observations: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., rewards: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., masks: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., realtime: bool = ..., evaluate: bool = ..., intrinsic_rewards: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., leave: bool = ..., taken_actions: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., overridden: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., taken_log_probs: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., arm: _Optional[int] = ..., checkpoint: _Optional[str] = ...) -> None: ...
+    run_id: str
+    def __init__(self, run: _Optional[str] = ..., simulator_id: _Optional[str] = ..., sequence: _Optional[int] = ..., agent_ids: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., kinds: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., observations: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., rewards: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., masks: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., realtime: bool = ..., evaluate: bool = ..., intrinsic_rewards: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., leave: bool = ..., taken_actions: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., overridden: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., taken_log_probs: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., arm: _Optional[int] = ..., checkpoint: _Optional[str] = ..., run_id: _Optional[str] = ...) -> None: ...
 
 class StepResponse(_message.Message):
-    __slots__ = ("actions", "log_probs", "version")
+    __slots__ = ("actions", "log_probs", "version", "run_id")
     ACTIONS_FIELD_NUMBER: _ClassVar[int]
     LOG_PROBS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
     actions: _tensor_pb2.Tensor
     log_probs: _tensor_pb2.Tensor
     version: int
-    def __init__(self, actions: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., log_probs: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., version: _Optional[int] = ...) -> None: ...
+    run_id: str
+    def __init__(self, actions: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., log_probs: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., version: _Optional[int] = ..., run_id: _Optional[str] = ...) -> None: ...
 
 class SendTrajectoriesRequest(_message.Message):
     __slots__ = ("run", "request_id", "experience", "version")

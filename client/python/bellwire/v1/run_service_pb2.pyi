@@ -9,7 +9,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Run(_message.Message):
-    __slots__ = ("name", "observation_space", "action_space", "settings", "create_time", "device", "node", "paused", "version", "updates", "episodes", "steps", "learned", "waiting", "dropped", "mean_return", "metrics", "problem", "cut_episodes", "evaluations", "evaluation_return", "arms", "steps_per_second")
+    __slots__ = ("name", "observation_space", "action_space", "settings", "create_time", "device", "node", "paused", "version", "updates", "episodes", "steps", "learned", "waiting", "dropped", "mean_return", "metrics", "problem", "cut_episodes", "evaluations", "evaluation_return", "arms", "steps_per_second", "outliers")
     class MetricsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -40,6 +40,7 @@ class Run(_message.Message):
     EVALUATION_RETURN_FIELD_NUMBER: _ClassVar[int]
     ARMS_FIELD_NUMBER: _ClassVar[int]
     STEPS_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
+    OUTLIERS_FIELD_NUMBER: _ClassVar[int]
     name: str
     observation_space: _space_pb2.Space
     action_space: _space_pb2.Space
@@ -63,7 +64,8 @@ class Run(_message.Message):
     evaluation_return: float
     arms: _containers.RepeatedCompositeFieldContainer[Arm]
     steps_per_second: float
-    def __init__(self, name: _Optional[str] = ..., observation_space: _Optional[_Union[_space_pb2.Space, _Mapping]] = ..., action_space: _Optional[_Union[_space_pb2.Space, _Mapping]] = ..., settings: _Optional[_Union[_settings_pb2.Settings, _Mapping]] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., device: _Optional[str] = ..., node: _Optional[str] = ..., paused: bool = ..., version: _Optional[int] = ..., updates: _Optional[int] = ..., episodes: _Optional[int] = ..., steps: _Optional[int] = ..., learned: _Optional[int] = ..., waiting: _Optional[int] = ..., dropped: _Optional[int] = ..., mean_return: _Optional[float] = ..., metrics: _Optional[_Mapping[str, float]] = ..., problem: _Optional[str] = ..., cut_episodes: _Optional[int] = ..., evaluations: _Optional[int] = ..., evaluation_return: _Optional[float] = ..., arms: _Optional[_Iterable[_Union[Arm, _Mapping]]] = ..., steps_per_second: _Optional[float] = ...) -> None: ...
+    outliers: int
+    def __init__(self, name: _Optional[str] = ..., observation_space: _Optional[_Union[_space_pb2.Space, _Mapping]] = ..., action_space: _Optional[_Union[_space_pb2.Space, _Mapping]] = ..., settings: _Optional[_Union[_settings_pb2.Settings, _Mapping]] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., device: _Optional[str] = ..., node: _Optional[str] = ..., paused: bool = ..., version: _Optional[int] = ..., updates: _Optional[int] = ..., episodes: _Optional[int] = ..., steps: _Optional[int] = ..., learned: _Optional[int] = ..., waiting: _Optional[int] = ..., dropped: _Optional[int] = ..., mean_return: _Optional[float] = ..., metrics: _Optional[_Mapping[str, float]] = ..., problem: _Optional[str] = ..., cut_episodes: _Optional[int] = ..., evaluations: _Optional[int] = ..., evaluation_return: _Optional[float] = ..., arms: _Optional[_Iterable[_Union[Arm, _Mapping]]] = ..., steps_per_second: _Optional[float] = ..., outliers: _Optional[int] = ...) -> None: ...
 
 class Arm(_message.Message):
     __slots__ = ("beta", "gamma", "episodes", "mean_return")

@@ -19,7 +19,7 @@ class Allowed(_message.Message):
     def __init__(self, min: _Optional[float] = ..., max: _Optional[float] = ..., names: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Settings(_message.Message):
-    __slots__ = ("rule", "critic", "model", "learning", "seed", "policy", "preset", "gamma", "learning_rate", "max_grad_norm", "critic_learning_rate", "step_size_power", "horizon", "batch_size", "epochs", "minibatch_size", "max_minibatches", "experience_bytes", "hidden_layers", "hidden_size", "normalize_observations", "normalize_returns", "value_transform", "intrinsic_weight", "target_period", "average_period", "memory", "memory_size", "duelling", "bound_values", "normalize_advantages", "vtrace", "clip", "entropy_weight", "max_ratio", "discount_gradient", "epsilon", "epsilon_start", "epsilon_steps", "epsilon_spread", "replay", "replay_size", "replay_sequences", "sequence_length", "samples_per_insert", "burn_in", "priority_exponent", "importance_exponent", "first_visit", "backup", "n_steps", "target_policy", "novelty", "novelty_learning_rate", "episodic_memory", "episodic_constant", "arms", "gamma_min", "bandit_window", "bandit_epsilon", "bandit_bonus")
+    __slots__ = ("rule", "critic", "model", "learning", "seed", "policy", "preset", "gamma", "learning_rate", "max_grad_norm", "critic_learning_rate", "step_size_power", "outlier_ratio", "horizon", "batch_size", "epochs", "minibatch_size", "max_minibatches", "experience_bytes", "hidden_layers", "hidden_size", "normalize_observations", "normalize_returns", "value_transform", "intrinsic_weight", "target_period", "average_period", "memory", "memory_size", "duelling", "bound_values", "action_scale", "images", "normalize_advantages", "vtrace", "clip", "entropy_weight", "max_ratio", "discount_gradient", "max_kl", "epsilon", "epsilon_start", "epsilon_steps", "epsilon_spread", "replay", "replay_size", "replay_sequences", "sequence_length", "samples_per_insert", "burn_in", "priority_exponent", "importance_exponent", "first_visit", "backup", "n_steps", "target_policy", "novelty", "novelty_learning_rate", "episodic_memory", "episodic_constant", "arms", "gamma_min", "bandit_window", "bandit_epsilon", "bandit_bonus")
     RULE_FIELD_NUMBER: _ClassVar[int]
     CRITIC_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
@@ -33,6 +33,7 @@ class Settings(_message.Message):
     MAX_GRAD_NORM_FIELD_NUMBER: _ClassVar[int]
     CRITIC_LEARNING_RATE_FIELD_NUMBER: _ClassVar[int]
     STEP_SIZE_POWER_FIELD_NUMBER: _ClassVar[int]
+    OUTLIER_RATIO_FIELD_NUMBER: _ClassVar[int]
     HORIZON_FIELD_NUMBER: _ClassVar[int]
     BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
     EPOCHS_FIELD_NUMBER: _ClassVar[int]
@@ -51,12 +52,15 @@ class Settings(_message.Message):
     MEMORY_SIZE_FIELD_NUMBER: _ClassVar[int]
     DUELLING_FIELD_NUMBER: _ClassVar[int]
     BOUND_VALUES_FIELD_NUMBER: _ClassVar[int]
+    ACTION_SCALE_FIELD_NUMBER: _ClassVar[int]
+    IMAGES_FIELD_NUMBER: _ClassVar[int]
     NORMALIZE_ADVANTAGES_FIELD_NUMBER: _ClassVar[int]
     VTRACE_FIELD_NUMBER: _ClassVar[int]
     CLIP_FIELD_NUMBER: _ClassVar[int]
     ENTROPY_WEIGHT_FIELD_NUMBER: _ClassVar[int]
     MAX_RATIO_FIELD_NUMBER: _ClassVar[int]
     DISCOUNT_GRADIENT_FIELD_NUMBER: _ClassVar[int]
+    MAX_KL_FIELD_NUMBER: _ClassVar[int]
     EPSILON_FIELD_NUMBER: _ClassVar[int]
     EPSILON_START_FIELD_NUMBER: _ClassVar[int]
     EPSILON_STEPS_FIELD_NUMBER: _ClassVar[int]
@@ -94,6 +98,7 @@ class Settings(_message.Message):
     max_grad_norm: float
     critic_learning_rate: float
     step_size_power: float
+    outlier_ratio: float
     horizon: int
     batch_size: int
     epochs: int
@@ -112,12 +117,15 @@ class Settings(_message.Message):
     memory_size: int
     duelling: bool
     bound_values: bool
+    action_scale: float
+    images: str
     normalize_advantages: bool
     vtrace: bool
     clip: float
     entropy_weight: float
     max_ratio: float
     discount_gradient: bool
+    max_kl: float
     epsilon: float
     epsilon_start: float
     epsilon_steps: int
@@ -143,4 +151,4 @@ class Settings(_message.Message):
     bandit_window: int
     bandit_epsilon: float
     bandit_bonus: float
-    def __init__(self, rule: _Optional[str] = ..., critic: _Optional[str] = ..., model: _Optional[str] = ..., learning: _Optional[str] = ..., seed: _Optional[int] = ..., policy: _Optional[str] = ..., preset: _Optional[str] = ..., gamma: _Optional[float] = ..., learning_rate: _Optional[float] = ..., max_grad_norm: _Optional[float] = ..., critic_learning_rate: _Optional[float] = ..., step_size_power: _Optional[float] = ..., horizon: _Optional[int] = ..., batch_size: _Optional[int] = ..., epochs: _Optional[int] = ..., minibatch_size: _Optional[int] = ..., max_minibatches: _Optional[int] = ..., experience_bytes: _Optional[int] = ..., hidden_layers: _Optional[int] = ..., hidden_size: _Optional[int] = ..., normalize_observations: bool = ..., normalize_returns: bool = ..., value_transform: bool = ..., intrinsic_weight: _Optional[float] = ..., target_period: _Optional[int] = ..., average_period: _Optional[int] = ..., memory: _Optional[str] = ..., memory_size: _Optional[int] = ..., duelling: bool = ..., bound_values: bool = ..., normalize_advantages: bool = ..., vtrace: bool = ..., clip: _Optional[float] = ..., entropy_weight: _Optional[float] = ..., max_ratio: _Optional[float] = ..., discount_gradient: bool = ..., epsilon: _Optional[float] = ..., epsilon_start: _Optional[float] = ..., epsilon_steps: _Optional[int] = ..., epsilon_spread: _Optional[float] = ..., replay: bool = ..., replay_size: _Optional[int] = ..., replay_sequences: _Optional[int] = ..., sequence_length: _Optional[int] = ..., samples_per_insert: _Optional[float] = ..., burn_in: _Optional[int] = ..., priority_exponent: _Optional[float] = ..., importance_exponent: _Optional[float] = ..., first_visit: bool = ..., backup: _Optional[str] = ..., n_steps: _Optional[int] = ..., target_policy: _Optional[str] = ..., novelty: _Optional[str] = ..., novelty_learning_rate: _Optional[float] = ..., episodic_memory: _Optional[int] = ..., episodic_constant: _Optional[float] = ..., arms: _Optional[int] = ..., gamma_min: _Optional[float] = ..., bandit_window: _Optional[int] = ..., bandit_epsilon: _Optional[float] = ..., bandit_bonus: _Optional[float] = ..., **kwargs) -> None: ...
+    def __init__(self, rule: _Optional[str] = ..., critic: _Optional[str] = ..., model: _Optional[str] = ..., learning: _Optional[str] = ..., seed: _Optional[int] = ..., policy: _Optional[str] = ..., preset: _Optional[str] = ..., gamma: _Optional[float] = ..., learning_rate: _Optional[float] = ..., max_grad_norm: _Optional[float] = ..., critic_learning_rate: _Optional[float] = ..., step_size_power: _Optional[float] = ..., outlier_ratio: _Optional[float] = ..., horizon: _Optional[int] = ..., batch_size: _Optional[int] = ..., epochs: _Optional[int] = ..., minibatch_size: _Optional[int] = ..., max_minibatches: _Optional[int] = ..., experience_bytes: _Optional[int] = ..., hidden_layers: _Optional[int] = ..., hidden_size: _Optional[int] = ..., normalize_observations: bool = ..., normalize_returns: bool = ..., value_transform: bool = ..., intrinsic_weight: _Optional[float] = ..., target_period: _Optional[int] = ..., average_period: _Optional[int] = ..., memory: _Optional[str] = ..., memory_size: _Optional[int] = ..., duelling: bool = ..., bound_values: bool = ..., action_scale: _Optional[float] = ..., images: _Optional[str] = ..., normalize_advantages: bool = ..., vtrace: bool = ..., clip: _Optional[float] = ..., entropy_weight: _Optional[float] = ..., max_ratio: _Optional[float] = ..., discount_gradient: bool = ..., max_kl: _Optional[float] = ..., epsilon: _Optional[float] = ..., epsilon_start: _Optional[float] = ..., epsilon_steps: _Optional[int] = ..., epsilon_spread: _Optional[float] = ..., replay: bool = ..., replay_size: _Optional[int] = ..., replay_sequences: _Optional[int] = ..., sequence_length: _Optional[int] = ..., samples_per_insert: _Optional[float] = ..., burn_in: _Optional[int] = ..., priority_exponent: _Optional[float] = ..., importance_exponent: _Optional[float] = ..., first_visit: bool = ..., backup: _Optional[str] = ..., n_steps: _Optional[int] = ..., target_policy: _Optional[str] = ..., novelty: _Optional[str] = ..., novelty_learning_rate: _Optional[float] = ..., episodic_memory: _Optional[int] = ..., episodic_constant: _Optional[float] = ..., arms: _Optional[int] = ..., gamma_min: _Optional[float] = ..., bandit_window: _Optional[int] = ..., bandit_epsilon: _Optional[float] = ..., bandit_bonus: _Optional[float] = ..., **kwargs) -> None: ...

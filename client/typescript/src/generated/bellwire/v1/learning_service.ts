@@ -133,6 +133,11 @@ export interface StepRequest {
    * but its episodes are not recorded.
    */
   checkpoint: string;
+  /**
+   * That of the latest reply, if there has been one. If the run has since been deleted and
+   * another has its name, the step is refused with NOT_FOUND, and so teaches no other run.
+   */
+  runId: string;
 }
 
 /** One row for each row of the request. Ignore those of rows that end an episode. */
@@ -150,6 +155,8 @@ export interface StepResponse {
     | undefined;
   /** The version that chose the actions. */
   version: bigint;
+  /** Tells this run from any other that has or had its name. It is absent if the request had it. */
+  runId: string;
 }
 
 /** Experience to keep. */
@@ -229,6 +236,7 @@ function createBaseStepRequest(): StepRequest {
     takenLogProbs: undefined,
     arm: 0,
     checkpoint: "",
+    runId: "",
   };
 }
 
@@ -287,6 +295,9 @@ export const StepRequest: MessageFns<StepRequest> = {
     }
     if (message.checkpoint !== "") {
       writer.uint32(138).string(message.checkpoint);
+    }
+    if (message.runId !== "") {
+      writer.uint32(146).string(message.runId);
     }
     return writer;
   },
@@ -440,6 +451,14 @@ export const StepRequest: MessageFns<StepRequest> = {
             message.checkpoint = reader.string();
             continue;
           }
+          case 18: {
+            if (tag !== 146) {
+              break;
+            }
+
+            message.runId = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -492,12 +511,13 @@ export const StepRequest: MessageFns<StepRequest> = {
       : undefined;
     message.arm = object.arm ?? 0;
     message.checkpoint = object.checkpoint ?? "";
+    message.runId = object.runId ?? "";
     return message;
   },
 };
 
 function createBaseStepResponse(): StepResponse {
-  return { actions: undefined, logProbs: undefined, version: 0n };
+  return { actions: undefined, logProbs: undefined, version: 0n, runId: "" };
 }
 
 export const StepResponse: MessageFns<StepResponse> = {
@@ -513,6 +533,9 @@ export const StepResponse: MessageFns<StepResponse> = {
         throw new globalThis.Error("value provided for field message.version of type uint64 too large");
       }
       writer.uint32(24).uint64(message.version);
+    }
+    if (message.runId !== "") {
+      writer.uint32(34).string(message.runId);
     }
     return writer;
   },
@@ -554,6 +577,14 @@ export const StepResponse: MessageFns<StepResponse> = {
             message.version = reader.uint64() as bigint;
             continue;
           }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.runId = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -578,6 +609,7 @@ export const StepResponse: MessageFns<StepResponse> = {
       ? Tensor.fromPartial(object.logProbs)
       : undefined;
     message.version = (object.version !== undefined && object.version !== null) ? BigInt(object.version) : 0n;
+    message.runId = object.runId ?? "";
     return message;
   },
 };

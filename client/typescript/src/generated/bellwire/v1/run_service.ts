@@ -52,7 +52,10 @@ export interface Run {
   learned: bigint;
   /** Transitions that are yet to be learned from. */
   waiting: bigint;
-  /** Transitions that never will be: there was no time or no room for them. */
+  /**
+   * Transitions that never will be: there was no time or no room for them, they were
+   * outliers, or the server had forgotten the episode that they belong to.
+   */
   dropped: bigint;
   /** The mean return of the last 100 training episodes, if there are any. */
   meanReturn?:
@@ -63,7 +66,7 @@ export interface Run {
    * policy_lag (how many versions old the actions were when the learner got them) and others.
    */
   metrics: { [key: string]: number };
-  /** What is wrong with the run. Empty if it is healthy. */
+  /** What is wrong with the run and what to try, a line for each fault. Empty if it is healthy. */
   problem: string;
   /**
    * Episodes that were learned from with their return cut short: they did not
@@ -86,6 +89,8 @@ export interface Run {
   arms: Arm[];
   /** How fast `steps` rose over the last five seconds. */
   stepsPerSecond: number;
+  /** Transitions that were set aside for a wild reward or observation (`outlier_ratio`). */
+  outliers: bigint;
 }
 
 export interface Run_MetricsEntry {
@@ -400,6 +405,7 @@ function createBaseRun(): Run {
     evaluationReturn: undefined,
     arms: [],
     stepsPerSecond: 0,
+    outliers: 0n,
   };
 }
 
@@ -500,6 +506,12 @@ export const Run: MessageFns<Run> = {
     }
     if (message.stepsPerSecond !== 0) {
       writer.uint32(193).double(message.stepsPerSecond);
+    }
+    if (message.outliers !== 0n) {
+      if (BigInt.asUintN(64, message.outliers) !== message.outliers) {
+        throw new globalThis.Error("value provided for field message.outliers of type uint64 too large");
+      }
+      writer.uint32(200).uint64(message.outliers);
     }
     return writer;
   },
@@ -704,6 +716,14 @@ export const Run: MessageFns<Run> = {
             message.stepsPerSecond = reader.double();
             continue;
           }
+          case 25: {
+            if (tag !== 200) {
+              break;
+            }
+
+            message.outliers = reader.uint64() as bigint;
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -762,6 +782,7 @@ export const Run: MessageFns<Run> = {
     message.evaluationReturn = object.evaluationReturn ?? undefined;
     message.arms = object.arms?.map((e) => Arm.fromPartial(e)) || [];
     message.stepsPerSecond = object.stepsPerSecond ?? 0;
+    message.outliers = (object.outliers !== undefined && object.outliers !== null) ? BigInt(object.outliers) : 0n;
     return message;
   },
 };

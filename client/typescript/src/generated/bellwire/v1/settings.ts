@@ -83,6 +83,13 @@ export interface Settings {
   stepSizePower?:
     | number
     | undefined;
+  /**
+   * A step is set aside if its reward, or its observation, is this many times as large as
+   * any that is usual, until that size has recurred. 0 sets nothing aside.
+   */
+  outlierRatio?:
+    | number
+    | undefined;
   /** A batch holds this many steps of each agent, on average, or more. */
   horizon?:
     | number
@@ -167,9 +174,27 @@ export interface Settings {
   duelling?:
     | boolean
     | undefined;
-  /** Keep the critic's targets within what the rewards so far could add up to, so that it cannot diverge. */
+  /**
+   * Keep the values that queries give, and that targets bootstrap from, within what the rewards
+   * so far could add up to. It is on by default, except for a table, which cannot diverge.
+   */
   boundValues?:
     | boolean
+    | undefined;
+  /**
+   * The size of a useful float action, where the bounds are missing or far wider. A new policy draws
+   * actions of about this size, around 0 or the nearest that the bounds allow.
+   */
+  actionScale?:
+    | number
+    | undefined;
+  /**
+   * "padded" gives the convolutions every pixel, and scales each channel by itself. "cropped" leaves out
+   * the last rows and columns that do not fill a window, and scales all channels alike. Runs that
+   * Bellwire 0.1 created have "cropped".
+   */
+  images?:
+    | string
     | undefined;
   /** Standardise the advantages that weight the policy gradient. */
   normalizeAdvantages?:
@@ -197,6 +222,13 @@ export interface Settings {
   /** policy_gradient: weight step t by γ^t, for the exact gradient of the discounted return. */
   discountGradient?:
     | boolean
+    | undefined;
+  /**
+   * The furthest that one update moves a policy network, as the mean KL divergence from the policy
+   * before it. An update that goes further is shortened. 0 is no limit.
+   */
+  maxKl?:
+    | number
     | undefined;
   /** The chance of a random action, once it has fallen from `epsilon_start`. */
   epsilon?:
@@ -401,6 +433,7 @@ function createBaseSettings(): Settings {
     maxGradNorm: undefined,
     criticLearningRate: undefined,
     stepSizePower: undefined,
+    outlierRatio: undefined,
     horizon: undefined,
     batchSize: undefined,
     epochs: undefined,
@@ -419,12 +452,15 @@ function createBaseSettings(): Settings {
     memorySize: undefined,
     duelling: undefined,
     boundValues: undefined,
+    actionScale: undefined,
+    images: undefined,
     normalizeAdvantages: undefined,
     vtrace: undefined,
     clip: undefined,
     entropyWeight: undefined,
     maxRatio: undefined,
     discountGradient: undefined,
+    maxKl: undefined,
     epsilon: undefined,
     epsilonStart: undefined,
     epsilonSteps: undefined,
@@ -497,6 +533,9 @@ export const Settings: MessageFns<Settings> = {
     if (message.stepSizePower !== undefined) {
       writer.uint32(121).double(message.stepSizePower);
     }
+    if (message.outlierRatio !== undefined) {
+      writer.uint32(129).double(message.outlierRatio);
+    }
     if (message.horizon !== undefined) {
       writer.uint32(160).uint32(message.horizon);
     }
@@ -554,6 +593,12 @@ export const Settings: MessageFns<Settings> = {
     if (message.boundValues !== undefined) {
       writer.uint32(376).bool(message.boundValues);
     }
+    if (message.actionScale !== undefined) {
+      writer.uint32(385).double(message.actionScale);
+    }
+    if (message.images !== undefined) {
+      writer.uint32(394).string(message.images);
+    }
     if (message.normalizeAdvantages !== undefined) {
       writer.uint32(320).bool(message.normalizeAdvantages);
     }
@@ -571,6 +616,9 @@ export const Settings: MessageFns<Settings> = {
     }
     if (message.discountGradient !== undefined) {
       writer.uint32(360).bool(message.discountGradient);
+    }
+    if (message.maxKl !== undefined) {
+      writer.uint32(433).double(message.maxKl);
     }
     if (message.epsilon !== undefined) {
       writer.uint32(401).double(message.epsilon);
@@ -773,6 +821,14 @@ export const Settings: MessageFns<Settings> = {
             message.stepSizePower = reader.double();
             continue;
           }
+          case 16: {
+            if (tag !== 129) {
+              break;
+            }
+
+            message.outlierRatio = reader.double();
+            continue;
+          }
           case 20: {
             if (tag !== 160) {
               break;
@@ -917,6 +973,22 @@ export const Settings: MessageFns<Settings> = {
             message.boundValues = reader.bool();
             continue;
           }
+          case 48: {
+            if (tag !== 385) {
+              break;
+            }
+
+            message.actionScale = reader.double();
+            continue;
+          }
+          case 49: {
+            if (tag !== 394) {
+              break;
+            }
+
+            message.images = reader.string();
+            continue;
+          }
           case 40: {
             if (tag !== 320) {
               break;
@@ -963,6 +1035,14 @@ export const Settings: MessageFns<Settings> = {
             }
 
             message.discountGradient = reader.bool();
+            continue;
+          }
+          case 54: {
+            if (tag !== 433) {
+              break;
+            }
+
+            message.maxKl = reader.double();
             continue;
           }
           case 50: {
@@ -1195,6 +1275,7 @@ export const Settings: MessageFns<Settings> = {
     message.maxGradNorm = object.maxGradNorm ?? undefined;
     message.criticLearningRate = object.criticLearningRate ?? undefined;
     message.stepSizePower = object.stepSizePower ?? undefined;
+    message.outlierRatio = object.outlierRatio ?? undefined;
     message.horizon = object.horizon ?? undefined;
     message.batchSize = object.batchSize ?? undefined;
     message.epochs = object.epochs ?? undefined;
@@ -1215,12 +1296,15 @@ export const Settings: MessageFns<Settings> = {
     message.memorySize = object.memorySize ?? undefined;
     message.duelling = object.duelling ?? undefined;
     message.boundValues = object.boundValues ?? undefined;
+    message.actionScale = object.actionScale ?? undefined;
+    message.images = object.images ?? undefined;
     message.normalizeAdvantages = object.normalizeAdvantages ?? undefined;
     message.vtrace = object.vtrace ?? undefined;
     message.clip = object.clip ?? undefined;
     message.entropyWeight = object.entropyWeight ?? undefined;
     message.maxRatio = object.maxRatio ?? undefined;
     message.discountGradient = object.discountGradient ?? undefined;
+    message.maxKl = object.maxKl ?? undefined;
     message.epsilon = object.epsilon ?? undefined;
     message.epsilonStart = object.epsilonStart ?? undefined;
     message.epsilonSteps = (object.epsilonSteps !== undefined && object.epsilonSteps !== null)
