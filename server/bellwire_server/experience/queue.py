@@ -68,12 +68,13 @@ class Queue:
     def save(self) -> tuple[dict[str, Array], dict[str, Any]]:
         return {}, {"span": self.span}
 
-    def restore(self, tensors: dict[str, Array], facts: dict[str, Any], segments: list[Tape]) -> None:
-        """`segments` end with the rows that it held."""
+    def restore(self, tensors: dict[str, Array], facts: dict[str, Any], segments: list[Tape]) -> int:
+        """`segments` end with the rows that it held. Returns the waiting transitions that they lack."""
         start, stop = facts["span"]
         self.span = start, start
         if stop > start:
             self.add(join(segments).rows(slice(start - stop, None)))
+        return 0
 
 
 def _rows_for(tape: Tape, transitions: int) -> int:

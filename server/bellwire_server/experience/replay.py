@@ -90,7 +90,12 @@ class Replay:
 
     @property
     def due(self) -> bool:
-        return self.credit >= self.settings.replay_sequences * self.settings.sequence_length
+        return self.credit >= self._sample
+
+    @property
+    def _sample(self) -> int:
+        """The steps in one draw."""
+        return self.settings.replay_sequences * self.settings.sequence_length
 
     def lacking(self) -> Lacks:
         """A window is a part of an episode."""
@@ -115,7 +120,9 @@ class Replay:
         if self._priorities:
             self._priorities.set(np.unique(places // self.settings.stride), self.highest)
         self.waiting += tape.transitions - int(dropped)
-        self.credit += self.settings.samples_per_insert * kept.transitions
+        # Updates are owed only for the transitions that it still holds.
+        self.credit += self.settings.samples_per_insert * (tape.transitions - int(dropped))
+        self.credit = min(self.credit, max(self.settings.samples_per_insert * self._capacity, self._sample))
         return int(dropped)
 
     def draw(self, everything: bool) -> Draw:
@@ -144,7 +151,7 @@ class Replay:
                 break
         importance /= importance[self._counted].max()
         credit, new = self.credit, self.discard()
-        self.credit = max(credit - settings.replay_sequences * settings.sequence_length, 0)
+        self.credit = max(credit - self._sample, 0)
         books = [book.reshape(-1, 1) for book in (roles, *books)]
         tape = Tape(*books, *self._gather(self._columns, places.ravel()))
         return Draw(tape, new, importance.reshape(-1, 1) if settings.burn_in or self._priorities else None)
@@ -178,11 +185,12 @@ class Replay:
             name: getattr(self, name) for name in ("added", "drawn_at", "waiting", "credit", "highest")
         }
 
-    def restore(self, tensors: dict[str, Array], facts: dict[str, Any], segments: list[Tape]) -> None:
-        """`segments` end with the rows that it held."""
+    def restore(self, tensors: dict[str, Array], facts: dict[str, Any], segments: list[Tape]) -> int:
+        """`segments` end with the rows that it held. Returns the waiting transitions that they lack."""
         self.added = facts["added"] - sum(len(segment.roles) for segment in segments)
         for segment in segments:
             self.add(segment)
         if self._priorities:
             self._priorities.set(np.arange(len(tensors["priorities"])), tensors["priorities"])
         vars(self).update(facts)
+        return 0

@@ -76,6 +76,7 @@ class Actor:
         self._history = history
         self._waiting: list[Ticket] = []
         self._next_episode = 0
+        self.dropped = 0  # Transitions that never reached the learner.
         # Each open episode keeps its last observation.
         self._max_agents = min(max(run.experience_bytes // blueprint.blank_tape(1).nbytes, 1024), MAX_AGENTS)
         self.random = np.random.default_rng([blueprint.model.seed, 1])

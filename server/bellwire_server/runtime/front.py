@@ -32,7 +32,7 @@ class Front(ABC):
         self.shelf = Shelf(blueprint, self.device, fetch)
         self.progress = Progress()
         self.closed: Error | None = None
-        self._sent_tapes = self._sent_transitions = self._sent_bytes = self._dropped = 0
+        self._sent_tapes = self._sent_transitions = self._sent_bytes = 0
         # Those of the tapes whose senders pace themselves. Counted, they would keep uploads out for good.
         self._replicas_tapes = 0
         self._caught_up = asyncio.Event()
@@ -110,7 +110,7 @@ class Front(ABC):
         if tape is None:
             return
         if self._full(tape) or (self._behind and all_realtime):
-            self._dropped += tape.transitions
+            self.actor.dropped += tape.transitions
         else:
             self._send(tape, stepped=True)
 

@@ -67,11 +67,11 @@ class Learner:
             self._trainer.restore(tensors)
             if self._curiosity:
                 self._curiosity.restore(within("novelty", tensors))
-            self._experience.restore(
-                tensors, facts["experience"], [Tape(**segment) for segment in saved.segments]
-            )
+            segments = [Tape(**segment) for segment in saved.segments]
+            lost = self._experience.restore(tensors, facts["experience"], segments)
             self._random.bit_generator.state = facts["random"]
             self._progress, self._requests = Progress(**facts["progress"]), Recent(facts["updates"])
+            self._progress.dropped += lost
         self._progress.version = version
         return self._report(weights=devices.to_array(self._trainer.published))
 
@@ -160,8 +160,8 @@ class Learner:
         """Takes on all that has been learned in a checkpoint, as a new version. ε stays the run's own."""
         epsilon = np.array([self._model.epsilon_after(self._progress.learned)], np.float32)
         self._trainer.restore(tensors | {"model/epsilon": epsilon})
-        if self._curiosity:
-            self._curiosity.restore(within("novelty", tensors), memories=False)
+        if self._curiosity and (novelty := within("novelty", tensors)):
+            self._curiosity.restore(novelty, memories=False)
         self._progress.version += 1
         return self._report(weights=devices.to_array(self._trainer.published))
 

@@ -95,5 +95,5 @@ class Replica(Front):
         history, minds = self.history, self.actor.minds
         episodes = history.training.take(), history.evaluation.take()
         bandit = minds.bandit.window if minds and len(episodes[0][0]) else None
-        counts = history.steps, self._dropped, self._shipped
+        counts = history.steps, self.actor.dropped, self._shipped
         return Report(self._seat, *counts, *episodes, history.evaluation.version, bandit)

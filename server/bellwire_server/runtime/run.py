@@ -60,7 +60,7 @@ class Run(Front):
 
     @property
     def dropped(self) -> int:
-        return self._dropped + self.progress.dropped
+        return self.actor.dropped + self.progress.dropped
 
     @property
     def problem(self) -> str:
@@ -73,7 +73,7 @@ class Run(Front):
             # Only a clean stop leaves the version as it was saved.
             self.actor.restore(tensors, facts["actor"], clean=version == facts["progress"]["version"])
             self._assembler.restore(tensors, facts["open_uploads"])
-            self._dropped, self.uploads = facts["dropped"], facts["uploads"]
+            self.actor.dropped, self.uploads = facts["dropped"], facts["uploads"]
             self.upload_ids = Recent(dict.fromkeys(facts["upload_ids"]))
         await self._order("open", self.blueprint, saved, version)
 
@@ -84,7 +84,7 @@ class Run(Front):
             "history": self.history.save(),
             "actor": actor,
             "open_uploads": open_uploads,
-            "dropped": self._dropped + self.actor.collector.transitions + self.elsewhere(),
+            "dropped": self.actor.dropped + self.actor.collector.transitions + self.elsewhere(),
             "uploads": self.uploads,
             "upload_ids": list(self.upload_ids),
         }
@@ -129,7 +129,7 @@ class Run(Front):
         return (await self._order("load", tensors)).version
 
     def drop(self, transitions: int) -> None:
-        self._dropped += transitions
+        self.actor.dropped += transitions
 
     async def take_in(self, tape: Tape, may_learn: bool) -> None:
         """Takes a replica's steps, and if it `may_learn`, returns once all that is due has been learned."""

@@ -52,11 +52,13 @@ class Trainer:
         return tensors | {f"model/{name}": array for name, array in named.items()}
 
     def restore(self, tensors: dict[str, Array]) -> None:
+        """A checkpoint may have only the published weights. The optimisers then start afresh."""
         flat = to_array(self.published)
         for name, view in self.model.named(flat).items():
             view[...] = tensors[f"model/{name}"]
+        tensors = dict.fromkeys(("online", "target"), flat) | tensors | {"model": flat}
         for name, tensor in self.state.items():
-            tensor.copy_(torch.from_numpy(flat if name == "model" else tensors[name]))
+            tensor.copy_(torch.from_numpy(tensors[name])) if name in tensors else tensor.zero_()
 
     def refresh_target(self) -> None:
         self.target.flat.copy_(self.model.flat)
