@@ -18,9 +18,9 @@ WIDTH = 16
 
 
 class Embedding(nn.Module):
-    def __init__(self, observations: Layout) -> None:
+    def __init__(self, observations: Layout, padded: bool) -> None:
         super().__init__()
-        self.encoder = built_in(observations, normalize=True)
+        self.encoder = built_in(observations, normalize=True, padded=padded)
         self.network = Network([self.encoder.size, HIDDEN, HIDDEN, WIDTH], self.encoder.lookup, 0)
 
     def forward(self, observations: Tensor) -> Tensor:
@@ -35,19 +35,24 @@ class Novelty(Flat):
     """
 
     def __init__(
-        self, observations: Layout, actions: Layout, settings: ExplorationSettings, device: torch.device
+        self,
+        observations: Layout,
+        actions: Layout,
+        settings: ExplorationSettings,
+        padded: bool,
+        device: torch.device,
     ) -> None:
         super().__init__()
         self._settings = settings
         if settings.episodic:
             self.embedding, self.guess = (
-                Embedding(observations),
+                Embedding(observations, padded),
                 Policy(Shape(3 * WIDTH, False, [HIDDEN]), actions),
             )
         if settings.lifelong:
             self.predictor, self.fixed = (
-                Embedding(observations),
-                Embedding(observations).requires_grad_(False),
+                Embedding(observations, padded),
+                Embedding(observations, padded).requires_grad_(False),
             )
             self.errors = Moments(1, memory=5000)
         self.flatten(device)
@@ -66,7 +71,7 @@ class Novelty(Flat):
     def observe(self, observations: Tensor, weights: Tensor) -> None:
         for module in self.children():
             if isinstance(module, Embedding):
-                module.encoder.observe(observations, weights)
+                module.encoder.observe(observations, weights, pace=1)
 
     def lifelong(self, observations: Tensor, weights: Tensor | None) -> Tensor:
         """With `weights`, those rows also count toward the errors' mean and deviation."""

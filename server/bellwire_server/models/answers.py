@@ -24,7 +24,10 @@ def values(
     assert critic is not None
     if isinstance(critic, DiscreteQ):
         q = critic.all(features)
-        heads = {"v": backups.expectation(q, model.probs(evaluated, features, masks, q)[:, :, arm]), "q": q}
+        probs = model.probs(evaluated, features, masks, q)[:, :, arm]
+        if model.value_range is not None:
+            q = model.value_range.clamp_q(q, model.probs("greedy", features, masks, q)[:, :, arm, None])
+        heads = {"v": backups.expectation(q, probs), "q": q}
     elif model.settings.critic == "q":
         heads = {"v": critic.expected(features, model.distribution(features, masks))}
         if actions is not None:
@@ -33,7 +36,7 @@ def values(
         heads = {"v": critic.forward(features)}
     answer = {}
     for name, column in heads.items():
-        for label, head in by_head(model, arm, name, column).items():
+        for label, head in by_head(model, arm, name, model.bounded(column)).items():
             answer[label] = head.where(masks, -torch.inf) if masks is not None and head.ndim == 2 else head
     if "q" in answer:
         answer["advantages"] = (answer["q"].t() - answer["v"]).t()

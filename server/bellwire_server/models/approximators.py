@@ -113,6 +113,15 @@ class Shape(NamedTuple):
         return Pair(network, others[0], outputs) if others else network
 
 
+def is_blank(module: nn.Module | None) -> bool:
+    """Whether all its approximators still give 0 for any input, as new ones do."""
+    for part in module.modules() if module else ():
+        last = part.layers[-1] if isinstance(part, Network) else part
+        if isinstance(part, Network | Table) and any(tensor.any() for tensor in last.parameters()):
+            return False
+    return True
+
+
 def served_on_cpu(tensor: Tensor) -> bool:
     """And so not being captured, as a CUDA graph or for ONNX."""
     return tensor.is_cpu and not torch.compiler.is_exporting()

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from bellwire_server.models.approximators import Shape, Table
 from bellwire_server.models.arms import Arms
 from bellwire_server.models.distributions import Categorical, ClippedNormal, Distribution
+from bellwire_server.models.inputs import SHRUNKEN
 from bellwire_server.models.layout import Layout
 from bellwire_server.models.moments import Moments
 from bellwire_server.models.policies import bounds_of
@@ -23,6 +24,8 @@ ADVANTAGE_GAINS = 0.2, 1.0
 class Critic(nn.Module):
     """V(s). Inside, values may be squashed by h and standardised. Outside, they are in reward units."""
 
+    statistics: Tensor
+
     def __init__(
         self, shape: Shape, arms: Arms, normalize: bool, transform: bool, outputs: int = 1, extra: int = 0
     ) -> None:
@@ -30,6 +33,8 @@ class Critic(nn.Module):
         self.heads, self.transform = arms.count * arms.heads, transform
         self.approximator = shape.build(outputs, extra, arms.count, arms.heads)
         self.moments = Moments(self.heads, memory=20_000) if normalize else None
+        # The rows for which each head's targets have been far below its scale.
+        self.register_buffer("statistics", torch.zeros(self.heads), persistent=False)
 
     def raw(self, features: Tensor, actions: Tensor | None) -> Tensor:
         """The approximator's output for what was done: the part that a transition trains."""
@@ -52,24 +57,55 @@ class Critic(nn.Module):
         values = h(values) if self.transform else values
         return values if self.moments is None else self.moments.standardize(values)
 
-    def observe(self, targets: Tensor, values: Tensor, weights: Tensor) -> None:
-        """Moves the scale toward that of `targets`, and lets the bias take up the errors' mean.
+    def observe(self, targets: Tensor, values: Tensor, weights: Tensor, pace: float) -> None:
+        """Moves the scale toward that of `targets`, and lets the bias take up `pace` of the errors' mean.
 
         The first is PopArt (van Hasselt et al. 2016), which changes no estimate. The errors count into
         the scale, or targets that are all alike would shrink it until no step could reach them.
 
         Left to gradient steps, an error that all states share is learned through the features, as
-        differences between states that do not exist. A policy then chases those.
+        differences between states that do not exist. A policy then chases those. Only the part of the
+        mean that chance cannot explain is taken up, or one large reward would move every value.
         """
         if self.moments is None or isinstance(self.approximator, Table):
             return
         if self.transform:
             targets, values = h(targets), h(values)
-        moments, errors = self.moments, targets - values
+        moments, errors, rows = self.moments, targets - values, weights.sum()
         mean, std = moments.mean.clone(), moments.std.clone()
-        moments.observe(targets, weights, slack=errors)
-        drift = (errors * weights).sum(0) / (weights.sum() + 8)
-        self.approximator.rescale(std / moments.std, (mean + drift - moments.mean) / moments.std)
+        kept = ~self._outgrown(targets, weights) if pace == 1 else torch.ones_like(mean, dtype=torch.bool)
+        moments.observe(targets, weights, slack=errors * kept, kept=kept)
+        shared = (errors * weights).sum(0) / (rows + 8)
+        spread = (((errors - shared).square() * weights).sum(0) / (rows + 8)).sqrt().maximum(moments.std)
+        chance = 2 * spread / (rows + 8).sqrt()
+        drift = pace * (shared - shared.clamp(-chance, chance))
+        self.approximator.rescale(
+            kept * std / moments.std, kept * (mean + drift - moments.mean) / moments.std
+        )
+
+    def _outgrown(self, targets: Tensor, weights: Tensor) -> Tensor:
+        """For each head, whether its targets have now been far below its scale for a long time.
+
+        Its last layer then starts afresh. Kept, that would magnify the other layers' noise beyond any signal.
+        """
+        assert self.moments is not None
+        rows, scale = weights.sum(), self.moments.mean.hypot(self.moments.std)
+        shrunken = ((SHRUNKEN * targets / scale).square() * weights).sum(0) < rows
+        lasting = self.statistics.add_(rows).mul_(shrunken) > self.moments.memory
+        self.statistics.mul_(~lasting)
+        return lasting
+
+    def rescale_to(self, other: "Critic") -> float:
+        """Changes its weights to give the same estimates under the moments of the `other`.
+
+        Returns how alike the two scales are: the lesser over the greater.
+        """
+        ours, theirs = self.moments, other.moments
+        if ours is None or theirs is None or isinstance(self.approximator, Table):
+            return 1
+        gain = ours.std / theirs.std
+        self.approximator.rescale(gain, (ours.mean - theirs.mean) / theirs.std)
+        return float(gain.minimum(1 / gain).min())
 
     def _in_reward_units(self, raw: Tensor) -> Tensor:
         values = raw if self.moments is None else self.moments.restore(raw)
@@ -115,9 +151,11 @@ class BoxQ(Critic):
     bounds: Tensor
     noise: Tensor
 
-    def __init__(self, shape: Shape, arms: Arms, normalize: bool, transform: bool, actions: Layout) -> None:
+    def __init__(
+        self, shape: Shape, arms: Arms, normalize: bool, transform: bool, actions: Layout, scale: float | None
+    ) -> None:
         super().__init__(shape, arms, normalize, transform, extra=actions.numbers)
-        self.register_buffer("bounds", bounds_of(actions), persistent=False)
+        self.register_buffer("bounds", bounds_of(actions, scale), persistent=False)
         # The same draws every time, so that a query is repeatable. They have mean 0 and variance 1 exactly.
         noise = np.random.default_rng(0).standard_normal((PAIRS, 1, actions.numbers), np.float32)
         noise = np.concatenate([noise, -noise])

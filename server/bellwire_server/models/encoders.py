@@ -6,9 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from bellwire.tensors import Array
-from bellwire_server.models.moments import Moments
-
-CLIP = 10.0
+from bellwire_server.models.inputs import REACH, InputMoments
 
 
 class Vectors(nn.Module):
@@ -19,15 +17,15 @@ class Vectors(nn.Module):
     def __init__(self, size: int, normalize: bool) -> None:
         super().__init__()
         self.size = size
-        self.moments = Moments(self.size, memory=1e7) if normalize else None
+        self.moments = InputMoments(self.size) if normalize else None
 
     def forward(self, observations: Tensor) -> Tensor:
         moments = self.moments
-        return observations if moments is None else moments.standardize(observations).clamp_(-CLIP, CLIP)
+        return observations if moments is None else moments.standardize(observations).clamp_(-REACH, REACH)
 
-    def observe(self, observations: Tensor, weights: Tensor) -> None:
+    def observe(self, observations: Tensor, weights: Tensor, pace: float) -> None:
         if self.moments is not None:
-            self.moments.observe(observations, weights)
+            self.moments.follow(observations, weights, pace)
 
 
 class Indices(nn.Module):
@@ -58,7 +56,7 @@ class Indices(nn.Module):
         """Numbers the observations in row-major order."""
         return (observations * self.strides).sum(1, keepdim=True)
 
-    def observe(self, observations: Tensor, weights: Tensor) -> None:
+    def observe(self, observations: Tensor, weights: Tensor, pace: float) -> None:
         """Indices need no scaling."""
 
 

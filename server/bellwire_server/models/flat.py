@@ -15,6 +15,7 @@ class Flat(nn.Module):
         """A subclass calls this once it has all its parts."""
         self.to(device)
         tensors: dict[str, Tensor] = {name: p for name, p in self.named_parameters() if p.requires_grad}
+        self.learned_size = sum(tensor.numel() for tensor in tensors.values())
         placed = set(map(id, tensors.values()))
         # An installed network may have tied tensors, and constants of other types.
         for name, tensor in self.state_dict(keep_vars=True).items():
@@ -41,6 +42,11 @@ class Flat(nn.Module):
                 spans = [self._layout[name][0] for name in named]
                 parts[part] = list(named.values()), self.flat[spans[0].start : spans[-1].stop]
         return parts
+
+    def statistics(self) -> dict[str, Tensor]:
+        """What its parts keep track of in order to learn. A checkpoint has it, and a version does not."""
+        buffers = self.named_buffers()
+        return {f"tracked/{name}": each for name, each in buffers if name.endswith(".statistics")}
 
     def named(self, flat: Array) -> dict[str, Array]:
         """Splits a copy of `flat` into views of its tensors."""

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from bellwire_server.models.approximators import draw, limit
+from bellwire_server.models.inputs import InputMoments
 from bellwire_server.models.layout import image_shape
-from bellwire_server.models.moments import Moments
 
 # Wider than that for numbers, as all that matters in a sparse picture lies far from its mean.
 CLIP = 100.0
@@ -22,40 +22,62 @@ PLANS: dict[int, list[Any]] = {
 
 
 class Pixels(nn.Module):
-    """Gives [rows, channels, height, width], standardised by the mean and deviation of all pixels."""
+    """Gives [rows, channels, height, width], with each channel standardised `apart`, or all alike."""
 
-    def __init__(self, shape: tuple[int, ...], normalize: bool) -> None:
+    def __init__(self, shape: tuple[int, ...], normalize: bool, apart: bool) -> None:
         super().__init__()
         self._axes = before, height, width, after = image_shape(shape)
         self.shape = before * after, height, width
-        self.moments = Moments(1, memory=1e9) if normalize else None
+        self.moments = InputMoments(before * after if apart else 1) if normalize else None
 
     def forward(self, rows: Tensor) -> Tensor:
-        # Convolutions are fastest with the channels last in memory.
-        image = torch.unflatten(rows, 1, self._axes).permute(0, 2, 3, 1, 4).flatten(3).contiguous()
+        image = self._channels_last(rows)
         if self.moments is None:
             return image.float().permute(0, 3, 1, 2)
-        return (image - self.moments.mean).div_(self.moments.std).clamp_(-CLIP, CLIP).permute(0, 3, 1, 2)
+        # Over whole rows of pixels the arithmetic is vectorised, which over a few channels it is not.
+        repeats = image.shape[2] * image.shape[3] // len(self.moments.mean)
+        mean, std = self.moments.mean.repeat(repeats), self.moments.std.repeat(repeats)
+        return (image.flatten(2) - mean).div_(std).clamp_(-CLIP, CLIP).view_as(image).permute(0, 3, 1, 2)
 
-    def observe(self, rows: Tensor, weights: Tensor) -> None:
-        """A few images have pixels enough."""
+    def observe(self, rows: Tensor, weights: Tensor, pace: float) -> None:
+        """A few images have pixels enough, and stand for the rest."""
         if self.moments is not None:
-            some = slice(0, 100, 7)
-            self.moments.observe(
-                rows[some].reshape(-1, 1), weights[some].expand_as(rows[some]).reshape(-1, 1)
+            some = slice(0, 200, 7)
+            images = self._channels_last(rows[some])
+            pixels = (
+                images.view(len(images), -1, len(self.moments.mean)).transpose(1, 2).contiguous().double()
             )
+            means = pixels.mean(2, keepdim=True)
+            within = (pixels - means).square_().mean(2).sqrt_()
+            weights = weights[some] * (weights.sum() / weights[some].sum().clamp(min=1e-9))
+            self.moments.follow(means[:, :, 0], weights, pace, within)
+
+    def _channels_last(self, rows: Tensor) -> Tensor:
+        """Convolutions are fastest with the channels last in memory."""
+        return torch.unflatten(rows, 1, self._axes).permute(0, 2, 3, 1, 4).flatten(3).contiguous()
 
 
 class Convolutions(nn.Module):
-    """From 64 pixels a side, the network of Mnih et al. 2015 with a smaller last layer. Below, less of it."""
+    """From 64 pixels a side, the network of Mnih et al. 2015 with a smaller last layer. Below, less of it.
 
-    def __init__(self, channels: int, height: int, width: int) -> None:
+    If `padded`, an image is extended below and to the right until the last windows reach all its pixels.
+    """
+
+    def __init__(self, channels: int, height: int, width: int, padded: bool) -> None:
         super().__init__()
         side = min(height, width)
         size, *plan = next(plan for least, plan in PLANS.items() if side >= least)
         # Larger pictures are halved until they are no larger than Atari's.
         plan[2:2] = [(64, 4, 2)] * (side // 128).bit_length()
         self.size: int = size
+        # The pixels that one output of the last layer sees along a side, and those between two outputs.
+        field = jump = 1
+        for _, kernel, stride in plan:
+            field += (kernel - 1) * jump
+            jump *= stride
+        self.cropped = (height - field) // jump + 1, (width - field) // jump + 1
+        self._below, self._right = ((field - height) % jump, (field - width) % jump) if padded else (0, 0)
+        height, width = height + self._below, width + self._right
         self.activations = channels * height * width
         self.layers = nn.ModuleList()
         for outputs, kernel, stride in plan:
@@ -63,10 +85,13 @@ class Convolutions(nn.Module):
             self.layers.append(nn.Conv2d(channels, outputs, kernel, stride))
             channels, height, width = outputs, (height - kernel) // stride + 1, (width - kernel) // stride + 1
             self.activations += channels * height * width
+        self.outputs = height, width, channels
         limit(channels * height * width * self.size)
         self.dense = nn.Linear(channels * height * width, self.size)
 
     def forward(self, image: Tensor) -> Tensor:
+        if self._below or self._right:
+            image = nn.functional.pad(image, (0, self._right, 0, self._below))
         for layer in self.layers:
             image = layer(image).relu_()
         return torch.relu_(self.dense(image.permute(0, 2, 3, 1).flatten(1)))

@@ -17,6 +17,8 @@ MAX_BITS = 24
 # The least height and width of what is taken for an image.
 SMALLEST_IMAGE = 7
 MAX_INTEGER = 2**53
+# The fewest values of float32 that may stand for all those between the bounds of a finer dtype.
+LEAST_FLOATS = 256
 
 
 class Part(NamedTuple):
@@ -102,10 +104,27 @@ class Layout:
 
     @classmethod
     def of_actions(cls, space: Space) -> "Layout":
-        for _, leaf in leaves(space):
+        for path, leaf in leaves(space):
             if isinstance(leaf, Box):
-                _check_action(leaf)
+                _check_action(leaf, ".".join(("action", *path)))
         return cls(space, {path for path, leaf in leaves(space) if leaf.dtype.kind != "f"}, set())
+
+    def check_precision(self, field: str) -> None:
+        """Refuses bounds between which float32, as which numbers are kept, has too few values."""
+        for part in self.parts[len(self.indexed) :]:
+            low, high = (np.asarray(end, float).ravel() for end in (part.low, part.high))
+            with np.errstate(over="ignore", invalid="ignore"):
+                gaps = np.spacing(np.maximum(abs(low), abs(high)).astype(np.float32))
+                coarse = (low < high) & (high - low < LEAST_FLOATS * gaps)
+            if part.space.dtype.kind != "f":
+                coarse &= gaps > 1
+            if coarse.any() and not np.can_cast(part.space.dtype, np.float32):
+                index = coarse.argmax()
+                raise invalid(
+                    f"{part.name(field)} lies from {low[index]:.15g} to {high[index]:.15g}, but models "
+                    f"compute in float32, which there counts in steps of {gaps[index]:g}; "
+                    f"subtract {low[index]:.15g} from it and from its bounds"
+                )
 
     def blank(self, rows: int) -> Array:
         return np.zeros((rows, self.width), self.dtype)
@@ -187,14 +206,15 @@ def _whole_bounds(box: Box) -> tuple[Array, Array]:
     return low.astype(np.int64), high.astype(np.int64)
 
 
-def _check_action(box: Box) -> None:
+def _check_action(box: Box, name: str) -> None:
     if box.dtype.kind == "f":
         if not np.less(*inner_bounds(box)).all():
-            raise invalid(f"a Box of actions needs low < high, but this is {box!r:.200}")
+            raise invalid(f"a Box of actions needs low < high, but {name} is {box!r:.200}")
         return
     low, high = _whole_bounds(box)
     if np.any(low > high) or (high - low + 1).sum(dtype=float) > MAX_ELEMENTS:
         raise invalid(
-            f"each element of {box!r:.200} would be a choice among its values, of which there must be "
-            f"1 to {MAX_ELEMENTS:,} in all; bound it more closely, or use a float dtype and round the actions"
+            f"each element of {name}, {box!r:.200}, would be a choice among its values, "
+            f"of which there must be 1 to {MAX_ELEMENTS:,} in all; "
+            "bound it more closely, or use a float dtype and round the actions"
         )

@@ -17,6 +17,7 @@ from bellwire_server.models.layout import Layout
 from bellwire_server.models.memory import Memory
 from bellwire_server.models.moments import Moments
 from bellwire_server.models.policies import Policy
+from bellwire_server.models.ranges import ValueRange
 from bellwire_server.models.torsos import Composite, Installed, Torso, built_in
 from bellwire_server.operators import backups
 
@@ -37,6 +38,8 @@ class ModelSettings:
     hidden_layers: int = 2
     hidden_size: int = 64
     normalize_observations: bool = True
+    images: str = "padded"
+    action_scale: float | None = None
     normalize_returns: bool = True
     value_transform: bool = False
     intrinsic_weight: float | None = None
@@ -49,7 +52,7 @@ class ModelSettings:
     memory: str = "none"
     memory_size: int = 64
     duelling: bool = False
-    bound_values: bool = False
+    bound_values: bool = True
     arms: int = 1
     gamma_min: float
 
@@ -74,10 +77,11 @@ class Model(Flat):
         super().__init__()
         self.settings = settings
         table, normalize = settings.model == "table", settings.normalize_observations
+        padded = settings.images == "padded"
         self.encoder = encoder = (
-            built_in(observations, normalize, joint=table)
+            built_in(observations, normalize, padded, joint=table)
             if settings.model in BUILT_IN
-            else Installed(observations, normalize, settings.model, settings.seed)
+            else Installed(observations, normalize, padded, settings.model, settings.seed)
         )
         hidden = [settings.hidden_size] * settings.hidden_layers
         shape = Shape(encoder.size, encoder.lookup, None if table else hidden)
@@ -88,9 +92,11 @@ class Model(Flat):
             )
             shape = Shape(self.memory.size, False, hidden, first=False)
         self.arms = Arms(settings.arms, settings.intrinsic_weight, settings.gamma_min)
-        self.policy = Policy(shape, actions) if settings.policy == "network" else None
+        self.policy = Policy(shape, actions, settings.action_scale) if settings.policy == "network" else None
         self.critic = _critic(shape, self.arms, actions, settings)
         self.advantages = Moments(1, memory=256) if self.policy and not table else None
+        # It comes last, so that the flat vectors of format 1 are the beginning of today's.
+        self.value_range = ValueRange(self.critic.heads) if self.critic and settings.bound_values else None
         if self.policy is None:
             self.register_buffer("epsilon", torch.tensor([settings.epsilon_start]))
         spread = torch.linspace(0, settings.epsilon_spread, LEVELS if settings.epsilon_spread else 1)
@@ -111,6 +117,10 @@ class Model(Flat):
         for module in self.modules():
             if isinstance(module, Network | Composite | Memory):
                 module.initialize(random)
+
+    def bounded(self, values: Tensor) -> Tensor:
+        """Estimates of the critic's, held within what the rewards allow."""
+        return values if self.value_range is None else self.value_range.clamp(values)
 
     def epsilon_after(self, transitions: int) -> float:
         settings, left = self.settings, max(1 - transitions / self.settings.epsilon_steps, 0)
@@ -174,5 +184,9 @@ class Model(Flat):
 def _critic(shape: Shape, arms: Arms, actions: Layout, settings: ModelSettings) -> Critic | None:
     common = shape, arms, settings.normalize_returns, settings.value_transform
     if settings.critic == "q":
-        return BoxQ(*common, actions) if actions.numbers else DiscreteQ(*common, actions, settings.duelling)
+        return (
+            BoxQ(*common, actions, settings.action_scale)
+            if actions.numbers
+            else DiscreteQ(*common, actions, settings.duelling)
+        )
     return Critic(*common) if settings.critic == "v" else None

@@ -24,8 +24,13 @@ class Moments(nn.Module):
     def restore(self, x: Tensor) -> Tensor:
         return torch.addcmul(self.mean, x, self.std)
 
-    def observe(self, x: Tensor, weights: Tensor, slack: Tensor | None = None) -> None:
-        """Takes in the rows of `x` whose weight is 1. The mean square of `slack` adds to the variance."""
+    def observe(
+        self, x: Tensor, weights: Tensor, slack: Tensor | None = None, kept: Tensor | None = None
+    ) -> None:
+        """Takes in the rows of `x` whose weight is 1. The mean square of `slack` adds to the variance.
+
+        A column that is not `kept` forgets all earlier rows.
+        """
         x, rows = x.double(), weights.sum()
         shares = weights.ravel().double() / rows.clamp(min=1)
         mean = shares @ x
@@ -33,8 +38,13 @@ class Moments(nn.Module):
         variance = shares @ (squares if slack is None else squares + slack.double().square())
         count = self.count + rows
         rate, moved = rows / count.double().clamp(min=1), mean - self.mean
+        rate = rate if kept is None else rate.where(kept, 1)
         variance = torch.lerp(self.std.double().square() + rate * moved.square(), variance, rate)
         self.mean.copy_(self.mean + rate * moved)
-        # The floor keeps float32's rounding from being blown up into a signal.
-        self.std.copy_(torch.maximum(variance.sqrt(), 1e-8 + 1e-5 * self.mean.abs()))
+        self.std.copy_(torch.maximum(variance.sqrt(), self.least_std(self.mean)))
         self.count.copy_(count.clamp(max=self.memory))
+
+    @staticmethod
+    def least_std(mean: Tensor) -> Tensor:
+        """The floor that keeps float32's rounding from being blown up into a signal."""
+        return 1e-8 + 1e-5 * mean.abs()

@@ -33,12 +33,12 @@ class Policy(nn.Module):
     places: Tensor
     sources: Tensor
 
-    def __init__(self, shape: Shape, actions: Layout) -> None:
+    def __init__(self, shape: Shape, actions: Layout, scale: float | None = None) -> None:
         super().__init__()
         self._actions = actions
         self.approximator = shape.build(actions.choices + actions.numbers)
         if actions.numbers:
-            self.register_buffer("bounds", bounds_of(actions), persistent=False)
+            self.register_buffer("bounds", bounds_of(actions, scale), persistent=False)
             self.log_std = nn.Parameter(torch.zeros(actions.numbers))
         limit(actions.grid)
         owners = np.arange(len(actions.sizes)).repeat(actions.sizes)
@@ -65,14 +65,17 @@ class Policy(nn.Module):
         return ClippedNormal(mean, radius * self.log_std.clamp(-10, 10).exp(), low, high)
 
 
-def bounds_of(actions: Layout) -> Tensor:
-    """Each number's low, high, centre and radius. Where a bound is missing, the radius is 1."""
+def bounds_of(actions: Layout, scale: float | None) -> Tensor:
+    """Each number's low and high, and the centre and radius of its useful values.
+
+    Those reach to the bounds, or no further than `scale`, or than 1 where a bound is missing.
+    """
     with np.errstate(over="ignore", invalid="ignore"):
         low, high = np.concatenate([inner_bounds(cast(Box, part.space)) for part in actions.numeric], 1)
-        bounded = (low > -WIDEST) & (high < WIDEST)
-        start = np.where(bounded, low, np.clip(-1, low, high - 2))
-        radius = np.where(bounded, (high - start) / 2, 1)
-    return torch.from_numpy(np.stack([low, high, start + radius, radius]).astype(np.float32))
+        radius = np.where((low > -WIDEST) & (high < WIDEST), (high - low) / 2, scale or 1)
+        radius = np.minimum(radius, scale or np.inf)
+        centre = np.clip(0, low + radius, high - radius)
+    return torch.from_numpy(np.stack([low, high, centre, radius]).astype(np.float32))
 
 
 def noise_for(actions: Layout, rows: int, random: np.random.Generator) -> Array:

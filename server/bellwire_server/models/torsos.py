@@ -31,20 +31,20 @@ class Torso(nn.Module):
     size: int
     activations: int  # The numbers that it holds for each row.
 
-    def __init__(self, layout: Layout, normalize: bool) -> None:
+    def __init__(self, layout: Layout, normalize: bool, padded: bool) -> None:
         super().__init__()
         self._layout = layout
         self.vectors = Vectors(layout.numbers, normalize) if layout.numbers else None
         self.pixels = cast(
-            list[Pixels], nn.ModuleList(Pixels(part.space.shape, normalize) for part in layout.images)
+            list[Pixels], nn.ModuleList(Pixels(part.space.shape, normalize, padded) for part in layout.images)
         )
 
-    def observe(self, observations: Tensor, weights: Tensor) -> None:
+    def observe(self, observations: Tensor, weights: Tensor, pace: float) -> None:
         layout = self._layout
         if self.vectors:
-            self.vectors.observe(layout.take(observations, layout.numeric), weights)
+            self.vectors.observe(layout.take(observations, layout.numeric), weights, pace)
         for pixels, part in zip(self.pixels, layout.images, strict=True):
-            pixels.observe(layout.take(observations, [part]), weights)
+            pixels.observe(layout.take(observations, [part]), weights, pace)
 
     def _scaled(self, observations: Tensor) -> tuple[Tensor | None, Tensor | None, list[Tensor]]:
         layout = self._layout
@@ -61,10 +61,10 @@ class Torso(nn.Module):
 class Composite(Torso):
     """Side by side: the sum of an embedding for each choice, the numbers, and each image's features."""
 
-    def __init__(self, layout: Layout, normalize: bool) -> None:
-        super().__init__(layout, normalize)
+    def __init__(self, layout: Layout, normalize: bool, padded: bool) -> None:
+        super().__init__(layout, normalize, padded)
         self.convolutions = cast(
-            list[Convolutions], nn.ModuleList(Convolutions(*each.shape) for each in self.pixels)
+            list[Convolutions], nn.ModuleList(Convolutions(*each.shape, padded) for each in self.pixels)
         )
         self.size = layout.numbers + sum(each.size for each in self.convolutions)
         self.activations = len(layout.sizes) * EMBEDDING + sum(each.activations for each in self.convolutions)
@@ -100,8 +100,8 @@ class Installed(Torso):
     It stays in evaluation mode, so that a version always gives the same answer.
     """
 
-    def __init__(self, layout: Layout, normalize: bool, name: str, seed: int) -> None:
-        super().__init__(layout, normalize)
+    def __init__(self, layout: Layout, normalize: bool, padded: bool, name: str, seed: int) -> None:
+        super().__init__(layout, normalize, padded)
         try:
             with ONE_BUILD, torch.random.fork_rng(devices=[]), torch.no_grad():
                 torch.default_generator.manual_seed(seed)
@@ -130,11 +130,13 @@ class Installed(Torso):
         return features
 
 
-def built_in(layout: Layout, normalize: bool, joint: bool = False) -> Vectors | Indices | Composite:
+def built_in(
+    layout: Layout, normalize: bool, padded: bool, joint: bool = False
+) -> Vectors | Indices | Composite:
     if layout.discrete:
         return Indices(layout.sizes, joint)
     return (
-        Composite(layout, normalize)
+        Composite(layout, normalize, padded)
         if layout.indexed or layout.images
         else Vectors(layout.numbers, normalize)
     )

@@ -41,17 +41,17 @@ class ActorCritic(PolicyRule):
         policy = model.distribution(features, tape.masks)
         log_probs = policy.log_prob(tape.actions)
         ratios, values = self.ratios(log_probs, tape), model.critic.expected(features, policy)
-        columns = {"log_probs": log_probs, "emphasis": ratios}
+        columns = {"old_log_probs": log_probs, "emphasis": ratios}
         if model.settings.critic == "v":
             return columns | self.state_targets(model, tape, values, ratios.clamp(max=1))
 
-        q, next_values = model.critic(features, tape.actions), following(values)
+        q, next_values = model.critic(features, tape.actions), following(model.bounded(values))
         traces = retrace_traces(tape.lambdas(self.lambda_), following(ratios))
         return columns | {
             "values": q,
             "next_values": next_values,
             "targets": traced_returns(
-                tape.rewards, tape.discounts(self.gamma), next_values, following(q), traces
+                tape.rewards, tape.discounts(self.gamma), next_values, following(model.bounded(q)), traces
             ),
             "advantages": model.arms.mix(q - values),
             "traces": traces,
@@ -59,5 +59,5 @@ class ActorCritic(PolicyRule):
 
     def policy_loss(self, log_probs: Tensor, advantages: Tensor, rows: Mapping[str, Tensor]) -> Tensor:
         # The emphasis has corrected for the policy that acted, so ratios are to the one that began the batch.
-        ratios = (log_probs - rows["log_probs"]).clamp(max=20).exp()
+        ratios = (log_probs - rows["old_log_probs"]).clamp(max=20).exp()
         return clipped_surrogate(ratios, advantages, self.clip or torch.inf)

@@ -29,13 +29,14 @@ class PolicyRule(Rule):
     entropy_weight: float = 0.0
     vtrace: bool = True
     max_ratio: float = 3.0
+    max_kl: float = 0.05
     normalize_advantages: bool = True
 
     @classmethod
     def defaults(cls, given: Given) -> dict[str, Any]:
         if given["model"] == "table":
             rate = given.get("learning_rate", 0.1)
-            return {"learning_rate": rate, "critic_learning_rate": rate, "max_minibatches": 1}
+            return {"learning_rate": rate, "critic_learning_rate": rate, "max_minibatches": 1, "max_kl": 0.0}
         return {"critic_learning_rate": min(round(3 * given.get("learning_rate", cls.learning_rate), 15), 1)}
 
     def check(self, model: ModelSettings, discrete_observations: bool) -> None:
@@ -46,6 +47,7 @@ class PolicyRule(Rule):
     def unused(self, model: ModelSettings) -> set[str]:
         unused = {
             "normalize_advantages": model.model == "table",
+            "max_kl": model.model == "table",
             "critic_learning_rate": model.critic == "none",
             "max_ratio": not self.vtrace,
         }
@@ -65,17 +67,15 @@ class PolicyRule(Rule):
 
     def state_targets(self, model: Model, tape: Tape, values: Tensor, rhos: Tensor) -> Columns:
         """V-trace's targets and advantages, from each row's V(s)."""
-        discounts, lambdas, next_values = (
-            tape.discounts(self.gamma),
-            tape.lambdas(self.lambda_),
-            following(values),
-        )
-        errors = td_errors(values, tape.rewards, discounts, next_values)
+        discounts, lambdas = tape.discounts(self.gamma), tape.lambdas(self.lambda_)
+        bounded = model.bounded(values)
+        next_values = following(bounded)
+        errors = td_errors(bounded, tape.rewards, discounts, next_values)
         corrections, advantages = vtrace(errors, discounts, lambdas, rhos, rhos)
         return {
             "values": values,
             "next_values": next_values,
-            "targets": values + corrections,
+            "targets": bounded + corrections,
             "advantages": model.arms.mix(advantages),
             "traces": lambdas * following(rhos),
         }
@@ -89,7 +89,7 @@ class PolicyRule(Rule):
             advantages = model.advantages.standardize(advantages)
         # The mean has come off first: it is a baseline only under the policy that the emphasis leads to.
         loss = self.policy_loss(policy.log_prob(rows["actions"]), rows["emphasis"] * advantages, rows)
-        losses = {"policy_loss": loss, "entropy": policy.entropy()}
+        losses = {"policy_loss": loss, "entropy": policy.entropy(), "importance_weight": rows["emphasis"]}
         if self.entropy_weight:
             loss = loss - self.entropy_weight * losses["entropy"]
         if isinstance(policy, ClippedNormal | Joint):

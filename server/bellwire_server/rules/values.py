@@ -15,7 +15,7 @@ class Estimates(NamedTuple):
     """A critic's view of each row. For a V critic, what was taken is worth what the state is."""
 
     values: Tensor  # Of what was done, by the model that learns.
-    taken: Tensor  # The same, by the target network.
+    taken: Tensor  # The same, by the target network. This and the next are within the range of values.
     expected: Tensor  # Of the state under the policy, by the target network.
     chances: Tensor  # Of the action under the policy.
     advantages: Tensor | None  # Q(s, a) − V(s).
@@ -37,13 +37,14 @@ def estimate(model: Model, target: Model, tape: Tape, policy: str, target_choose
     features = features_of(model, tape)
     if model.settings.critic == "v":
         values = model.critic(features)
-        stale = values if target is model else target.critic(features_of(target, tape))
+        stale = model.bounded(values if target is model else target.critic(features_of(target, tape)))
         return Estimates(values, stale, stale, torch.ones_like(tape.log_probs), None)
     q = model.q(features)
     stale = q if target is model else target.q(features_of(target, tape))
     probs = model.arms.by_arm(model.probs(policy, features, tape.masks, stale if target_chooses else q))
     values, chances = backups.taken(q, tape.actions), backups.taken(probs, tape.actions)
     advantages = values - backups.expectation(q, probs)
+    stale = model.bounded(stale)
     return Estimates(
         values, backups.taken(stale, tape.actions), backups.expectation(stale, probs), chances, advantages
     )

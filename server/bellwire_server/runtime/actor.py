@@ -1,15 +1,17 @@
 """The side of a run that answers: it steps agents, and collects what they do."""
 
+import logging
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import grpc
 import numpy as np
 import torch
 from torch import Tensor
 
-from bellwire.errors import invalid, not_now, too_much
+from bellwire.errors import Error, invalid, not_now, too_much
 from bellwire.tensors import Array
 from bellwire_server.experience.collector import Collector, Overrides, Rows
 from bellwire_server.experience.roster import Moves, Roster
@@ -52,13 +54,20 @@ class Actions(NamedTuple):
 
 @dataclass(slots=True)
 class Ticket:
-    """An admitted message. It has its reply once the actor has acted."""
+    """An admitted message. It has its reply once the actor has acted, unless the forward pass failed."""
 
     step: Step
     moves: Moves
     agents: int
     mind: Mind | None
     reply: Actions | None = None
+
+    def answer(self) -> Actions:
+        if self.reply is None:
+            raise Error(
+                grpc.StatusCode.INTERNAL, "the model failed to choose actions; the server's log has the cause"
+            )
+        return self.reply
 
 
 class Simulator(NamedTuple):
@@ -145,6 +154,7 @@ class Actor:
                 )
             if simulator.latest.reply is None:
                 self.act()
+                return self.admit(step)
             if step.evaluate != last.evaluate:
                 raise invalid(f"simulator {step.simulator!r} changed evaluate; use another simulator id")
         elif len(self.simulators) >= MAX_SIMULATORS:
@@ -154,6 +164,10 @@ class Actor:
         parked = self._parked.get(step.simulator)
         moves = roster.advance(step.ids, step.kinds, step.rewards[:, 0], self._next_episode, now, parked)
         self._next_episode += moves.begun
+        if not step.evaluate and (forgotten := len(moves.picked_up)):
+            # Their rewards are for actions that the server no longer knows.
+            self._history.steps += forgotten
+            self.dropped += forgotten
         if parked is not None:
             self._abandon(np.setdiff1d(self._parked.release(step.simulator, step.ids), moves.episodes))
         minds = self.minds
@@ -161,7 +175,11 @@ class Actor:
         ticket = Ticket(step, moves, len(roster.ids), mind)
         self.simulators[step.simulator] = Simulator(roster, ticket, now)
         if step.evaluate:
-            self._evaluate(ticket, begins=not simulator)
+            try:
+                self._evaluate(ticket, begins=not simulator)
+            except Exception:
+                self.forget(step.simulator)
+                raise
         else:
             self._waiting.append(ticket)
         return ticket
@@ -171,13 +189,16 @@ class Actor:
         tickets, self._waiting = self._waiting, []
         if not tickets:
             return
-        observations = _stacked([ticket.step.observations for ticket in tickets])
-        masks = None
-        if any(ticket.step.masks is not None for ticket in tickets):
-            masks = _stacked([self._masks(ticket.step) for ticket in tickets])
-        noise = noise_for(self._actions, len(observations), self.random)
-        mind = [_stacked(columns) for columns in zip(*(t.mind for t in tickets if t.mind), strict=True)]
-        chosen = self._sample.fetch(observations, masks, noise, *mind, rows=len(observations))
+        try:
+            chosen = self._forward(tickets)
+        except Exception:
+            logging.getLogger(__name__).exception("A forward pass failed")
+            for ticket in tickets:
+                # Its rows are not recorded, so the next would seem to follow from the ones before.
+                self.forget(ticket.step.simulator)
+                self._abandon(ticket.moves.episodes)
+                self._abandon(ticket.moves.abandoned)
+            return
         start, version = 0, self.queries.version
         for ticket in tickets:
             step, moves = ticket.step, ticket.moves
@@ -217,6 +238,15 @@ class Actor:
     def take(self) -> Tape | None:
         self.act()
         return self.collector.take()
+
+    def _forward(self, tickets: list[Ticket]) -> dict[str, Array]:
+        observations = _stacked([ticket.step.observations for ticket in tickets])
+        masks = None
+        if any(ticket.step.masks is not None for ticket in tickets):
+            masks = _stacked([self._masks(ticket.step) for ticket in tickets])
+        noise = noise_for(self._actions, len(observations), self.random)
+        mind = [_stacked(columns) for columns in zip(*(t.mind for t in tickets if t.mind), strict=True)]
+        return self._sample.fetch(observations, masks, noise, *mind, rows=len(observations))
 
     def _evaluate(self, ticket: Ticket, begins: bool) -> None:
         step, moves, queries = ticket.step, ticket.moves, ticket.step.saved or self.queries

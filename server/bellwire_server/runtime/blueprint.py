@@ -21,6 +21,7 @@ from bellwire_server.rules import RULES
 from bellwire_server.rules.rule import Given, Rule
 from bellwire_server.runtime.defaults import NETWORK_SETTINGS, check_ranges, with_defaults
 from bellwire_server.runtime.presets import PRESETS
+from bellwire_server.runtime.upgrades import upgraded_settings
 from bellwire_storage.records import Identity
 
 Group = TypeVar("Group")
@@ -29,7 +30,7 @@ MAX_LANE = 256
 # What another rule takes over from the run's own, in an update that names it.
 INHERITED = "gamma", "learning_rate", "step_size_power", "max_grad_norm"
 # What may change while a run lives, beside its rule's own settings.
-LIVE = {"epsilon", "epsilon_start", "epsilon_steps", "samples_per_insert"}
+LIVE = {"epsilon", "epsilon_start", "epsilon_steps", "samples_per_insert", "outlier_ratio"}
 # A rule's settings that may not, as they say whose values the run answers with.
 FIXED = {"target_policy"}
 
@@ -43,6 +44,7 @@ class RunSettings:
     batch_size: int = 1024
     experience_bytes: int = 256 * 2**20
     replay: bool = False
+    outlier_ratio: float = 10_000.0
 
 
 @dataclass(frozen=True)
@@ -89,10 +91,13 @@ class Blueprint:
     def of(cls, identity: Identity) -> "Blueprint":
         stored = identity.observation_space, identity.action_space
         observations, actions = (spaces.from_message(ParseDict(each, space_pb2.Space())) for each in stored)
-        return cls.resolve(observations, actions, identity.settings)
+        layout = Layout.of_observations(observations, identity.settings.get("model", "auto"))
+        return cls.resolve(observations, actions, upgraded_settings(identity.settings, layout))
 
     def identity(self, name: str) -> Identity:
-        """For a new run."""
+        """For a new run. Spaces that would be misread are refused here, so that stored runs still open."""
+        self.observations.check_precision("observation")
+        self.actions.check_precision("action")
         observations, actions = (
             MessageToDict(spaces.to_message(each.space)) for each in (self.observations, self.actions)
         )
@@ -108,10 +113,6 @@ class Blueprint:
         if fixed := differing - self._changeable() - also:
             names = ", ".join(sorted(self.live() | also))
             raise invalid(f"setting {min(fixed)} is fixed when a run is created; this run can change {names}")
-        if "learning_rate" in given and "critic_learning_rate" in settings:
-            rates = own if own["learning_rate"] else self.rule.defaults(asdict(self.model))
-            ratio = rates["critic_learning_rate"] / rates.get("learning_rate", type(self.rule).learning_rate)
-            given = {"critic_learning_rate": min(round(ratio * given["learning_rate"], 15), 1), **given}
         if "epsilon" in given:
             given = {"epsilon_start": given["epsilon"], **given}
         rule = self.vary({name: given[name] for name in given.keys() & own.keys()})
@@ -136,6 +137,8 @@ class Blueprint:
             base["n_steps"] = 0
         if "learning_rate" in given:
             base["step_size_power"] = 0.0
+            if name == self.run.rule and "critic_learning_rate" in base:
+                base["critic_learning_rate"] = self._critic_rate_at(given["learning_rate"])
         rule = _pick(RULES[name], base | dict(given))
         self._check_rule(name, rule)
         if unread := sorted(set(given) - {"rule"} - (set(asdict(rule)) - rule.unused(self.model))):
@@ -155,6 +158,8 @@ class Blueprint:
             ({"episodic_memory", "episodic_constant"}, not self.exploration.episodic),
             ({"gamma_min", "bandit_window", "bandit_epsilon", "bandit_bonus"}, model.arms == 1),
             ({"normalize_observations"}, self.observations.discrete),
+            ({"images"}, not self.observations.images),
+            ({"action_scale"}, not self.actions.numbers),
             ({"normalize_returns", "value_transform", "bound_values"}, model.critic == "none"),
             ({"target_period"}, self.rule.trains_policy),
             ({"average_period"}, self.run.learning == "manual"),
@@ -205,6 +210,12 @@ class Blueprint:
     def build(self, device: torch.device) -> Model:
         lane = self.replay.window if self.run.replay else min(self.run.horizon, MAX_LANE) + 1
         return Model(self.observations, self.actions, self.model, lane, device)
+
+    def _critic_rate_at(self, learning_rate: float) -> float:
+        """The critic's rate keeps its ratio to the policy's, or takes the default one if that was 0."""
+        rates = asdict(self.rule) if self.rule.learning_rate else self.rule.defaults(asdict(self.model))
+        ratio = rates["critic_learning_rate"] / rates.get("learning_rate", type(self.rule).learning_rate)
+        return float(min(round(ratio * learning_rate, 15), 1))
 
     def _changeable(self) -> set[str]:
         return LIVE | (asdict(self.rule).keys() - FIXED)

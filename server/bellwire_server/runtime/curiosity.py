@@ -24,7 +24,8 @@ class Curiosity:
 
     def __init__(self, blueprint: Blueprint, device: torch.device, random: np.random.Generator) -> None:
         self._settings, self._device, self._random = blueprint.exploration, device, random
-        self.networks = Novelty(blueprint.observations, blueprint.actions, self._settings, device)
+        padded = blueprint.model.images == "padded"
+        self.networks = Novelty(blueprint.observations, blueprint.actions, self._settings, padded, device)
         self._memory = EpisodicMemory(
             self._settings,
             blueprint.observations.blank(0),
@@ -33,7 +34,9 @@ class Curiosity:
         )
         self._parts = self.networks.parts()
         self._optimizers = {part: Adam(flat) for part, (_, flat) in self._parts.items()}
-        self._state = {"weights": self.networks.flat} | state_of(self._optimizers)
+        self._state = (
+            {"weights": self.networks.flat} | state_of(self._optimizers) | self.networks.statistics()
+        )
 
     @torch.no_grad()
     def reward(self, tape: Tape, keep: bool) -> Tape:
@@ -83,7 +86,8 @@ class Curiosity:
 
     def restore(self, tensors: dict[str, Array], memories: bool = True) -> None:
         for name, tensor in self._state.items():
-            tensor.copy_(torch.from_numpy(tensors[name]))
+            # Format 1 has no statistics of inputs, which then start afresh.
+            tensor.copy_(torch.from_numpy(tensors[name])) if name in tensors else tensor.zero_()
         if memories:
             self._memory.restore(within("memory", tensors))
 

@@ -56,7 +56,11 @@ def with_defaults(observations: Layout, actions: Layout, given: Given) -> dict[s
     }
     if chosen["model"] == "table":
         defaults |= {"normalize_returns": False, "max_grad_norm": 0.0, "epsilon": 0.1, "epsilon_start": 0.1}
-        defaults |= {"horizon": 1, "batch_size": 1 if chosen["learning"] == "lockstep" else 64}
+        defaults |= {
+            "bound_values": False,
+            "horizon": 1,
+            "batch_size": 1 if chosen["learning"] == "lockstep" else 64,
+        }
     if observations.images:
         defaults |= {"hidden_layers": 1, "experience_bytes": 2**30}
     if chosen["memory"] != "none":

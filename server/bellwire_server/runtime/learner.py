@@ -5,6 +5,7 @@ import copy
 import itertools
 import logging
 import math
+import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -14,6 +15,7 @@ import torch
 
 from bellwire.errors import invalid, not_now
 from bellwire.tensors import Array
+from bellwire_server.experience.outliers import Screen
 from bellwire_server.experience.replay import Replay
 from bellwire_server.experience.tape import CUT, PAUSE, STEP, Draw, Lacks, Tape
 from bellwire_server.rules.rule import Rule
@@ -23,7 +25,9 @@ from bellwire_server.runtime.curiosity import Curiosity
 from bellwire_server.runtime.progress import Progress
 from bellwire_server.runtime.recent import Recent
 from bellwire_server.runtime.stock import stock_for
+from bellwire_server.runtime.symptoms import symptoms_after
 from bellwire_server.runtime.trainer import Trainer
+from bellwire_server.runtime.upgrades import upgraded_weights
 from bellwire_storage.records import Contents, Saved, under, within
 
 Work = Generator[None, None, Progress]
@@ -51,8 +55,10 @@ class Learner:
         self._experience = stock_for(blueprint, self._model.max_rows, device, self._random)
         curious = blueprint.exploration.novelty != "none"
         self._curiosity = Curiosity(blueprint, device, self._random) if curious else None
+        self._screen = Screen(blueprint.observations, blueprint.model.heads)
         self._progress = Progress()
         self._requests = Recent()
+        self._last_log = 0  # The checksum of what the latest update was given.
 
     def start(self, saved: Saved | None, version: int) -> Progress:
         """Begins afresh or from a checkpoint, and calls those weights `version`."""
@@ -67,6 +73,7 @@ class Learner:
             self._trainer.restore(tensors)
             if self._curiosity:
                 self._curiosity.restore(within("novelty", tensors))
+            self._screen.counts = tensors.get("magnitudes", self._screen.counts)
             segments = [Tape(**segment) for segment in saved.segments]
             lost = self._experience.restore(tensors, facts["experience"], segments)
             self._random.bit_generator.state = facts["random"]
@@ -79,6 +86,7 @@ class Learner:
         """Of the experience, only the rows after the first `rows_saved` are returned, as a segment."""
         tensors, experience = self._experience.save()
         tensors |= self._trainer.save() | under("novelty", self._curiosity.save() if self._curiosity else {})
+        tensors["magnitudes"] = self._screen.counts
         facts = {
             "random": self._random.bit_generator.state,
             "progress": vars(self._progress).copy(),
@@ -94,19 +102,22 @@ class Learner:
         if tape is not None:
             lag = progress.version - float(tape.versions[tape.roles == STEP].mean())
             progress.metrics = progress.metrics | {"policy_lag": lag}
+            progress.symptoms = symptoms_after(tape, self._blueprint.observations, progress.symptoms)
+            received, tape = tape.transitions, self._screened(tape, new=True)
+            progress.dropped += received - tape.transitions
         try:
-            if tape is not None:
+            if tape is not None and tape.transitions:
                 tape = self._rewarded(tape if stepped else self._recalled(tape), keep=True)
                 if self._curiosity:
                     progress.metrics |= yield from self._curiosity.learn(tape)
                 progress.dropped += experience.add(tape)
-                tape = None
+            tape = None
             if not (may_learn and experience.due):
                 return self._report()
             draws = (
                 experience.draw(stepped) for _ in itertools.takewhile(lambda _: experience.due, range(BURST))
             )
-            return (yield from self._learn(self._blueprint.rule, draws, None))
+            return (yield from self._learn(self._blueprint.rule, draws, explained=None))
         except Exception as error:
             # Out of memory, say. No caller is there to be told, and the same batch would fail again.
             if not progress.problem:
@@ -128,21 +139,33 @@ class Learner:
         ):
             # The run has got there first, by itself.
             return self._report(answer=(progress.version, {}, None))
+        rows = None
         if tape is None:
             draws = self._draws(rule, steps)
         else:
+            rows = np.flatnonzero(tape.roles == STEP)
+            # A wild row does not come to be usual by further passes over the same log.
+            checksum = zlib.crc32(tape.observations.tobytes(), zlib.crc32(tape.rewards.tobytes()))
+            tape, self._last_log = self._screened(tape, new=checksum != self._last_log), checksum
+            if not tape.transitions:
+                raise invalid(f"all its steps are outliers, as for {progress.outlier}; see outlier_ratio")
             # The states within an upload are those of the weights that each step begins with.
             draws = map(Draw, map(self._recalled, itertools.repeat(self._rewarded(tape), steps)))
-        progress = yield from self._learn(rule, draws, explained=steps - 1)
+        progress = yield from self._learn(rule, draws, explained=steps - 1, rows=rows)
         if progress.answer is not None:
             self._requests.add(request_id, progress.answer[:2])
         return progress
 
     def targets(self, rule: Rule, tape: Tape, arm: int) -> Progress:
-        return self._report(answer=self._trainer.explain(rule, self._rewarded(self._recalled(tape)), arm))
+        rows = np.flatnonzero(tape.roles == STEP)
+        tape = self._screen.apply(tape, self._blueprint.run.outlier_ratio, new=True, keep=False).tape
+        return self._report(
+            answer=self._trainer.explain(rule, self._rewarded(self._recalled(tape)), rows, arm)
+        )
 
     def set_weights(self, named: dict[str, Array]) -> Progress:
         known = self._model.named(devices.to_array(self._trainer.published))
+        named = upgraded_weights(named, self._model)
         for name, array in named.items():
             if name not in known:
                 raise invalid(f"the run has no tensor {name!r:.80}; its tensors are {', '.join(known)}")
@@ -151,15 +174,15 @@ class Learner:
             least = {"std": 1e-12, "count": 0, "epsilon": 0}.get(name.rpartition(".")[2], -3e38)
             if not np.all((array >= least) & (array <= (1 if name == "epsilon" else 3e38))):
                 raise invalid(f"tensor {name} holds a number that is not finite, or is out of its range")
-        self._model.assign(known | named)
-        self._trainer.refresh_target()
+        self._trainer.assign(named)
         self._progress.version += 1
-        return self._report(weights=devices.to_array(self._trainer.publish()))
+        return self._report(weights=devices.to_array(self._trainer.published))
 
     def load(self, tensors: dict[str, Array]) -> Progress:
         """Takes on all that has been learned in a checkpoint, as a new version. ε stays the run's own."""
         epsilon = np.array([self._model.epsilon_after(self._progress.learned)], np.float32)
         self._trainer.restore(tensors | {"model/epsilon": epsilon})
+        self._trainer.anchor()
         if self._curiosity and (novelty := within("novelty", tensors)):
             self._curiosity.restore(novelty, memories=False)
         self._progress.version += 1
@@ -171,6 +194,15 @@ class Learner:
         if isinstance(self._experience, Replay):
             self._experience.settings = blueprint.replay
         return self._report()
+
+    def _screened(self, tape: Tape, new: bool) -> Tape:
+        """Sets the tape's outliers aside, and counts them if it is `new`."""
+        progress = self._progress
+        tape, outliers, example = self._screen.apply(tape, self._blueprint.run.outlier_ratio, new, keep=True)
+        if outliers and new:
+            progress.outliers += outliers
+            progress.outlier, progress.outlier_learned = example, progress.learned
+        return tape
 
     def _recalled(self, upload: Tape) -> Tape:
         """Fills in its states, which it has only where sequences begin."""
@@ -200,9 +232,14 @@ class Learner:
             # A queue is emptied by the first draw, whose tape then serves for all steps.
             yield (draw := Draw(draw.tape) if draw and experience.empty else experience.draw(everything=True))
 
-    def _learn(self, rule: Rule, draws: Iterable[Draw], explained: int | None) -> Work:
-        """Makes an update of each draw. Those that were asked for have an `explained` one, for its errors."""
-        before, trainer = self._progress, self._trainer
+    def _learn(
+        self, rule: Rule, draws: Iterable[Draw], explained: int | None, rows: Array | None = None
+    ) -> Work:
+        """Makes an update of each draw.
+
+        Those that were asked for have an `explained` one, for the errors of its steps, or of those `rows`.
+        """
+        before, trainer, learns = self._progress, self._trainer, self._trainer.learns(rule)
         progress, period = replace(before, problem=""), self._blueprint.model.target_period
         totals: dict[str, float] = {}
         errors = None
@@ -210,7 +247,8 @@ class Learner:
             for number, draw in enumerate(draws):
                 tape = draw.tape
                 if number == explained:
-                    errors = trainer.explain(rule, tape)["td_errors"]
+                    steps = np.flatnonzero(tape.roles == STEP) if rows is None else rows
+                    errors = trainer.explain(rule, tape, steps)["td_errors"]
                 measured, surprises = yield from trainer.learn(rule, draw)
                 if (
                     isinstance(self._experience, Replay)
@@ -224,14 +262,16 @@ class Learner:
                 progress.learned += draw.new
                 if self._model.critic is None:
                     progress.cut_episodes += int(np.count_nonzero(np.isin(tape.roles, (CUT, PAUSE))))
-                if period and progress.updates % period == 0:
+                if learns and period and progress.updates % period == 0:
                     trainer.refresh_target()
                 if not math.isfinite(sum(totals.values())):
                     break
-            if self._model.policy is None:
-                self._model.epsilon.fill_(self._model.epsilon_after(progress.learned))
             made = progress.updates - before.updates
-            weights = devices.to_array(trainer.publish(made if explained is None else 0, progress.updates))
+            if learns:
+                if self._model.policy is None:
+                    self._model.epsilon.fill_(self._model.epsilon_after(progress.learned))
+                trainer.publish(made if explained is None else 0, progress.updates)
+            weights = devices.to_array(trainer.published)
             if not (math.isfinite(sum(totals.values())) and np.isfinite(weights).all()):
                 # What was drawn stays drawn, or the run would stumble over it for ever.
                 undo_weights()

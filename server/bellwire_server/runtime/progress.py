@@ -16,10 +16,14 @@ class Progress:
     learned: int = 0
     waiting: int = 0
     dropped: int = 0
-    outliers: int = 0  # They are among those dropped.
+    outliers: int = 0  # Those of the run's own experience are among the dropped.
     cut_episodes: int = 0
     metrics: dict[str, float] = field(default_factory=dict)
     problem: str = ""
+    # What was wrong with the latest outlier, and how many transitions had been learned from by then.
+    outlier: str = ""
+    outlier_learned: int = 0
+    symptoms: dict[str, int] = field(default_factory=dict)
     held_bytes: int = 0
     due: bool = False  # It has enough experience for another update.
     weights: Array | None = None  # Only if they are new.

@@ -1,5 +1,6 @@
 """One update: a rule's targets for a tape, and gradient steps toward them."""
 
+import contextlib
 import functools
 from collections.abc import Generator
 
@@ -10,13 +11,21 @@ from torch import Tensor
 from bellwire.tensors import Array
 from bellwire_server.experience.tape import STEP, Draw, Tape
 from bellwire_server.models.answers import by_head
+from bellwire_server.models.approximators import is_blank
+from bellwire_server.models.inputs import InputMoments
 from bellwire_server.operators.backups import td_errors
 from bellwire_server.operators.returns import lambda_returns
-from bellwire_server.rules.bounds import bounded, extremes
+from bellwire_server.rules.policies import PolicyRule
 from bellwire_server.rules.rule import Columns, Rule, rewards_of
 from bellwire_server.runtime.blueprint import Blueprint
 from bellwire_server.runtime.devices import Graphed, to_array
 from bellwire_server.runtime.optimizers import Adam, TableSteps, gradients, state_of
+from bellwire_server.runtime.trust_region import TrustRegion
+from bellwire_server.runtime.upgrades import upgraded_checkpoint
+from bellwire_storage.records import within
+
+# Below this learning rate, what moves a model without a gradient slows down with it.
+FULL_PACE = 1e-4
 
 
 class Trainer:
@@ -31,16 +40,15 @@ class Trainer:
         self._parts = self.model.parts()
         optimizer = TableSteps if blueprint.model.model == "table" else Adam
         self._optimizers = {part: optimizer(flat) for part, (_, flat) in self._parts.items()}
-        self.state = state_of(self._optimizers)
+        self.state = state_of(self._optimizers) | self.model.statistics()
         if blueprint.model.target_period:
             self.target = blueprint.build(device)
             self.state["target"] = self.target.flat
-        if blueprint.model.bound_values:
-            self.state["rewards"] = torch.zeros(2, 2, blueprint.model.heads, device=device)
-        self.published = self.model.flat
+        self._average = None
         if blueprint.model.average_period:
-            self.published, self.state["online"] = self.model.flat.clone(), self.model.flat
-        self.state["model"] = self.published
+            self._average, self.state["online"] = blueprint.build(device), self.model.flat
+        self.state["model"] = self.published = (self._average or self.model).flat
+        self._trust_region = TrustRegion(self.model, device)
         self._prepare = Graphed(self._prepare_batch, device, list(self.state.values()))
         self._descend = Graphed(self._gradient_step, device, list(self.state.values()))
         self._explain = Graphed(self._explain_batch, device)
@@ -54,21 +62,58 @@ class Trainer:
     def restore(self, tensors: dict[str, Array]) -> None:
         """A checkpoint may have only the published weights. The optimisers then start afresh."""
         flat = to_array(self.published)
+        tensors = upgraded_checkpoint(tensors, self.model)
         for name, view in self.model.named(flat).items():
             view[...] = tensors[f"model/{name}"]
         tensors = dict.fromkeys(("online", "target"), flat) | tensors | {"model": flat}
         for name, tensor in self.state.items():
             tensor.copy_(torch.from_numpy(tensors[name])) if name in tensors else tensor.zero_()
+        if not within("tracked", tensors):
+            self.anchor()
+
+    def assign(self, named: dict[str, Array]) -> None:
+        """Lays these tensors over the published weights, and learns on from the result."""
+        model = self.model
+        model.assign(model.named(to_array(self.published)) | named)
+        self.anchor()
+        if model.value_range and any(name.startswith("critic.") for name in named):
+            known = "value_range.low" in named and (model.value_range.low <= model.value_range.high).all()
+            if not (known or is_blank(model.critic)):
+                model.value_range.open()
+        self.refresh_target()
+        self.publish()
+
+    def anchor(self) -> None:
+        """Holds the inputs' scale where it is, unless the weights have learned nothing that depends on it."""
+        if not (is_blank(self.model.policy) and is_blank(self.model.critic)):
+            for module in self.model.modules():
+                if isinstance(module, InputMoments):
+                    module.anchor()
+
+    def learns(self, rule: Rule) -> bool:
+        return any(map(rule.rate, self._parts))
 
     def refresh_target(self) -> None:
         self.target.flat.copy_(self.model.flat)
 
     def publish(self, averaged_updates: int = 0, all_updates: int = 0) -> Tensor:
-        """Moves the published weights toward the learner's: by that many updates' worth, or all the way."""
+        """Moves the published weights toward the learner's: by that many updates' worth, or all the way.
+
+        Only what gradients train is averaged. Normalisers, the range of values and ε are the learner's.
+        """
+        model, average = self.model, self._average
+        if average is None or not averaged_updates:
+            return self.published.copy_(model.flat)
         # A young run averages over less, or its first weights would linger.
-        period = min(self.model.settings.average_period, 1 + (all_updates / 200) ** 2)
-        share = 1 - (1 - 1 / period) ** averaged_updates if period and averaged_updates else 1
-        return self.published.lerp_(self.model.flat, share) if period else self.published
+        period = min(model.settings.average_period, 1 + (all_updates / 200) ** 2)
+        kept = (1 - 1 / period) ** averaged_updates
+        if average.critic and model.critic:
+            # So does a run whose values have changed their scale.
+            kept *= min(1.1 * average.critic.rescale_to(model.critic), 1)
+        learned = model.learned_size
+        average.flat[:learned].lerp_(model.flat[:learned], 1 - kept)
+        average.flat[learned:].copy_(model.flat[learned:])
+        return self.published
 
     def learn(self, rule: Rule, draw: Draw) -> Generator[None, None, tuple[dict[str, float], Array | None]]:
         """Pauses after each gradient step. Returns their mean measurements and, for priorities, each |δ|."""
@@ -78,12 +123,15 @@ class Trainer:
         self._latest = batch["targets"], batch["values"], weights
         errors = to_array(batch["errors"])[: len(weights)] if "errors" in batch else None
         totals: dict[str, float] = {}
-        for _ in range(rule.epochs):
-            pieces = self._minibatches(rule, weights)
-            for rows, shares in pieces:
-                for name, value in self._descend.fetch(rule, batch, rows, shares).items():
-                    totals[name] = totals.get(name, 0) + value.item() / (rule.epochs * len(pieces))
-                yield
+        with contextlib.ExitStack() as stack:
+            for epoch in range(rule.epochs):
+                pieces = self._minibatches(rule, weights)
+                if not epoch and isinstance(rule, PolicyRule) and rule.max_kl:
+                    stack.enter_context(self._trust_region.within(rule.max_kl, batch, pieces[0][0], totals))
+                for rows, shares in pieces:
+                    for name, value in self._descend.fetch(rule, batch, rows, shares).items():
+                        totals[name] = totals.get(name, 0) + value.item() / (rule.epochs * len(pieces))
+                    yield
         return totals, errors
 
     def fit(self) -> dict[str, float]:
@@ -95,10 +143,10 @@ class Trainer:
         variance = targets.var()
         return {"explained_variance": 1 - float((targets - values).var() / variance)} if variance > 0 else {}
 
-    def explain(self, rule: Rule, tape: Tape, arm: int = 0) -> dict[str, Array]:
-        """What `learn` would aim at, for each transition."""
-        rows = np.flatnonzero(tape.roles == STEP)
-        return {name: column[rows] for name, column in self._explain.fetch(rule, arm, *tape).items()}
+    def explain(self, rule: Rule, tape: Tape, steps: Array, arm: int = 0) -> dict[str, Array]:
+        """What `learn` would aim at, for the rows that are `steps`. One that was set aside has zeros."""
+        kept, columns = tape.roles[steps, 0] == STEP, self._explain.fetch(rule, arm, *tape)
+        return {name: np.where(kept, column[steps], np.float32(0)) for name, column in columns.items()}
 
     def _minibatches(self, rule: Rule, weights: Array) -> list[tuple[Array, Array]]:
         """Rows, and their shares of the loss. A model with memory takes whole lanes of them."""
@@ -111,17 +159,22 @@ class Trainer:
         pieces = [(piece, weights[piece]) for piece in map(np.ravel, np.array_split(rows, count))]
         return [(piece, shares / np.float32(np.count_nonzero(shares))) for piece, shares in pieces]
 
-    def _targets(self, rule: Rule, tape: Tape) -> Columns:
-        batch = rule.targets(self.model, self.target, tape)
-        if "rewards" in self.state:
-            batch["extremes"] = extremes(self.state["rewards"], tape)
-            batch["targets"] = bounded(batch["targets"], batch["extremes"], self.model.arms, rule.gamma)
-        return batch
+    def _targets(self, rule: Rule, tape: Tape, learning: bool) -> Columns:
+        """The range of values takes the tape's rewards in, for good only if the critic is `learning`."""
+        if (value_range := self.model.value_range) is None:
+            return rule.targets(self.model, self.target, tape)
+        earlier = [] if learning else [(end, end.clone()) for end in value_range.buffers()]
+        try:
+            value_range.cover(*rewards_of(self.model, tape, rule.gamma))
+            return rule.targets(self.model, self.target, tape)
+        finally:
+            for end, before in earlier:
+                end.copy_(before)
 
     @torch.no_grad()
     def _explain_batch(self, rule: Rule, arm: int, *columns: Tensor) -> Columns:
         model, tape = self.model, Tape(*columns)
-        batch, terms = self._targets(rule, tape), rewards_of(model, tape, rule.gamma)
+        batch, terms = self._targets(rule, tape, learning=False), rewards_of(model, tape, rule.gamma)
         heads = {
             "values": batch["values"],
             "returns": lambda_returns(*terms, batch["next_values"], tape.lambdas(1)),
@@ -135,19 +188,17 @@ class Trainer:
     def _prepare_batch(self, rule: Rule, weights: Tensor, *columns: Tensor) -> Columns:
         """Works out the targets, and then lets the normalisers see the batch."""
         model, tape = self.model, Tape(*columns)
-        batch = self._targets(rule, tape)
-        if "rewards" in self.state:
-            self.state["rewards"].copy_(batch.pop("extremes"))
+        batch = self._targets(rule, tape, learning=bool(rule.rate("critic")))
         if model.critic is not None and rule.rate("critic"):
-            model.critic.observe(batch["targets"], batch["values"], weights)
+            model.critic.observe(batch["targets"], batch["values"], weights, _pace(rule.rate("critic")))
         if model.critic is not None and self._prioritized:
             batch["errors"] = (
                 model.critic.inside(batch["targets"]) - model.critic.inside(batch["values"])
             ).norm(dim=1)
         if model.advantages is not None and rule.rate("policy"):
             model.advantages.observe(batch["advantages"], weights)
-        if any(map(rule.rate, self._parts)):
-            model.encoder.observe(tape.observations, weights)
+        if self.learns(rule):
+            model.encoder.observe(tape.observations, weights, _pace(rule.learning_rate))
         return batch | tape._asdict() | {"firsts": tape.firsts()}
 
     def _gradient_step(self, rule: Rule, batch: Columns, rows: Tensor, shares: Tensor) -> Columns:
@@ -164,6 +215,8 @@ class Trainer:
             for part, gradient in found.items():
                 norms.append(norm := torch.linalg.vector_norm(gradient))
                 optimizer = self._optimizers[part]
+                if not rule.rate(part):
+                    continue
                 if isinstance(optimizer, TableSteps):
                     visited = self._visited(part, minibatch)[shares[:, 0] > 0].ravel()
                     optimizer.step(gradient * len(rows), visited, rule.rate(part), rule.step_size_power)
@@ -183,6 +236,10 @@ class Trainer:
             states = states * model.choices + rows["actions"]
         heads = model.settings.heads * model.settings.arms
         return states * heads + torch.arange(heads)
+
+
+def _pace(learning_rate: float) -> float:
+    return min(learning_rate / FULL_PACE, 1)
 
 
 class Minibatch(dict[str, Tensor]):

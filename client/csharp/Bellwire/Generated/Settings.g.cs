@@ -81,8 +81,8 @@ namespace Bellwire.V1
         /// </summary>
         public double? StepSizePower { get; set; }
         /// <summary>
-        /// A step is set aside if its reward, or its observation, is this many times as large as
-        /// any that is usual, until that size has recurred. 0 sets nothing aside.
+        /// A step is set aside if its reward is this many times as large as any that is usual, or its
+        /// observation a tenth as many times, until that size has recurred. 0 sets nothing aside.
         /// </summary>
         public double? OutlierRatio { get; set; }
         /// <summary>A batch holds this many steps of each agent, on average, or more.</summary>

@@ -84,8 +84,8 @@ export interface Settings {
     | number
     | undefined;
   /**
-   * A step is set aside if its reward, or its observation, is this many times as large as
-   * any that is usual, until that size has recurred. 0 sets nothing aside.
+   * A step is set aside if its reward is this many times as large as any that is usual, or its
+   * observation a tenth as many times, until that size has recurred. 0 sets nothing aside.
    */
   outlierRatio?:
     | number

@@ -1,0 +1,48 @@
+"""The least and the most that any return can be, given the rewards that a run has seen."""
+
+import torch
+from torch import Tensor, nn
+
+# Stands in for infinity, which a weights file may not hold.
+OPEN = 1e38
+
+
+class ValueRange(nn.Module):
+    """A range for each head of a critic. It is empty until the first update, and then binds nothing.
+
+    A standardised critic's noise grows with its values, and a greedy backup turns noise into more value.
+    Where rewards are rare or actions were never tried, nothing else stops that.
+    """
+
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, heads: int) -> None:
+        super().__init__()
+        self.register_buffer("low", torch.full((heads,), OPEN))
+        self.register_buffer("high", torch.full((heads,), -OPEN))
+
+    def cover(self, rewards: Tensor, discounts: Tensor) -> None:
+        """Widens the range for these steps. As V ≤ max(r + γV), V ≤ max(r / (1 − γ)), and so from below.
+
+        A step that terminates has a discount of 0. So does a row that is no step, which brings 0 in.
+        """
+        least, most = (rewards / (1 - discounts + 1e-12)).aminmax(dim=0)
+        self.low.copy_(self.low.minimum(least))
+        self.high.copy_(self.high.maximum(most))
+
+    def open(self) -> None:
+        """Binds nothing from now on, for a critic that learned from rewards of which nothing is known."""
+        self.low.fill_(-OPEN)
+        self.high.fill_(OPEN)
+
+    def clamp(self, values: Tensor) -> Tensor:
+        # The ends of an empty range, in order, are an open one.
+        return values.clamp(self.low.minimum(self.high), self.high.maximum(self.low))
+
+    def clamp_q(self, q: Tensor, greedy: Tensor) -> Tensor:
+        """`clamp` that leaves the `greedy` action a hair above the others, so that Q still names it."""
+        hair = 1e-6 * self.low.abs().maximum(self.high.abs())
+        return q.clamp(
+            self.low.minimum(self.high) + hair * greedy, self.high.maximum(self.low) - hair * (1 - greedy)
+        )
