@@ -6,7 +6,8 @@ GENERATED := client/python/bellwire/v1 client/typescript/src/generated client/cs
 	docs/api.md docs/settings.md
 PROTOC := .venv-protoc/bin/python -m grpc_tools.protoc -Iproto
 
-.PHONY: demo test test-long test-clients test-cluster lint test-oldest generate check-generated benchmark
+.PHONY: demo test test-long test-clients test-cluster lint test-oldest generate check-generated benchmark \
+	record-release
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
@@ -40,6 +41,7 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/buf lint
+	set -e; for released in tests/released/*/contract.binpb; do $(BIN)/buf breaking --against $$released; done
 	$(BIN)/hadolint Dockerfile
 
 # Every language. C++ is generated as it is built, as its code must match the installed protobuf.
@@ -54,6 +56,10 @@ generate: $(INSTALLED) .venv-protoc/.installed
 check-generated: generate
 	git diff --exit-code -- $(GENERATED)
 	test -z "$$(git ls-files --others --exclude-standard $(GENERATED))"
+
+# CHECKOUT is a checkout of the release, in which `make lint` or `make test` has made a .venv.
+record-release: $(INSTALLED)
+	PYTHONPATH=tests:benchmarks $(BIN)/python -m released.record $(CHECKOUT)
 
 benchmark: $(INSTALLED) .venv-rllib/.installed
 	$(BIN)/pip install -q -c constraints.txt -e ".[benchmarks]"

@@ -1,10 +1,22 @@
+import json
 import subprocess
 import sys
+from pathlib import Path
 
 import onnx
 import pytest
 
+import bellwire
 from helpers import command, result_of
+
+
+def test_the_command_the_sdk_and_the_changelog_have_one_version():
+    root = Path(__file__).parent.parent
+    assert command("--version").stdout.split()[-1] == bellwire.__version__
+    assert (
+        json.loads((root / "client/typescript/package.json").read_text())["version"] == bellwire.__version__
+    )
+    assert f"\n## {bellwire.__version__}\n" in (root / "CHANGELOG.md").read_text()
 
 
 def test_train_and_eval_each_start_a_private_server_on_one_folder(tmp_path):

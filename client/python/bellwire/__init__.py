@@ -11,6 +11,8 @@ from bellwire.run import AsyncRun
 from bellwire.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from bellwire.version import AsyncVersion
 
+__version__ = "0.2.0"
+
 __all__ = [
     "Agent",
     "Agents",
