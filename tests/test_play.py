@@ -1,3 +1,6 @@
+import itertools
+from types import SimpleNamespace
+
 import gymnasium as gym
 import numpy as np
 import pettingzoo
@@ -139,6 +142,83 @@ def test_every_autoreset_mode_sends_what_plain_envs_would(new_run, rows_sent, mo
         rows_sent.clear()
         assert run.play(make(length), 60).steps == 60
         assert vectorised[index] == rows_sent[0][: len(vectorised[index])]
+
+
+class Bare(gym.vector.VectorWrapper):
+    """Its info is as ale-py's is, with the last observations of all envs in one array and no `final_info`."""
+
+    def step(self, actions):
+        observations, *outcome, info = self.env.step(actions)
+        if "final_obs" not in info:
+            return observations, *outcome, {}
+        finals = np.stack([np.zeros(2) if final is None else final for final in info["final_obs"]])
+        return observations, *outcome, {"final_obs": finals}
+
+
+class Undeclared(Bare):
+    """It is as Gymnasium 0.29's vector envs are, which reset in the same step and declare no mode."""
+
+    metadata = {}  # noqa: RUF012
+
+    def step(self, actions):
+        *outcome, info = super().step(actions)
+        finals = {"final_observation": info.get("final_obs"), "final_info": np.array([{}] * self.num_envs)}
+        return *outcome, finals if info else {}
+
+
+def countdowns(mode):
+    return SyncVectorEnv([lambda n=n: Countdown(n) for n in (1, 3)], autoreset_mode=mode)
+
+
+def assert_plays_countdowns(run, env, rows_sent):
+    run.play(env, episodes=4)
+    for index, length in enumerate((1, 3)):
+        expected = [
+            (FIRST if time == 0 else MID if time < length else ending, [[episode, time]], time)
+            for episode, ending in ((1, TERMINATED), (2, TRUNCATED))
+            for time in range(length + 1)
+        ]
+        assert rows_sent[index][: len(expected)] == expected
+
+
+@pytest.mark.parametrize(("mode", "other"), list(itertools.permutations(AutoresetMode, 2)))
+def test_a_vector_env_is_played_by_its_own_mode_when_its_metadata_is_anothers(
+    new_run, rows_sent, mode, other
+):
+    env = countdowns(mode)
+    # Gymnasium up to 1.3 and ale-py do this when the next env of the class is made.
+    env.metadata["autoreset_mode"] = other
+    assert_plays_countdowns(new_run(), gym.vector.VectorWrapper(env), rows_sent)
+
+
+@pytest.mark.parametrize("wrapper", [Bare, Undeclared])
+def test_other_libraries_forms_of_the_last_observations_are_read(new_run, rows_sent, wrapper):
+    assert_plays_countdowns(new_run(), wrapper(countdowns(AutoresetMode.SAME_STEP)), rows_sent)
+
+
+def test_a_vector_env_that_hides_last_observations_or_steps_only_some_envs_is_refused(new_run):
+    hiding, asynchronous = countdowns(AutoresetMode.SAME_STEP), countdowns(AutoresetMode.NEXT_STEP)
+    hiding.step = lambda actions: (*SyncVectorEnv.step(hiding, actions)[:4], {})
+    asynchronous.reset = lambda seed: (np.zeros((1, 2)), {})
+    for env, cause in ((hiding, 'has no "final_obs"'), (asynchronous, "has 2 envs but gave 1 observations")):
+        with invalid(cause):
+            new_run().play(env, 10)
+
+
+@pytest.mark.parametrize("kind", [{}, {"num_envs": 1}])
+@pytest.mark.parametrize(
+    ("reset", "fault"),
+    [
+        (lambda: [0, 0], "reset takes no seed"),
+        (lambda seed: np.zeros(2), r"reset does not return \(observation, info\)"),
+        (lambda seed: (0, 0), r"reset does not return \(observation, info\)"),
+        (lambda seed: ([0], {}), "step returns 4 values"),
+    ],
+)
+def test_an_env_with_the_old_gym_interface_is_named_as_one(new_run, kind, reset, fault):
+    env = SimpleNamespace(reset=reset, step=lambda action: ([0], 1.0, False, {}), **kind)
+    with invalid(f"old Gym interface: its {fault}"):
+        new_run(bellwire.Box(shape=() if kind else (1,))).play(env, 10)
 
 
 def test_short_episodes_do_not_crowd_long_ones_out_of_an_evaluation(new_run):

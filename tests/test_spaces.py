@@ -12,6 +12,8 @@ import bellwire
 from bellwire import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Trajectory, Transitions, Tuple, batches
 from bellwire.v1.query_service_pb2 import GetValuesRequest
 from bellwire.v1.query_service_pb2_grpc import QueryServiceStub
+from bellwire.v1.run_service_pb2 import CreateRunRequest
+from bellwire.v1.run_service_pb2_grpc import RunServiceStub
 from bellwire_server.models.layout import Layout, image_shape
 from helpers import answers, assert_export_agrees, invalid, refused, scramble, set_table, state
 
@@ -198,6 +200,42 @@ def test_spaces_past_their_limits_are_refused():
     for members in ([deep], [Discrete(2)] * 1025, [Box(shape=(2**22,))] * 2):
         with refused("RESOURCE_EXHAUSTED", "4,194,304 numbers, in 1,024 arrays, 8 deep"):
             Tuple(members)
+
+
+def test_a_member_that_is_no_space_of_bellwires_is_named(new_run, channel):
+    spaces = gym.spaces
+    for member, code, cause in [
+        (spaces.Text(5), "INVALID_ARGUMENT", "a space must be a Box.* not Text"),
+        (spaces.Discrete(2**23), "RESOURCE_EXHAUSTED", "a discrete space has 8,388,608 values"),
+    ]:
+        nested = spaces.Dict(eye=spaces.Discrete(2), hands=spaces.Tuple([spaces.Discrete(2), member]))
+        with refused(code, f'^member "hands.1": {cause}'):
+            new_run(nested)
+    with invalid("printable characters, not 7"):
+        Dict({"eye": Discrete(2), 7: Discrete(2)})
+    crossed = {"dict": {"spaces": {"grip": {"box": {"low": [1], "high": [0]}}}}}
+    request = CreateRunRequest(name="crossed", observation_space={"discrete": {"n": 2}}, action_space=crossed)
+    with invalid('member "grip": a Box needs low <= high'):
+        RunServiceStub(channel).CreateRun(request)
+
+
+def test_a_member_that_cannot_be_gathered_is_named(new_run):
+    many = {f"sensor {number:02}": Discrete(2) for number in range(40)}
+    run = new_run(
+        Dict(many | {"speed": Box(shape=(2,))}), Dict({"keys": MultiDiscrete([2, 2])}), learning="manual"
+    )
+    sensors, action = dict.fromkeys(many, 0), {"keys": [0, 0]}
+    good = sensors | {"speed": [0, 0]}
+    for observation, masks, cause in [
+        (sensors | {"sped": [0, 0]}, None, r"add \['speed'\] and leave out \['sped'\]"),
+        (sensors | {"speed": "fast"}, None, "observations.speed must hold real numbers"),
+        (good, {"keys": ([[1, 1]], [[1, 1], [1, 1]])}, "in masks.keys, the masks .* do not fit"),
+    ]:
+        with invalid(cause):
+            run.policy([observation], masks=masks)
+    episodes = [Trajectory([each] * 2, [action], [0]) for each in (good, sensors | {"speed": [0, 0, 0]})]
+    with invalid(r"observations.speed of trajectory 1 have shape \(2, 3\)"):
+        run.send(episodes)
 
 
 def test_a_bad_member_is_refused_by_its_name_and_agent(new_run):

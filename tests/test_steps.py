@@ -1,10 +1,12 @@
 import math
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from bellwire import Box, Discrete, tensors
+import bellwire
+from bellwire import Box, Discrete, Trajectory, Transitions, tensors
 from bellwire.agents import FIRST, MID, TERMINATED
 from bellwire.v1.learning_service_pb2 import StepRequest
 from bellwire.v1.learning_service_pb2_grpc import LearningServiceStub
@@ -141,3 +143,101 @@ def test_a_message_over_four_mebibytes_works_and_one_past_the_limit_names_it(new
 def test_a_query_names_a_wrong_shape(new_run):
     with invalid(r"shape \(2,\), but run .* for each of a batch"):
         new_run().values(ORIGIN)
+
+
+@pytest.mark.parametrize(
+    ("value", "advice"),
+    [
+        *[(info, "old Gym step") for info in ({"lives": 3}, {}, [{}], ({"lives": 3},), np.array([{}]))],
+        *[(other, "order of arguments") for other in ("False", "", [], 2, -1, 0.99, math.nan, [0.5])],
+    ],
+    ids=repr,
+)
+def test_what_is_no_flag_ends_no_episode_and_is_refused_with_advice(new_run, value, advice):
+    run, episode = new_run(rule="td"), ([ORIGIN, ORIGIN], [0], [1])
+    with run.agent() as agent, run.agents() as agents:
+        agent.reset(ORIGIN)
+        agents.reset([ORIGIN])
+        for name, call in [
+            ("terminated", lambda: agent.step(ORIGIN, 1, value)),
+            ("truncated", lambda: agent.step(ORIGIN, 1, False, value)),
+            ("truncated", lambda: agent.step(ORIGIN, 1, True, value)),
+            ("terminated", lambda: agents.step([ORIGIN], [1], value)),
+            ("truncated", lambda: agents.step([ORIGIN], [1], [False], value)),
+            ("first", lambda: agents.step([ORIGIN], [1], first=value)),
+            ("terminated", lambda: run.send(Trajectory(*episode, value))),
+            ("partial", lambda: run.send(Trajectory(*episode, episode="one", partial=value))),
+            ("terminated", lambda: run.send(Transitions([ORIGIN], [0], [1], [ORIGIN], value))),
+        ]:
+            with invalid(f"^{name} must be true or false.*{advice}"):
+                call()
+    assert run.info().steps == 0
+
+
+@pytest.mark.parametrize("form", [bool, np.bool_, int, float, np.uint8, np.array, lambda flag: [flag]])
+def test_every_form_of_a_flag_is_read_by_its_value(new_run, form):
+    run = new_run()
+    with run.agent() as agent, run.agents() as agents:
+        agent.reset(ORIGIN)
+        assert agent.step(ORIGIN, 1, form(False), form(False)) in (0, 1)
+        assert agent.step(ORIGIN, 1, truncated={}.get("TimeLimit.truncated")) in (0, 1)
+        assert agent.step(ORIGIN, 1, form(False), form(True)) is None
+        agents.step([ORIGIN], None, first=form(True))
+        agents.step([ORIGIN], [1], form(False), form(False), first=form(False))
+        agents.step([ORIGIN], [1], form(True))
+    assert [episode.length for episode in run.episodes()] == [3, 2]
+
+
+def recreate(client, run, action_space):
+    client.delete_run(run.name)
+    return client.create_run(run.name, run.observation_space, action_space)
+
+
+@pytest.mark.parametrize("actions", [2, 50])
+def test_an_agent_of_a_deleted_run_teaches_no_new_run_of_that_name(client, new_run, actions):
+    old = new_run()
+    with old.agent() as agent:
+        agent.reset(ORIGIN)
+        new = recreate(client, old, Discrete(actions))
+        for call in (lambda: agent.step(ORIGIN, 7), lambda: agent.reset(ORIGIN)) * 2:
+            with refused("NOT_FOUND", "has been deleted.*open new agents"):
+                call()
+    assert new.info().steps == 0
+
+
+def test_an_old_handle_opens_agents_of_a_new_run_only_if_that_has_the_same_actions(client, new_run):
+    old = new_run()
+    recreate(client, old, Discrete(50))
+    with old.agent() as agent:
+        with refused("NOT_FOUND", r"for a run with the actions Discrete\(n=2.* with Discrete\(n=50"):
+            agent.reset(ORIGIN)
+        new = recreate(client, old, Discrete(2))
+        agent.reset(ORIGIN)
+        agent.step(ORIGIN, 1)
+    assert new.info().steps == 1
+
+
+def test_a_simulator_that_leaves_a_deleted_run_cuts_no_episode_of_its_namesake(client, new_run, channel):
+    old, step = new_run(), LearningServiceStub(channel).Step
+    old_id = step(typed(old, 1, FIRST)).run_id
+    new = recreate(client, old, Discrete(2))
+    last = typed(new, 2, TERMINATED)
+    last.run_id = step(typed(new, 1, FIRST)).run_id
+    with refused("NOT_FOUND", "has been deleted"):
+        step(StepRequest(run=old.name, run_id=old_id, simulator_id="typed", leave=True))
+    assert (step(last).run_id, new.info().episodes) == ("", 1)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_after_a_restart_an_agent_still_tells_its_own_run_from_a_namesake(own_server, how):
+    with bellwire.connect(own_server.address) as client:
+        kept, old = (client.create_run(name, Box(shape=(2,)), Discrete(2)) for name in ("kept", "remade"))
+        with kept.agent() as welcome, old.agent() as stale:
+            welcome.reset(ORIGIN)
+            stale.reset(ORIGIN)
+            recreate(client, old, Discrete(2))
+            own_server.restart(how)
+            assert welcome.step(ORIGIN, 1) in (0, 1)
+            with refused("NOT_FOUND", "has been deleted"):
+                stale.step(ORIGIN, 1)

@@ -11,6 +11,7 @@ from bellwire.v1 import learning_service_pb2_grpc, run_service_pb2, run_service_
 
 # Odd and past 2^63, so that neither a double nor a signed integer holds it.
 COUNT = 2**63 + 1
+RUN_ID = "the run"
 
 
 class StandIn(learning_service_pb2_grpc.LearningServiceServicer, run_service_pb2_grpc.RunServiceServicer):
@@ -29,7 +30,7 @@ class StandIn(learning_service_pb2_grpc.LearningServiceServicer, run_service_pb2
 
     def Step(self, request, context):
         self._record(request, context)
-        reply = learning.StepResponse(version=COUNT)
+        reply = learning.StepResponse(version=COUNT, run_id="" if request.run_id else RUN_ID)
         tensors.write(reply.actions, self.actions, "actions")
         return reply
 

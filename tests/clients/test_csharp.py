@@ -114,7 +114,15 @@ def test_disposing_of_an_agent_leaves_the_run(web):
         learning_service_pb2.StepRequest.FromString(base64.b64decode(sent))
         for (sent,) in scene("Leave", web.http)
     )
-    assert last == learning_service_pb2.StepRequest(run="leave", simulator_id=first.simulator_id, leave=True)
+    names = {"run": "leave", "run_id": last.run_id, "simulator_id": first.simulator_id}
+    assert last == learning_service_pb2.StepRequest(**names, leave=True)
+    assert last.run_id
+
+
+def test_an_agent_of_a_deleted_run_teaches_no_new_run_of_that_name(web):
+    codes = [code for code, _ in scene("Recreated", web.http)]
+    assert codes == ["NotFound", "Ok", "NotFound", "NotFound"]
+    assert web.client.run("recreated").info().steps == 0
 
 
 @pytest.mark.parametrize(("how", "kept"), [(signal.SIGTERM, 1), (signal.SIGKILL, 0)])

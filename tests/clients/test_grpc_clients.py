@@ -8,7 +8,7 @@ import uuid
 import numpy as np
 import pytest
 from grpc_drivers import CLIENTS, Driver, command
-from grpc_stand_in import COUNT, StandIn
+from grpc_stand_in import COUNT, RUN_ID, StandIn
 from remembering import remembering
 
 import bellwire
@@ -126,6 +126,19 @@ def test_an_unknown_run_and_closed_agents_are_errors(driver, start, language, se
         driver("reset", "close", "close", "step")
 
 
+@pytest.mark.parametrize(("stepped", "actions"), [(True, 2), (False, 50)])
+def test_an_agent_of_a_deleted_run_teaches_no_new_run_of_that_name(driver, run, client, stepped, actions):
+    if stepped:
+        driver("reset")
+    client.delete_run(run.name)
+    new = client.create_run(run.name, run.observation_space, Discrete(actions))
+    for line in ("step", "reset", "step"):
+        with refused("NOT_FOUND", "is now another run"):
+            driver(line)
+    driver("open", "reset", "step")
+    assert new.info().steps == 1
+
+
 def test_uploads_queries_and_raw_stubs_agree_with_the_python_sdk(driver, run, client):
     assert driver("upload") == "2 1"
     assert int(driver("steps")) == run.info().steps == 3
@@ -155,7 +168,7 @@ def test_a_takeover_trains_and_an_evaluation_counts_apart(start, language, serve
     assert (info.steps, info.mean_return, info.evaluations, info.evaluation_return) == (2, 1 + 2, 1, 2)
 
 
-def test_episodes_outlive_a_stop_and_a_kill_of_the_server(start, own_server):
+def test_episodes_outlive_a_stop_and_a_kill_of_the_server_but_not_their_run(start, own_server):
     with bellwire.connect(own_server.address) as client:
         run = client.create_run("game", Box(shape=(2,)), Discrete(2), learning="manual")
         lines = f"connect {own_server.address}", "open", "reset", "step"
@@ -171,6 +184,12 @@ def test_episodes_outlive_a_stop_and_a_kill_of_the_server(start, own_server):
             assert int(driver("version")) == before.version >= 10**9
             driver("step", "terminate")
         assert run.info().steps == before.steps + 2 * len(drivers)
+        client.delete_run("game")
+        client.create_run("game", run.observation_space, run.action_space)
+        own_server.restart()
+        for driver in drivers:
+            with refused("NOT_FOUND", "has been deleted"):
+                driver("reset")
 
 
 def test_a_token_over_tls_gets_what_its_scope_allows(start, language, guarded):
@@ -232,6 +251,8 @@ def test_a_broken_or_refused_step_keeps_its_number_and_closing_leaves(watched, s
     assert steps[1] == steps[2] == steps[3]
     assert [request for request in stand_in.requests if request.leave] == [last]
     assert {request.simulator_id for request in steps} == {last.simulator_id}
+    named = [(request.run_id, request.HasField("action_space")) for request in stand_in.requests]
+    assert named == [("", True)] + [(RUN_ID, False)] * 6
 
 
 def test_a_step_that_may_have_been_taken_is_followed_under_a_new_name(watched, stand_in):

@@ -6,8 +6,9 @@
 
 namespace bellwire {
 
-Agents::Agents(std::shared_ptr<Connection> connection, const std::string& run, Mode mode)
-    : stream_(std::make_unique<StepStream>(std::move(connection), run, mode)) {}
+Agents::Agents(std::shared_ptr<Connection> connection, const std::string& run, Mode mode,
+               std::optional<v1::Space> action_space)
+    : stream_(std::make_unique<StepStream>(std::move(connection), run, mode, std::move(action_space))) {}
 Agents::Agents(Agents&&) noexcept = default;
 Agents& Agents::operator=(Agents&&) noexcept = default;
 Agents::~Agents() = default;

@@ -32,11 +32,11 @@ Run Client::CreateRun(const std::string& name, const Space& observations, const 
   *request.mutable_action_space() = actions;
   *request.mutable_settings() = settings;
   connection_->Call(&v1::RunService::Stub::CreateRun, request);
-  return Run(connection_, name);
+  return Run(connection_, name, actions);
 }
 
 Run Client::FindRun(const std::string& name) const {
-  return Run(connection_, Run(connection_, name).Info().name());
+  return Run(connection_, name, Run(connection_, name).Info().action_space());
 }
 
 v1::Run Run::Info() const {

@@ -12,8 +12,12 @@ bool IsRefusal(grpc::StatusCode code) {
 
 }  // namespace
 
-StepStream::StepStream(std::shared_ptr<Connection> connection, std::string run, Mode mode)
-    : connection_(std::move(connection)), run_(std::move(run)), mode_(std::move(mode)) {}
+StepStream::StepStream(std::shared_ptr<Connection> connection, std::string run, Mode mode,
+                       std::optional<v1::Space> action_space)
+    : connection_(std::move(connection)),
+      run_(std::move(run)),
+      mode_(std::move(mode)),
+      action_space_(std::move(action_space)) {}
 
 StepStream::~StepStream() {
   if (call_) {
@@ -23,6 +27,7 @@ StepStream::~StepStream() {
   if (sequence_ == 1) return;
   v1::StepRequest request;
   request.set_run(run_);
+  request.set_run_id(run_id_);
   request.set_simulator_id(simulator_id_);
   request.set_leave(true);
   const auto context = connection_->NewContext();
@@ -34,6 +39,8 @@ StepStream::~StepStream() {
 
 v1::StepResponse StepStream::Send(v1::StepRequest request) {
   request.set_run(run_);
+  request.set_run_id(run_id_);
+  if (run_id_.empty() && action_space_) *request.mutable_action_space() = *action_space_;
   request.set_simulator_id(simulator_id_);
   request.set_sequence(sequence_);
   request.set_realtime(mode_.realtime);
@@ -50,6 +57,7 @@ v1::StepResponse StepStream::Send(v1::StepRequest request) {
     throw;
   }
   ++sequence_;
+  if (run_id_.empty()) run_id_ = reply.run_id();
   return reply;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "bellwire/connection.h"
@@ -10,7 +11,8 @@ namespace bellwire {
 // One simulator's numbered step messages, on a stream that is reopened whenever it breaks.
 class StepStream {
  public:
-  StepStream(std::shared_ptr<Connection> connection, std::string run, Mode mode);
+  StepStream(std::shared_ptr<Connection> connection, std::string run, Mode mode,
+             std::optional<v1::Space> action_space);
   // Returns once the server knows that the simulator has left, or has had two seconds to.
   ~StepStream();
 
@@ -22,6 +24,9 @@ class StepStream {
   const std::shared_ptr<Connection> connection_;
   const std::string run_;
   const Mode mode_;
+  // The server checks the action space until a reply has given the run's id, and from then on that id.
+  const std::optional<v1::Space> action_space_;
+  std::string run_id_;
   std::string simulator_id_ = NewId();
   uint64_t sequence_ = 1;
   std::unique_ptr<grpc::ClientContext> context_;

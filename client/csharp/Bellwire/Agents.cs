@@ -18,14 +18,20 @@ namespace Bellwire
         private readonly string _run, _checkpoint;
         private readonly bool _realtime, _evaluate;
         private readonly uint _arm;
+        // The server checks the action space until a reply has given the run's id, and from then on that id.
+        private Space? _actionSpace;
+        private string _runId = "";
         private string _simulatorId = RemoteRun.NewId();
         private ulong _sequence = 1;
         private StepResponse _reply = new();
         private int _busy;
         private bool _disposed;
 
-        internal Agents(Client client, string run, bool realtime, bool evaluate, uint arm, string checkpoint) =>
-            (_client, _run, _realtime, _evaluate, _arm, _checkpoint) = (client, run, realtime, evaluate, arm, checkpoint);
+        internal Agents(Client client, string run, Space? actionSpace, bool realtime, bool evaluate, uint arm, string checkpoint)
+        {
+            (_client, _run, _actionSpace) = (client, run, actionSpace);
+            (_realtime, _evaluate, _arm, _checkpoint) = (realtime, evaluate, arm, checkpoint);
+        }
 
         /// <summary>The version that chose the latest actions.</summary>
         public ulong Version => _reply.Version;
@@ -60,7 +66,7 @@ namespace Bellwire
         {
             if (_disposed) return;
             _disposed = true;
-            byte[] body = Writer.Encode(new StepRequest { Run = _run, SimulatorId = _simulatorId, Leave = true });
+            byte[] body = Writer.Encode(new StepRequest { Run = _run, RunId = _runId, SimulatorId = _simulatorId, Leave = true });
             using var limit = new CancellationTokenSource(LeavingTime);
             try
             {
@@ -80,8 +86,10 @@ namespace Bellwire
             try
             {
                 (request.SimulatorId, request.Sequence) = (_simulatorId, _sequence);
+                (request.RunId, request.ActionSpace) = (_runId, _actionSpace);
                 _reply = await _client.Learning.StepAsync(request, cancel);
                 _sequence++;
+                if (_reply.RunId != "") (_runId, _actionSpace) = (_reply.RunId, null);
                 return _reply.Actions!;
             }
             catch (Exception failure) when (!IsRefusal(failure))

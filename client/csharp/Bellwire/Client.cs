@@ -32,14 +32,14 @@ namespace Bellwire
         {
             await Runs.CreateRunAsync(
                 new() { Name = name, ObservationSpace = observations, ActionSpace = actions, Settings = settings }, cancel);
-            return new RemoteRun(this, name);
+            return new RemoteRun(this, name, actions);
         }
 
         /// <summary>Finds a run that exists. Fails with NotFound if there is none.</summary>
         public async Task<RemoteRun> FindRunAsync(string name, CancellationToken cancel = default)
         {
-            await Runs.GetRunAsync(new() { Run = name }, cancel);
-            return new RemoteRun(this, name);
+            GetRunResponse found = await Runs.GetRunAsync(new() { Run = name }, cancel);
+            return new RemoteRun(this, name, found.Run?.ActionSpace);
         }
 
         public void Dispose() => Connection.Dispose();

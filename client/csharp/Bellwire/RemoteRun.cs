@@ -10,8 +10,9 @@ namespace Bellwire
     public sealed class RemoteRun
     {
         private readonly Client _client;
+        private readonly Space? _actionSpace;
 
-        internal RemoteRun(Client client, string name) => (_client, Name) = (client, name);
+        internal RemoteRun(Client client, string name, Space? actionSpace) => (_client, Name, _actionSpace) = (client, name, actionSpace);
 
         public string Name { get; }
 
@@ -20,7 +21,7 @@ namespace Bellwire
         /// <param name="arm">In an evaluation, the arm that acts. 0 exploits.</param>
         /// <param name="checkpoint">The name or the version of a checkpoint that is to act. It implies an evaluation.</param>
         public Agents Agents(bool realtime = false, bool evaluate = false, uint arm = 0, string checkpoint = "") =>
-            new(_client, Name, realtime, evaluate, arm, checkpoint);
+            new(_client, Name, _actionSpace, realtime, evaluate, arm, checkpoint);
 
         /// <inheritdoc cref="Agents"/>
         public Agent Agent(bool realtime = false, bool evaluate = false, uint arm = 0, string checkpoint = "") =>

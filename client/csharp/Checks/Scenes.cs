@@ -105,6 +105,23 @@ static class Scenes
         Say(last);
     }
 
+    /// <summary>The run is made again with the same actions, and then with others.</summary>
+    public static async Task Recreated(string address)
+    {
+        using var client = new Client(address);
+        RemoteRun old = await client.CreateRunAsync("recreated", Spaces.Discrete(2), Spaces.Discrete(2), Manual);
+        await using Agent stepped = old.Agent();
+        await stepped.ResetAsync(0);
+        foreach (int actions in new[] { 2, 50 })
+        {
+            await old.DeleteAsync();
+            await client.CreateRunAsync("recreated", Spaces.Discrete(2), Spaces.Discrete(actions), Manual);
+            await Try(() => stepped.StepAsync(0, 1));
+            await using Agent fresh = old.Agent();
+            await Try(() => fresh.ResetAsync(0));
+        }
+    }
+
     /// <summary>Waits for a line in mid-episode.</summary>
     public static async Task Restart(string address)
     {

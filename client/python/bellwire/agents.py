@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bellwire import batches, tensors
+from bellwire import batches, spaces, tensors
+from bellwire.arguments import flag, flags
 from bellwire.batches import Batch
 from bellwire.connection import Connection
 from bellwire.errors import invalid
 from bellwire.spaces import Space
 from bellwire.stream import StepStream
-from bellwire.tensors import Array, as_array
+from bellwire.tensors import Array
 from bellwire.v1 import learning_service_pb2 as pb
 
 FIRST, MID, TERMINATED, TRUNCATED = (
@@ -22,7 +23,8 @@ FIRST, MID, TERMINATED, TRUNCATED = (
 )
 
 
-def kind_of(terminated: bool, truncated: bool) -> int:
+def kind_of(terminated: object, truncated: object) -> int:
+    terminated, truncated = flag(terminated, "terminated"), flag(truncated, "truncated")
     return TERMINATED if terminated else TRUNCATED if truncated else MID
 
 
@@ -37,7 +39,8 @@ class AsyncAgents:
         self, connection: Connection, template: pb.StepRequest, observation_space: Space, action_space: Space
     ) -> None:
         self.observation_space, self.action_space = observation_space, action_space
-        self._stream, self._template = StepStream(connection, template.run), template
+        self._stream = StepStream(connection, template.run, spaces.to_message(action_space))
+        self._template = template
         self._reply = pb.StepResponse()
 
     @property
@@ -77,15 +80,15 @@ class AsyncAgents:
         """
         observations = batches.gather(self.observation_space, observations, "observations")
         kinds = np.full(batches.count(observations), MID, np.uint8)
-        for kind, flags, name in (
+        for kind, given, name in (
             (TRUNCATED, truncated, "truncated"),
             (TERMINATED, terminated, "terminated"),
             (FIRST, first, "first"),
         ):
-            flags = as_array(flags, name)
-            if flags.shape not in ((), kinds.shape):
-                raise invalid(f"{name} has shape {flags.shape}, but there are {kinds.size} observations")
-            kinds[flags.astype(bool)] = kind
+            rows = flags(given, name)
+            if rows.shape not in ((), kinds.shape):
+                raise invalid(f"{name} has shape {rows.shape}, but there are {kinds.size} observations")
+            kinds[rows] = kind
         return await self.send(
             observations,
             masks,
@@ -162,10 +165,7 @@ class AsyncAgent:
         If the agent did something other than it was told, `taken_action` says what, and
         `taken_log_prob` how likely that was, if it is known.
         """
-        try:
-            kind = kind_of(terminated, truncated)
-        except ValueError as error:
-            raise invalid("terminated and truncated must each be one flag; for many, use agents()") from error
+        kind = kind_of(terminated, truncated)
         columns = {
             "rewards": [reward],
             "intrinsic_rewards": intrinsic_reward,

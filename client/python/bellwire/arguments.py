@@ -1,8 +1,41 @@
-"""Checks of plain arguments, which protobuf would refuse with errors of its own."""
+"""Checks of plain arguments, which protobuf would misread, or refuse with errors of its own."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from bellwire.errors import invalid
+import numpy as np
+
+from bellwire.errors import Error, invalid
+from bellwire.tensors import Array, as_array
+
+OLD_GYM = (
+    "That looks like the info of an old Gym step, which returns (observation, reward, done, info). "
+    'Pass truncated=info.get("TimeLimit.truncated", False) and terminated=done and not truncated'
+)
+
+
+def flags(value: object, name: str) -> Array:
+    """Takes booleans, or zeros and ones. Python would take nearly anything else as true, and end episodes."""
+    try:
+        array = as_array(value, name)
+    except Error:
+        raise _no_flags(value, name) from None
+    if array.dtype.kind == "b":
+        return array
+    booleans = array.astype(bool)
+    if not array.size or np.count_nonzero(array != booleans):
+        raise _no_flags(value, name)
+    return booleans
+
+
+def flag(value: object, name: str) -> bool:
+    """Takes one such flag. None, which `info.get` gives for a flag that is not set, is false."""
+    if value is None or isinstance(value, (bool, np.bool_)):
+        return bool(value)
+    array = flags(value, name)
+    if array.size != 1:
+        raise invalid(f"{name} must be one flag, but has shape {array.shape}; for many agents, use agents()")
+    return bool(array.item())
 
 
 def whole(value: Any, name: str, least: int = 1, bits: int = 32) -> int:
@@ -25,3 +58,9 @@ def checkpoint_of(value: object) -> str:
     if not text(value, "a checkpoint's name"):
         raise invalid("a checkpoint's name must not be empty")
     return str(value)
+
+
+def _no_flags(value: Any, name: str) -> Error:
+    parts = value if isinstance(value, list | tuple | np.ndarray) and np.iterable(value) else [value]
+    advice = OLD_GYM if any(isinstance(part, Mapping) for part in parts) else "Check the order of arguments"
+    return invalid(f"{name} must be true or false, or 1 or 0, not {value!r:.60}. {advice}")

@@ -51,7 +51,7 @@ def write(tensor: Tensor, batch: Batch, field: str) -> None:
         return
     for key, part in batch.items() if isinstance(batch, dict) else enumerate(batch):
         if part is not None:
-            write(tensor.members[str(key)], part, field)
+            write(tensor.members[str(key)], part, f"{field}.{key}")
 
 
 def read(tensor: Tensor, space: Space) -> Batch:
@@ -78,7 +78,7 @@ def _gather(space: Space, rows: Any, field: str, masks: bool) -> Batch:
         known = _gather(space, [row for row in rows if row is not None] or None, field, masks)
         return apply(lambda array: _spread(array, [row is not None for row in rows]), known)
     if not isinstance(space, Nest):
-        return tensors.as_array(_side_by_side(space, rows) if masks else rows, field)
+        return tensors.as_array(_side_by_side(space, rows, field) if masks else rows, field)
     if _by_member(space, rows):
         columns = _parts(space, rows, field, masks)
     elif isinstance(rows, Sequence | np.ndarray) and np.iterable(rows) and len(rows):
@@ -109,14 +109,22 @@ def _parts(space: Nest, whole: Any, field: str, optional: bool) -> list[Any]:
     if isinstance(space, Dict):
         if isinstance(whole, Mapping) and (whole.keys() <= keys if optional else whole.keys() == keys):
             return [whole.get(key) for key in keys]
-        found = f"has the keys {list(whole)}" if isinstance(whole, Mapping) else f"is {whole!r}"
-        raise invalid(f"{field} must have the keys {list(keys)!r:.200}, but {found:.200}")
+        found = _wrong_keys(space, whole, optional) if isinstance(whole, Mapping) else f"is {whole!r:.200}"
+        raise invalid(f"{field} must have the keys {list(keys)!r:.200}, but {found}")
     if isinstance(whole, Sequence | np.ndarray) and np.iterable(whole) and len(whole) == len(keys):
         return list(whole)
     raise invalid(f"{field} must have {len(keys)} members, but is {whole!r:.60}")
 
 
-def _side_by_side(space: Leaf, masks: Any) -> Any:
+def _wrong_keys(space: Dict, whole: Mapping[Any, Any], optional: bool) -> str:
+    """Names the keys that are at fault, which a long list of all keys would hide."""
+    missing = [] if optional else [key for key in space.members if key not in whole]
+    unknown = [key for key in whole if key not in space.members]
+    faults = [f"{fix} {keys!r:.200}" for fix, keys in (("add", missing), ("leave out", unknown)) if keys]
+    return f"has the keys {list(whole)!r:.200}; {' and '.join(faults)}"
+
+
+def _side_by_side(space: Leaf, masks: Any, field: str) -> Any:
     """Joins the masks of a MultiDiscrete's elements, if they are given as a tuple."""
 
     def joined(mask: Any, dimensions: int) -> Any:
@@ -130,7 +138,9 @@ def _side_by_side(space: Leaf, masks: Any) -> Any:
     try:
         return [joined(mask, 1) for mask in masks] if isinstance(masks, list) else joined(masks, 2)
     except ValueError as error:
-        raise invalid(f"the masks of a MultiDiscrete's elements do not fit together: {error}") from None
+        raise invalid(
+            f"in {field}, the masks of a MultiDiscrete's elements do not fit together: {error}"
+        ) from None
 
 
 def _spread(masks: tensors.Array, given: list[bool]) -> tensors.Array:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from bellwire import batches, tensors
 from bellwire.agents import MID, TERMINATED, TRUNCATED
+from bellwire.arguments import flag, flags
 from bellwire.batches import Batch
 from bellwire.errors import invalid
 from bellwire.spaces import Space
@@ -79,7 +80,9 @@ def write(
             return batches.gather_masks(action_space, given)
         if name.endswith(("observations", "actions")):
             return batches.gather(action_space if name == "actions" else observation_space, given, name)
-        return None if given is None else as_array(given, name)
+        if given is None:
+            return None
+        return flags(given, name) if name == "terminated" else as_array(given, name)
 
     items = list(data) if isinstance(data, Iterable) else [data]
     if len(items) == 1 and isinstance(items[0], Transitions):
@@ -113,19 +116,22 @@ def _states(trajectories: list[Trajectory]) -> list[Any] | None:
 
 
 def _ending(trajectory: Trajectory) -> int:
-    if np.ndim(trajectory.terminated):
+    if trajectory.terminated is not None and flags(trajectory.terminated, "terminated").ndim:
         raise invalid("a trajectory's terminated is one flag, for its last step")
-    if trajectory.terminated and trajectory.partial:
+    terminated, partial = flag(trajectory.terminated, "terminated"), flag(trajectory.partial, "partial")
+    if terminated and partial:
         raise invalid("a trajectory that terminated is the last of its episode, and so is not partial")
-    return TERMINATED if trajectory.terminated else MID if trajectory.partial else TRUNCATED
+    return TERMINATED if terminated else MID if partial else TRUNCATED
 
 
-def _joined(name: str, parts: list[Batch], lengths: list[int]) -> Batch:
-    """Lays the trajectories' batches of one field end to end."""
+def _joined(name: str, parts: list[Batch], lengths: list[int], member: str = "") -> Batch:
+    """Lays the trajectories' batches of one field, or of a `member` of it such as ".speed", end to end."""
     first = next((part for part in parts if part is not None), None)
     if isinstance(first, dict | tuple):
         return {
-            key: _joined(name, [None if part is None else part[key] for part in parts], lengths)
+            key: _joined(
+                name, [None if part is None else part[key] for part in parts], lengths, f"{member}.{key}"
+            )
             for key in (first if isinstance(first, dict) else range(len(first)))
         }
     if first is None:
@@ -135,11 +141,11 @@ def _joined(name: str, parts: list[Batch], lengths: list[int]) -> Batch:
         shape = (length + extra, *first.shape[1:])
         if array is None:
             if default is None:
-                raise invalid(f"trajectory {index} has no {name}, but others have")
+                raise invalid(f"trajectory {index} has no {name}{member}, but others have")
             parts[index] = np.full(shape, default)
         elif array.shape != shape:
             raise invalid(
-                f"{name} of trajectory {index} have shape {array.shape}, but its {length + 1} observations "
-                f"call for {shape}; T steps need T + 1 observations"
+                f"{name}{member} of trajectory {index} have shape {array.shape}, but its {length + 1} "
+                f"observations call for {shape}; T steps need T + 1 observations"
             )
     return np.concatenate(parts)

@@ -1,10 +1,13 @@
 """Gymnasium and PettingZoo environments as endless games: rows of agents out, their actions in."""
 
 from collections.abc import Generator, Mapping
+from numbers import Number
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from bellwire.agents import FIRST, MID, kind_of
-from bellwire.errors import invalid
+from bellwire.errors import Error, invalid
 
 MASK = "action_mask"
 
@@ -41,6 +44,42 @@ def mask_in(observation: Any, info: Any) -> Any:
     return info.get(MASK) if isinstance(info, Mapping) else None
 
 
+def reset(env: Any, seed: int | None) -> tuple[Any, Any]:
+    """Returns the observation and the info."""
+    result = _seeded_reset(env, seed)
+    is_pair = isinstance(result, tuple | list) and len(result) == 2
+    # An old env returns only its observation, which may be a pair of numbers or of arrays.
+    if not is_pair or isinstance(result[1], Number | np.ndarray):
+        raise _old_style("reset does not return (observation, info)")
+    return result[0], result[1]
+
+
+def outcome(result: Any, method: str = "step") -> Any:
+    """Checks what an env's `step` or `last` has returned."""
+    if len(result) != 5:
+        raise _old_style(
+            f"{method} returns {len(result)} values, not (observation, reward, terminated, truncated, info)"
+        )
+    return result
+
+
+def _seeded_reset(env: Any, seed: int | None) -> Any:
+    try:
+        return env.reset(seed=seed)
+    except TypeError as error:
+        # A wrapper passes on any keyword, so the signature of `reset` does not tell.
+        if "unexpected keyword argument 'seed'" not in str(error):
+            raise
+        raise _old_style("reset takes no seed") from error
+
+
+def _old_style(fault: str) -> Error:
+    return invalid(
+        f"this env has the old Gym interface: its {fault}. play needs that of Gymnasium or of a current "
+        "PettingZoo; convert the env, with Shimmy for instance, or step it in a loop of your own"
+    )
+
+
 def _number(reward: Any) -> float:
     try:
         return float(reward.item() if hasattr(reward, "item") else reward)
@@ -49,16 +88,16 @@ def _number(reward: Any) -> float:
 
 
 def _alone(env: Any, seed: int | None) -> Game:
-    observation, info = env.reset(seed=seed)
+    observation, info = reset(env, seed)
     actions = yield [Row(None, FIRST, observation, 0.0, info)], False
     while actions:
-        observation, reward, terminated, truncated, info = env.step(actions[None])
+        observation, reward, terminated, truncated, info = outcome(env.step(actions[None]))
         kind = kind_of(terminated, truncated)
         actions = yield [Row(None, kind, observation, _number(reward), info)], kind != MID
 
 
 def _at_once(env: Any, seed: int | None) -> Game:
-    observations, infos = env.reset(seed=seed)
+    observations, infos = reset(env, seed)
     rows: list[Row] = []
     actions: dict[Any, Any] = {}
     while True:
@@ -67,7 +106,7 @@ def _at_once(env: Any, seed: int | None) -> Game:
         actions = yield rows, all(row.kind > MID for row in rows)
         if not actions:
             return
-        observations, rewards, terminated, truncated, infos = env.step(actions)
+        observations, rewards, terminated, truncated, infos = outcome(env.step(actions))
         rows = [
             Row(a, kind_of(terminated[a], truncated[a]), observations[a], _number(rewards[a]), infos.get(a))
             for a in actions
@@ -76,10 +115,10 @@ def _at_once(env: Any, seed: int | None) -> Game:
 
 def _in_turns(env: Any, seed: int | None) -> Game:
     """On its next turn an agent hears of all that it earned during the turns of the others."""
-    env.reset(seed=seed)
+    _seeded_reset(env, seed)
     playing: set[Any] = set()
     for agent in env.agent_iter():
-        observation, reward, terminated, truncated, info = env.last()
+        observation, reward, terminated, truncated, info = outcome(env.last(), "last")
         kind = kind_of(terminated, truncated)
         row = Row(agent, kind if agent in playing else FIRST, observation, _number(reward), info)
         # An agent that is out before its first move has no episode.

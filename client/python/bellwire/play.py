@@ -13,7 +13,7 @@ from bellwire import batches
 from bellwire.agents import FIRST, MID, AsyncAgents
 from bellwire.batches import Batch
 from bellwire.errors import invalid
-from bellwire.games import MASK, Row, game, mask_in
+from bellwire.games import MASK, Row, game, mask_in, outcome, reset
 from bellwire.spaces import Dict
 
 WINDOW = 100
@@ -143,20 +143,33 @@ async def _vector(agents: AsyncAgents, env: Any, seed: int | None) -> Ticks:
             masks = _without_flags(masks, info.get(f"_{MASK}"))
         return gathered(_seen(agents, observations)), batches.gather_masks(agents.action_space, masks)
 
-    mode = env.metadata.get("autoreset_mode", "NextStep")
-    mode = getattr(mode, "value", mode)
+    def final_masks(seen: Any, info: Any) -> list[Any]:
+        """Each env's mask from the info of its last step. ale-py keeps no such info."""
+        infos = info.get("final_info", {})
+        if isinstance(infos, Mapping):
+            return _apart(view(seen, infos)[1], env.num_envs)
+        return [mask_in(None, each) for each in infos]
+
     totals, fresh = np.zeros(env.num_envs), np.zeros(env.num_envs, bool)
-    observations, masks = view(*env.reset(seed=seed))
+    observations, masks = view(*reset(env, seed))
+    if (rows := batches.count(observations)) != env.num_envs:
+        raise invalid(
+            f"the vector env has {env.num_envs} envs but gave {rows} observations; "
+            "play steps all of them together, so leave out its batch_size"
+        )
+    mode = _autoreset_mode(env)
     actions = await agents.reset(observations, masks=masks)
     while True:
-        seen, rewards, terminated, truncated, info = env.step(actions)
+        seen, rewards, terminated, truncated, info = outcome(env.step(actions))
         observations, masks = view(seen, info)
         over = np.logical_or(terminated, truncated)
         ended = over.nonzero()[0]
         made = env.num_envs - int(np.count_nonzero(fresh))
         totals += rewards
         totals[fresh] = 0
-        if mode == "NextStep" or not len(ended):
+        # Gymnasium before 1.0 has the second name. It resets in the same step, and declares no mode.
+        finals = info.get("final_obs", info.get("final_observation"))
+        if not len(ended) or (mode == "NextStep" and finals is None):
             # The step after an ending ignores its action, and brings the next episode's first observation.
             actions = await agents.step(
                 observations, rewards, terminated, truncated, first=fresh, masks=masks
@@ -165,15 +178,15 @@ async def _vector(agents: AsyncAgents, env: Any, seed: int | None) -> Ticks:
         else:
             # The rows that end episodes go first. Then come those of all envs, of which some begin one.
             ids, each = np.concatenate([ended, np.arange(env.num_envs)]), _apart(masks, env.num_envs)
-            if mode == "SameStep":
-                finals, in_info = (
-                    info["final_obs"][ended],
-                    _apart(view(seen, info["final_info"])[1], env.num_envs),
+            if finals is not None:
+                in_info = final_masks(seen, info)
+                last = gathered([_seen(agents, finals[row]) for row in ended])
+                last_masks = [mask_in(finals[row], {MASK: in_info[row]}) for row in ended]
+            elif mode == "SameStep":
+                raise invalid(
+                    'the vector env resets in the same step, but its info has no "final_obs" with the last '
+                    "observations of episodes; add that, or use next-step autoreset"
                 )
-                last = gathered([_seen(agents, final) for final in finals])
-                last_masks = [
-                    mask_in(final, {MASK: in_info[row]}) for final, row in zip(finals, ended, strict=True)
-                ]
             else:
                 last, last_masks = _rows(observations, ended), [each[row] for row in ended]
                 observations, masks = view(*env.reset(options={"reset_mask": over}))
@@ -191,6 +204,18 @@ async def _vector(agents: AsyncAgents, env: Any, seed: int | None) -> Ticks:
             actions = _rows(replies, slice(len(ended), None))
         yield made, list(zip(ended.tolist(), totals[ended, None].tolist(), strict=True))
         totals[ended] = 0
+
+
+def _autoreset_mode(env: Any) -> str:
+    """Envs of one class may share their metadata, which then has the mode of whichever was made last.
+
+    So the innermost env's own attribute counts, unless a wrapper declares a mode of its own.
+    """
+    innermost = getattr(env, "unwrapped", env)
+    mode, shared = (getattr(each, "metadata", {}).get("autoreset_mode") for each in (env, innermost))
+    if mode == shared:
+        mode = getattr(innermost, "autoreset_mode", mode)
+    return str(getattr(mode, "value", mode or "NextStep"))
 
 
 def _seen(agents: AsyncAgents, observation: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from bellwire import tensors
-from bellwire.errors import invalid, too_much
+from bellwire.errors import Error, invalid, too_much
 from bellwire.tensors import Array
 from bellwire.v1 import space_pb2
 
@@ -120,13 +120,17 @@ class Nest:
         self.members: dict[str, Space] = {}
         self.size = self.arrays = self.depth = 0
         for key, given in members:
-            self.members[key] = member = convert(given)
+            try:
+                self.members[key] = member = convert(given)
+            except Error as error:
+                raise _in_member(key, error) from None
             self.size += member.size
             self.arrays += member.arrays if isinstance(member, Nest) else 1
             self.depth = max(self.depth, member.depth + 1 if isinstance(member, Nest) else 1)
             if self.size > MAX_ELEMENTS or self.arrays > MAX_ARRAYS or self.depth > MAX_DEPTH:
                 raise too_much(
-                    f"a space may hold {MAX_ELEMENTS:,} numbers, in {MAX_ARRAYS:,} arrays, {MAX_DEPTH} deep"
+                    f"a space may hold {MAX_ELEMENTS:,} numbers, in {MAX_ARRAYS:,} arrays, {MAX_DEPTH} deep, "
+                    f'and its member "{key}" takes it past that'
                 )
         if not self.members:
             raise invalid(f"a {type(self).__name__} needs at least one space")
@@ -149,8 +153,11 @@ class Dict(Nest):
     """Spaces by name. They are kept sorted, so the order in which they are given has no meaning."""
 
     def __init__(self, spaces: Mapping[str, Any]) -> None:
-        if not (isinstance(spaces, Mapping) and all(map(_is_key, spaces))):
-            raise invalid(f"a Dict maps keys of 1 to 128 printable characters to spaces, not {spaces!r:.80}")
+        if not isinstance(spaces, Mapping):
+            raise invalid(f"a Dict maps keys to spaces, not {spaces!r:.80}")
+        for key in spaces:
+            if not _is_key(key):
+                raise invalid(f"a Dict needs keys of 1 to 128 printable characters, not {key!r:.140}")
         super().__init__((key, spaces[key]) for key in sorted(spaces))
 
     def __repr__(self) -> str:
@@ -198,7 +205,8 @@ def convert(space: Any) -> Space:
     if "Dict" in kinds:
         return Dict(space.spaces)
     raise invalid(
-        f"a space must be a Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict, not {space!r:.80}"
+        f"a space must be a Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict, not {space!r:.80}; "
+        "encode it as one of those, or leave it out"
     )
 
 
@@ -245,6 +253,14 @@ def from_message(message: space_pb2.Space) -> Space:
         case "dict":
             return Dict(message.dict.spaces)
     raise invalid("a space is missing: give a box, discrete, multi_discrete, multi_binary, tuple or dict")
+
+
+def _in_member(key: str, error: Error) -> Error:
+    """The same refusal, with the keys that lead to it, as in `member "arm.grip": ...`."""
+    start = 'member "'
+    if error.message.startswith(start):
+        return Error(error.code, f"{start}{key}.{error.message.removeprefix(start)}")
+    return Error(error.code, f'{start}{key}": {error.message}')
 
 
 def _multi_discrete(many: space_pb2.MultiDiscrete) -> MultiDiscrete:

@@ -11,6 +11,7 @@ from bellwire.connection import Connection
 from bellwire.errors import Error, not_now
 from bellwire.transports import Pipe
 from bellwire.v1.learning_service_pb2 import StepRequest, StepResponse
+from bellwire.v1.space_pb2 import Space
 
 REFUSALS = (
     grpc.StatusCode.INVALID_ARGUMENT,
@@ -56,12 +57,15 @@ class Stream:
 
 
 class StepStream:
-    def __init__(self, connection: Connection, run: str) -> None:
+    def __init__(self, connection: Connection, run: str, action_space: Space) -> None:
         self._run, self._stream = run, Stream(connection, "StepStream")
+        # The server checks the action space until a reply has given the run's id, and from then on that id.
+        self._action_space = action_space
+        self._run_id = ""
         self._simulator_id = uuid.uuid4().hex
         self._sequence = 1
         self._closed = self._busy = False
-        self._stream.on_move = self._rename
+        self._stream.on_move = self._move
 
     async def send(self, request: StepRequest) -> StepResponse:
         if self._closed:
@@ -69,6 +73,7 @@ class StepStream:
         if self._busy:
             raise not_now("these agents are already in a step; open others for each task or thread")
         request.simulator_id, request.sequence, self._busy = self._simulator_id, self._sequence, True
+        self._identify_run(request)
         try:
             reply: StepResponse = await self._stream.send(request)
         except BaseException as failure:
@@ -79,6 +84,7 @@ class StepStream:
             raise
         else:
             self._sequence += 1
+            self._run_id = self._run_id or reply.run_id
         finally:
             self._busy = False
             if self._closed:
@@ -91,9 +97,22 @@ class StepStream:
         if was_open and not self._busy:
             await self._leave()
 
+    def _identify_run(self, request: StepRequest) -> None:
+        request.run_id = self._run_id
+        if not self._run_id:
+            request.action_space.CopyFrom(self._action_space)
+
+    def _move(self, request: StepRequest) -> None:
+        """The next address may be a separate server, whose copy of the run has an id of its own."""
+        self._run_id = ""
+        self._identify_run(request)
+        self._rename(request)
+
     def _rename(self, request: StepRequest) -> None:
         self._simulator_id = request.simulator_id = uuid.uuid4().hex
 
     async def _leave(self) -> None:
         if self._sequence > 1:
-            await self._stream.close(StepRequest(run=self._run, simulator_id=self._simulator_id, leave=True))
+            farewell = StepRequest(run=self._run, simulator_id=self._simulator_id, leave=True)
+            self._identify_run(farewell)
+            await self._stream.close(farewell)

@@ -52,12 +52,12 @@ export class Run<Action = Value> {
 
   /** Opens a simulator that steps many agents in one message. */
   agents(mode: Mode = {}): Agents<Action> {
-    return new Agents(new StepStream(this.#connection, this.name, mode), this);
+    return new Agents(new StepStream(this.#connection, this.name, this.actionSpace, mode), this);
   }
 
   /** Opens a simulator with one agent. */
   agent(mode: Mode = {}): Agent<Action> {
-    return new Agent(new StepStream(this.#connection, this.name, mode), this);
+    return new Agent(new StepStream(this.#connection, this.name, this.actionSpace, mode), this);
   }
 
   /**

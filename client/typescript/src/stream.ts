@@ -5,6 +5,7 @@ import { type ClientDuplexStream, Metadata, status } from "@grpc/grpc-js";
 import { type Attempt, type Connection, type Failure, NO_REPLY } from "./connection.js";
 import { BellwireError } from "./error.js";
 import { StepRequest, type StepResponse } from "./generated/bellwire/v1/learning_service.js";
+import type { Space } from "./generated/bellwire/v1/space.js";
 
 export interface Mode {
   /** The simulator is never slowed for the learner. */
@@ -29,16 +30,16 @@ const LEAVE_MS = 2000;
 
 export class StepStream {
   readonly #connection: Connection;
-  /** The fields that every message has. */
+  /** The fields that every message has. The run's id takes the action space's place after the first reply. */
   readonly #header: StepRequest;
   #call?: ClientDuplexStream<StepRequest, StepResponse>;
   #waiting?: Done;
   #previous: Promise<unknown> = Promise.resolve();
   #closing?: Promise<void>;
 
-  constructor(connection: Connection, run: string, mode: Mode) {
+  constructor(connection: Connection, run: string, actionSpace: Space, mode: Mode) {
     this.#connection = connection;
-    this.#header = StepRequest.create({ ...mode, run, simulatorId: randomUUID(), sequence: 1n });
+    this.#header = StepRequest.create({ ...mode, run, actionSpace, simulatorId: randomUUID(), sequence: 1n });
     connection.simulators.add(this);
   }
 
@@ -64,6 +65,7 @@ export class StepStream {
         (this.#call ??= this.#open()).write(request);
       });
       this.#header.sequence++;
+      if (reply.runId) Object.assign(this.#header, { runId: reply.runId, actionSpace: undefined });
       return reply;
     } catch (error) {
       // The server may have taken this number, and would answer the next message with this one's reply.
@@ -88,9 +90,9 @@ export class StepStream {
 
   async #leave(): Promise<void> {
     this.#call?.cancel();
-    const { run, simulatorId, sequence } = this.#header;
+    const { run, runId, simulatorId, sequence } = this.#header;
     if (sequence > 1n) {
-      const request = StepRequest.create({ run, simulatorId, leave: true });
+      const request = StepRequest.create({ run, runId, simulatorId, leave: true });
       const options = { deadline: Date.now() + LEAVE_MS };
       // If this fails, the server does the same after a long silence.
       await new Promise((done) => this.#connection.learning.step(request, new Metadata(), options, done));

@@ -1,10 +1,11 @@
 """The calls that step agents."""
 
+import grpc
 import numpy as np
 
-from bellwire import tensors
+from bellwire import spaces, tensors
 from bellwire.agents import FIRST, MID
-from bellwire.errors import invalid
+from bellwire.errors import Error, invalid
 from bellwire.v1 import learning_service_pb2 as pb
 from bellwire_server.experience.collector import Overrides
 from bellwire_server.experience.tape import UNKNOWN
@@ -20,6 +21,7 @@ class StepCalls:
 
     async def Step(self, request: pb.StepRequest) -> pb.StepResponse:
         run = await self._fronts(request.run)
+        _check_same_run(run, request)
         if request.leave:
             if request.HasField("kinds"):
                 raise invalid("a message that leaves has no rows; send them first")
@@ -28,11 +30,32 @@ class StepCalls:
         saved = await run.shelf.get(request.checkpoint) if request.checkpoint else None
         actions, log_probs, version = await run.step(_decode_step(run, request, saved))
         reply = pb.StepResponse(version=version)
+        if not request.run_id:
+            reply.run_id = run.identity.id
         write_nested(reply.actions, run.blueprint.actions.unpack("actions", actions))
         tensors.write(reply.log_probs, log_probs.ravel(), "log_probs")
         return reply
 
     StepStream = Step
+
+
+def _check_same_run(run: Front, request: pb.StepRequest) -> None:
+    """Refuses a simulator that was opened for an earlier run of this name."""
+    if run_id := request.run_id:
+        if run_id != run.identity.id:
+            raise Error(
+                grpc.StatusCode.NOT_FOUND,
+                f'the run that these agents were stepping has been deleted, and "{request.run}" is now '
+                "another run; find the run again, and open new agents",
+            )
+    elif request.HasField("action_space"):
+        expected, actual = spaces.from_message(request.action_space), run.blueprint.actions.space
+        if expected != actual:
+            raise Error(
+                grpc.StatusCode.NOT_FOUND,
+                f'these agents are for a run with the actions {expected!r:.200}, but "{request.run}" is now '
+                f"another run, with {actual!r:.200}; find the run again, and open new agents",
+            )
 
 
 def _decode_step(run: Front, request: pb.StepRequest, saved: Queries | None) -> Step:

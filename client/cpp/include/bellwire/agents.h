@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -41,7 +42,9 @@ struct Extras {
 // The agents of one simulator, for one thread at a time. Each tensor has a row for each agent.
 class Agents {
  public:
-  Agents(std::shared_ptr<Connection> connection, const std::string& run, Mode mode);
+  // With an `action_space`, a run of that name that has another refuses the first step.
+  Agents(std::shared_ptr<Connection> connection, const std::string& run, Mode mode,
+         std::optional<v1::Space> action_space = {});
   Agents(Agents&&) noexcept;
   Agents& operator=(Agents&&) noexcept;
   ~Agents();

@@ -62,12 +62,12 @@ struct Policy {
 // A handle on a run. Threads may share it, and it keeps its connection open.
 class Run {
  public:
-  Run(std::shared_ptr<Connection> connection, std::string name)
-      : connection_(std::move(connection)), name_(std::move(name)) {}
+  Run(std::shared_ptr<Connection> connection, std::string name, std::optional<Space> action_space = {})
+      : connection_(std::move(connection)), name_(std::move(name)), action_space_(std::move(action_space)) {}
 
   const std::string& name() const { return name_; }
 
-  Agents OpenAgents(Mode mode = {}) const { return Agents(connection_, name_, mode); }
+  Agents OpenAgents(Mode mode = {}) const { return Agents(connection_, name_, mode, action_space_); }
   Agent OpenAgent(Mode mode = {}) const { return Agent(OpenAgents(mode)); }
 
   // Adds all of it to the run's experience, or none, and returns how many transitions it had.
@@ -86,6 +86,7 @@ class Run {
 
   std::shared_ptr<Connection> connection_;
   std::string name_;
+  std::optional<Space> action_space_;
 };
 
 // One connection, which threads may share.

@@ -152,10 +152,15 @@ namespace Bellwire.V1
         /// </summary>
         public string Checkpoint { get; set; } = "";
         /// <summary>
-        /// That of the latest reply, if there has been one. If the run has since been deleted and
-        /// another has its name, the step is refused with NOT_FOUND, and so teaches no other run.
+        /// The `run_id` that a reply has given, if any has. If that run has since been deleted and
+        /// another has its name, the message is refused with NOT_FOUND, and so teaches no other run.
         /// </summary>
         public string RunId { get; set; } = "";
+        /// <summary>
+        /// The action space that the simulator expects, for as long as it has no `run_id`.
+        /// If the run of that name has another, the message is refused with NOT_FOUND.
+        /// </summary>
+        public Space? ActionSpace { get; set; }
 
         void IMessage.Write(Writer writer)
         {
@@ -177,6 +182,7 @@ namespace Bellwire.V1
             if (Arm != 0) writer.Tag(128).UInt32(Arm);
             if (!string.IsNullOrEmpty(Checkpoint)) writer.Tag(138).String(Checkpoint);
             if (!string.IsNullOrEmpty(RunId)) writer.Tag(146).String(RunId);
+            if (ActionSpace != null) writer.Tag(154).Message(ActionSpace);
         }
 
         void IMessage.ReadField(Reader reader, uint tag)
@@ -201,6 +207,7 @@ namespace Bellwire.V1
                 case 128: Arm = reader.UInt32(); break;
                 case 138: Checkpoint = reader.String(); break;
                 case 146: RunId = reader.String(); break;
+                case 154: ActionSpace = reader.Message(new Space()); break;
                 default: reader.Skip(tag); break;
             }
         }
@@ -218,7 +225,10 @@ namespace Bellwire.V1
         public Tensor? LogProbs { get; set; }
         /// <summary>The version that chose the actions.</summary>
         public ulong Version { get; set; }
-        /// <summary>Tells this run from any other that has or had its name. It is absent if the request had it.</summary>
+        /// <summary>
+        /// Tells this run from any other that has or had its name, and stays the same across
+        /// restarts. It is absent if the request had it.
+        /// </summary>
         public string RunId { get; set; } = "";
 
         void IMessage.Write(Writer writer)

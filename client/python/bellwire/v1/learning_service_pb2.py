@@ -14,10 +14,11 @@ _sym_db = _symbol_database.Default()
 
 from bellwire.v1 import experience_pb2 as bellwire_dot_v1_dot_experience__pb2
 from bellwire.v1 import settings_pb2 as bellwire_dot_v1_dot_settings__pb2
+from bellwire.v1 import space_pb2 as bellwire_dot_v1_dot_space__pb2
 from bellwire.v1 import tensor_pb2 as bellwire_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"bellwire/v1/learning_service.proto\x12\x0b\x62\x65llwire.v1\x1a\x1c\x62\x65llwire/v1/experience.proto\x1a\x1a\x62\x65llwire/v1/settings.proto\x1a\x18\x62\x65llwire/v1/tensor.proto\"\x9a\x04\n\x0bStepRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x14\n\x0csimulator_id\x18\x02 \x01(\t\x12\x10\n\x08sequence\x18\x03 \x01(\x04\x12&\n\tagent_ids\x18\x04 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12\"\n\x05kinds\x18\x05 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12)\n\x0cobservations\x18\x06 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12$\n\x07rewards\x18\x07 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12\"\n\x05masks\x18\x08 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12\x10\n\x08realtime\x18\t \x01(\x08\x12\x10\n\x08\x65valuate\x18\n \x01(\x08\x12.\n\x11intrinsic_rewards\x18\x0b \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12\r\n\x05leave\x18\x0c \x01(\x08\x12*\n\rtaken_actions\x18\r \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12\'\n\noverridden\x18\x0e \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12,\n\x0ftaken_log_probs\x18\x0f \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12\x0b\n\x03\x61rm\x18\x10 \x01(\r\x12\x12\n\ncheckpoint\x18\x11 \x01(\t\x12\x0e\n\x06run_id\x18\x12 \x01(\t\"}\n\x0cStepResponse\x12$\n\x07\x61\x63tions\x18\x01 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12&\n\tlog_probs\x18\x02 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12\x0f\n\x07version\x18\x03 \x01(\x04\x12\x0e\n\x06run_id\x18\x04 \x01(\t\"\x89\x01\n\x17SendTrajectoriesRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12+\n\nexperience\x18\x03 \x01(\x0b\x32\x17.bellwire.v1.Experience\x12\x14\n\x07version\x18\x04 \x01(\x04H\x00\x88\x01\x01\x42\n\n\x08_version\"C\n\x18SendTrajectoriesResponse\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x13\n\x0btransitions\x18\x02 \x01(\x04\"\x95\x01\n\rUpdateRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12+\n\nexperience\x18\x03 \x01(\x0b\x32\x17.bellwire.v1.Experience\x12\r\n\x05steps\x18\x04 \x01(\r\x12\'\n\x08settings\x18\x05 \x01(\x0b\x32\x15.bellwire.v1.Settings\"\xb4\x01\n\x0eUpdateResponse\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x39\n\x07metrics\x18\x02 \x03(\x0b\x32(.bellwire.v1.UpdateResponse.MetricsEntry\x12&\n\ttd_errors\x18\x03 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01*\x80\x01\n\x08StepKind\x12\x19\n\x15STEP_KIND_UNSPECIFIED\x10\x00\x12\x13\n\x0fSTEP_KIND_FIRST\x10\x01\x12\x11\n\rSTEP_KIND_MID\x10\x02\x12\x18\n\x14STEP_KIND_TERMINATED\x10\x03\x12\x17\n\x13STEP_KIND_TRUNCATED\x10\x04\x32\xbd\x02\n\x0fLearningService\x12;\n\x04Step\x12\x18.bellwire.v1.StepRequest\x1a\x19.bellwire.v1.StepResponse\x12\x45\n\nStepStream\x12\x18.bellwire.v1.StepRequest\x1a\x19.bellwire.v1.StepResponse(\x01\x30\x01\x12\x63\n\x10SendTrajectories\x12$.bellwire.v1.SendTrajectoriesRequest\x1a%.bellwire.v1.SendTrajectoriesResponse(\x01\x30\x01\x12\x41\n\x06Update\x12\x1a.bellwire.v1.UpdateRequest\x1a\x1b.bellwire.v1.UpdateResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"bellwire/v1/learning_service.proto\x12\x0b\x62\x65llwire.v1\x1a\x1c\x62\x65llwire/v1/experience.proto\x1a\x1a\x62\x65llwire/v1/settings.proto\x1a\x17\x62\x65llwire/v1/space.proto\x1a\x18\x62\x65llwire/v1/tensor.proto\"\xc4\x04\n\x0bStepRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x14\n\x0csimulator_id\x18\x02 \x01(\t\x12\x10\n\x08sequence\x18\x03 \x01(\x04\x12&\n\tagent_ids\x18\x04 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12\"\n\x05kinds\x18\x05 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12)\n\x0cobservations\x18\x06 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12$\n\x07rewards\x18\x07 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12\"\n\x05masks\x18\x08 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12\x10\n\x08realtime\x18\t \x01(\x08\x12\x10\n\x08\x65valuate\x18\n \x01(\x08\x12.\n\x11intrinsic_rewards\x18\x0b \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12\r\n\x05leave\x18\x0c \x01(\x08\x12*\n\rtaken_actions\x18\r \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12\'\n\noverridden\x18\x0e \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12,\n\x0ftaken_log_probs\x18\x0f \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12\x0b\n\x03\x61rm\x18\x10 \x01(\r\x12\x12\n\ncheckpoint\x18\x11 \x01(\t\x12\x0e\n\x06run_id\x18\x12 \x01(\t\x12(\n\x0c\x61\x63tion_space\x18\x13 \x01(\x0b\x32\x12.bellwire.v1.Space\"}\n\x0cStepResponse\x12$\n\x07\x61\x63tions\x18\x01 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12&\n\tlog_probs\x18\x02 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x12\x0f\n\x07version\x18\x03 \x01(\x04\x12\x0e\n\x06run_id\x18\x04 \x01(\t\"\x89\x01\n\x17SendTrajectoriesRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12+\n\nexperience\x18\x03 \x01(\x0b\x32\x17.bellwire.v1.Experience\x12\x14\n\x07version\x18\x04 \x01(\x04H\x00\x88\x01\x01\x42\n\n\x08_version\"C\n\x18SendTrajectoriesResponse\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x13\n\x0btransitions\x18\x02 \x01(\x04\"\x95\x01\n\rUpdateRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12+\n\nexperience\x18\x03 \x01(\x0b\x32\x17.bellwire.v1.Experience\x12\r\n\x05steps\x18\x04 \x01(\r\x12\'\n\x08settings\x18\x05 \x01(\x0b\x32\x15.bellwire.v1.Settings\"\xb4\x01\n\x0eUpdateResponse\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x39\n\x07metrics\x18\x02 \x03(\x0b\x32(.bellwire.v1.UpdateResponse.MetricsEntry\x12&\n\ttd_errors\x18\x03 \x01(\x0b\x32\x13.bellwire.v1.Tensor\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01*\x80\x01\n\x08StepKind\x12\x19\n\x15STEP_KIND_UNSPECIFIED\x10\x00\x12\x13\n\x0fSTEP_KIND_FIRST\x10\x01\x12\x11\n\rSTEP_KIND_MID\x10\x02\x12\x18\n\x14STEP_KIND_TERMINATED\x10\x03\x12\x17\n\x13STEP_KIND_TRUNCATED\x10\x04\x32\xbd\x02\n\x0fLearningService\x12;\n\x04Step\x12\x18.bellwire.v1.StepRequest\x1a\x19.bellwire.v1.StepResponse\x12\x45\n\nStepStream\x12\x18.bellwire.v1.StepRequest\x1a\x19.bellwire.v1.StepResponse(\x01\x30\x01\x12\x63\n\x10SendTrajectories\x12$.bellwire.v1.SendTrajectoriesRequest\x1a%.bellwire.v1.SendTrajectoriesResponse(\x01\x30\x01\x12\x41\n\x06Update\x12\x1a.bellwire.v1.UpdateRequest\x1a\x1b.bellwire.v1.UpdateResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -26,22 +27,22 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _globals['_UPDATERESPONSE_METRICSENTRY']._options = None
   _globals['_UPDATERESPONSE_METRICSENTRY']._serialized_options = b'8\001'
-  _globals['_STEPKIND']._serialized_start=1348
-  _globals['_STEPKIND']._serialized_end=1476
-  _globals['_STEPREQUEST']._serialized_start=136
-  _globals['_STEPREQUEST']._serialized_end=674
-  _globals['_STEPRESPONSE']._serialized_start=676
-  _globals['_STEPRESPONSE']._serialized_end=801
-  _globals['_SENDTRAJECTORIESREQUEST']._serialized_start=804
-  _globals['_SENDTRAJECTORIESREQUEST']._serialized_end=941
-  _globals['_SENDTRAJECTORIESRESPONSE']._serialized_start=943
-  _globals['_SENDTRAJECTORIESRESPONSE']._serialized_end=1010
-  _globals['_UPDATEREQUEST']._serialized_start=1013
-  _globals['_UPDATEREQUEST']._serialized_end=1162
-  _globals['_UPDATERESPONSE']._serialized_start=1165
-  _globals['_UPDATERESPONSE']._serialized_end=1345
-  _globals['_UPDATERESPONSE_METRICSENTRY']._serialized_start=1299
-  _globals['_UPDATERESPONSE_METRICSENTRY']._serialized_end=1345
-  _globals['_LEARNINGSERVICE']._serialized_start=1479
-  _globals['_LEARNINGSERVICE']._serialized_end=1796
+  _globals['_STEPKIND']._serialized_start=1415
+  _globals['_STEPKIND']._serialized_end=1543
+  _globals['_STEPREQUEST']._serialized_start=161
+  _globals['_STEPREQUEST']._serialized_end=741
+  _globals['_STEPRESPONSE']._serialized_start=743
+  _globals['_STEPRESPONSE']._serialized_end=868
+  _globals['_SENDTRAJECTORIESREQUEST']._serialized_start=871
+  _globals['_SENDTRAJECTORIESREQUEST']._serialized_end=1008
+  _globals['_SENDTRAJECTORIESRESPONSE']._serialized_start=1010
+  _globals['_SENDTRAJECTORIESRESPONSE']._serialized_end=1077
+  _globals['_UPDATEREQUEST']._serialized_start=1080
+  _globals['_UPDATEREQUEST']._serialized_end=1229
+  _globals['_UPDATERESPONSE']._serialized_start=1232
+  _globals['_UPDATERESPONSE']._serialized_end=1412
+  _globals['_UPDATERESPONSE_METRICSENTRY']._serialized_start=1366
+  _globals['_UPDATERESPONSE_METRICSENTRY']._serialized_end=1412
+  _globals['_LEARNINGSERVICE']._serialized_start=1546
+  _globals['_LEARNINGSERVICE']._serialized_end=1863
 # @@protoc_insertion_point(module_scope)

@@ -1,5 +1,6 @@
 from bellwire.v1 import experience_pb2 as _experience_pb2
 from bellwire.v1 import settings_pb2 as _settings_pb2
+from bellwire.v1 import space_pb2 as _space_pb2
 from bellwire.v1 import tensor_pb2 as _tensor_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
@@ -23,7 +24,7 @@ STEP_KIND_TERMINATED: StepKind
 STEP_KIND_TRUNCATED: StepKind
 
 class StepRequest(_message.Message):
-    __slots__ = ("run", "simulator_id", "sequence", "agent_ids", "kinds", "observations", "rewards", "masks", "realtime", "evaluate", "intrinsic_rewards", "leave", "taken_actions", "overridden", "taken_log_probs", "arm", "checkpoint", "run_id")
+    __slots__ = ("run", "simulator_id", "sequence", "agent_ids", "kinds", "observations", "rewards", "masks", "realtime", "evaluate", "intrinsic_rewards", "leave", "taken_actions", "overridden", "taken_log_probs", "arm", "checkpoint", "run_id", "action_space")
     RUN_FIELD_NUMBER: _ClassVar[int]
     SIMULATOR_ID_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
@@ -42,6 +43,7 @@ class StepRequest(_message.Message):
     ARM_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    ACTION_SPACE_FIELD_NUMBER: _ClassVar[int]
     run: str
     simulator_id: str
     sequence: int
@@ -60,7 +62,8 @@ class StepRequest(_message.Message):
     arm: int
     checkpoint: str
     run_id: str
-    def __init__(self, run: _Optional[str] = ..., simulator_id: _Optional[str] = ..., sequence: _Optional[int] = ..., agent_ids: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., kinds: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., observations: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., rewards: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., masks: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., realtime: bool = ..., evaluate: bool = ..., intrinsic_rewards: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., leave: bool = ..., taken_actions: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., overridden: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., taken_log_probs: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., arm: _Optional[int] = ..., checkpoint: _Optional[str] = ..., run_id: _Optional[str] = ...) -> None: ...
+    action_space: _space_pb2.Space
+    def __init__(self, run: _Optional[str] = ..., simulator_id: _Optional[str] = ..., sequence: _Optional[int] = ..., agent_ids: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., kinds: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., observations: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., rewards: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., masks: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., realtime: bool = ..., evaluate: bool = ..., intrinsic_rewards: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., leave: bool = ..., taken_actions: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., overridden: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., taken_log_probs: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., arm: _Optional[int] = ..., checkpoint: _Optional[str] = ..., run_id: _Optional[str] = ..., action_space: _Optional[_Union[_space_pb2.Space, _Mapping]] = ...) -> None: ...
 
 class StepResponse(_message.Message):
     __slots__ = ("actions", "log_probs", "version", "run_id")

@@ -19,6 +19,7 @@ import {
 } from "@grpc/grpc-js";
 import { Experience } from "./experience.js";
 import { Settings } from "./settings.js";
+import { Space } from "./space.js";
 import { Tensor } from "./tensor.js";
 
 /** Where in its episode an agent is. */
@@ -134,10 +135,15 @@ export interface StepRequest {
    */
   checkpoint: string;
   /**
-   * That of the latest reply, if there has been one. If the run has since been deleted and
-   * another has its name, the step is refused with NOT_FOUND, and so teaches no other run.
+   * The `run_id` that a reply has given, if any has. If that run has since been deleted and
+   * another has its name, the message is refused with NOT_FOUND, and so teaches no other run.
    */
   runId: string;
+  /**
+   * The action space that the simulator expects, for as long as it has no `run_id`.
+   * If the run of that name has another, the message is refused with NOT_FOUND.
+   */
+  actionSpace: Space | undefined;
 }
 
 /** One row for each row of the request. Ignore those of rows that end an episode. */
@@ -155,7 +161,10 @@ export interface StepResponse {
     | undefined;
   /** The version that chose the actions. */
   version: bigint;
-  /** Tells this run from any other that has or had its name. It is absent if the request had it. */
+  /**
+   * Tells this run from any other that has or had its name, and stays the same across
+   * restarts. It is absent if the request had it.
+   */
   runId: string;
 }
 
@@ -237,6 +246,7 @@ function createBaseStepRequest(): StepRequest {
     arm: 0,
     checkpoint: "",
     runId: "",
+    actionSpace: undefined,
   };
 }
 
@@ -298,6 +308,9 @@ export const StepRequest: MessageFns<StepRequest> = {
     }
     if (message.runId !== "") {
       writer.uint32(146).string(message.runId);
+    }
+    if (message.actionSpace !== undefined) {
+      Space.encode(message.actionSpace, writer.uint32(154).fork()).join();
     }
     return writer;
   },
@@ -459,6 +472,14 @@ export const StepRequest: MessageFns<StepRequest> = {
             message.runId = reader.string();
             continue;
           }
+          case 19: {
+            if (tag !== 154) {
+              break;
+            }
+
+            message.actionSpace = Space.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -512,6 +533,9 @@ export const StepRequest: MessageFns<StepRequest> = {
     message.arm = object.arm ?? 0;
     message.checkpoint = object.checkpoint ?? "";
     message.runId = object.runId ?? "";
+    message.actionSpace = (object.actionSpace !== undefined && object.actionSpace !== null)
+      ? Space.fromPartial(object.actionSpace)
+      : undefined;
     return message;
   },
 };
