@@ -6,8 +6,8 @@ GENERATED := client/python/bellwire/v1 client/typescript/src/generated client/cs
 	docs/api.md docs/settings.md
 PROTOC := .venv-protoc/bin/python -m grpc_tools.protoc -Iproto
 
-.PHONY: demo test test-long test-clients test-cluster lint test-oldest generate check-generated benchmark \
-	record-release
+.PHONY: demo test test-long test-clients test-cluster lint test-oldest test-lower-bounds generate \
+	check-generated record-release benchmark
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
@@ -32,8 +32,19 @@ test-cluster: $(INSTALLED)
 # The SDK alone, at the oldest versions that it declares, against this server.
 test-oldest: $(INSTALLED)
 	$(PYTHON) -m venv .venv-oldest
-	.venv-oldest/bin/pip install -q -c client/python/oldest.txt ./client/python
+	$(BIN)/python tests/lower_bounds.py client/python/pyproject.toml > .venv-oldest/pins.txt
+	.venv-oldest/bin/pip install -q -c .venv-oldest/pins.txt ./client/python
 	BELLWIRE_TEST_OLDEST=.venv-oldest/bin/python $(BIN)/python -m pytest tests/test_sdk_alone.py
+
+# The server and its extras, with each dependency but torch at its lower bound.
+# These tests reach all of them but Ray, whose bound is the version that `make test-cluster` runs.
+test-lower-bounds: $(INSTALLED)
+	$(PYTHON) -m venv .venv-lowest
+	$(BIN)/python tests/lower_bounds.py pyproject.toml cluster tensorboard > .venv-lowest/pins.txt
+	.venv-lowest/bin/pip install -q -c .venv-lowest/pins.txt -e ".[cluster,tensorboard]" \
+		hypothesis onnxruntime pettingzoo psutil pytest pytest-timeout
+	.venv-lowest/bin/python -m pytest -q -m "not long" --disable-warnings \
+		$(patsubst %,tests/test_%.py,cli cli_runs http play released storage watching)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
