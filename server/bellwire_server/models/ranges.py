@@ -7,6 +7,11 @@ from torch import Tensor, nn
 OPEN = 1e38
 
 
+def for_ever(rewards: Tensor, discounts: Tensor | float) -> Tensor:
+    """The return if a step were to repeat. One that terminates has a discount of 0."""
+    return rewards / (1 - discounts + 1e-12)
+
+
 class ValueRange(nn.Module):
     """A range for each head of a critic. It is empty until the first update, and then binds nothing.
 
@@ -16,18 +21,18 @@ class ValueRange(nn.Module):
 
     low: Tensor
     high: Tensor
+    statistics: Tensor
 
     def __init__(self, heads: int) -> None:
         super().__init__()
         self.register_buffer("low", torch.full((heads,), OPEN))
         self.register_buffer("high", torch.full((heads,), -OPEN))
+        # Values that are known to be possible, and that the next update takes in.
+        self.register_buffer("statistics", torch.zeros(2, heads), persistent=False)
 
     def cover(self, rewards: Tensor, discounts: Tensor) -> None:
-        """Widens the range for these steps. As V ≤ max(r + γV), V ≤ max(r / (1 − γ)), and so from below.
-
-        A step that terminates has a discount of 0. So does a row that is no step, which brings 0 in.
-        """
-        least, most = (rewards / (1 - discounts + 1e-12)).aminmax(dim=0)
+        """Widens the range for these steps. As V ≤ max(r + γV), V ≤ max(r / (1 − γ)), and so from below."""
+        least, most = torch.cat([for_ever(rewards, discounts), self.statistics]).aminmax(dim=0)
         self.low.copy_(self.low.minimum(least))
         self.high.copy_(self.high.maximum(most))
 

@@ -36,6 +36,7 @@ class Trainer:
 
     def __init__(self, blueprint: Blueprint, device: torch.device, random: np.random.Generator) -> None:
         self._random, self._prioritized = random, bool(blueprint.replay.priority_exponent)
+        self._gamma = blueprint.rule.gamma
         self.model = self.target = blueprint.build(device)
         self._parts = self.model.parts()
         optimizer = TableSteps if blueprint.model.model == "table" else Adam
@@ -61,14 +62,14 @@ class Trainer:
 
     def restore(self, tensors: dict[str, Array]) -> None:
         """A checkpoint may have only the published weights. The optimisers then start afresh."""
-        flat = to_array(self.published)
-        tensors = upgraded_checkpoint(tensors, self.model)
+        flat, tracked = to_array(self.published), within("tracked", tensors)
+        tensors = upgraded_checkpoint(tensors, self.model, self._gamma)
         for name, view in self.model.named(flat).items():
             view[...] = tensors[f"model/{name}"]
         tensors = dict.fromkeys(("online", "target"), flat) | tensors | {"model": flat}
         for name, tensor in self.state.items():
             tensor.copy_(torch.from_numpy(tensors[name])) if name in tensors else tensor.zero_()
-        if not within("tracked", tensors):
+        if not tracked:
             self.anchor()
 
     def assign(self, named: dict[str, Array]) -> None:

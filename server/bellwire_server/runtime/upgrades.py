@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import torch
 
 from bellwire.tensors import Array
 from bellwire_server.models.layout import Layout
 from bellwire_server.models.model import Model
-from bellwire_server.models.ranges import ValueRange
+from bellwire_server.models.ranges import ValueRange, for_ever
 from bellwire_server.models.torsos import Composite
+from bellwire_server.runtime.devices import to_array
 
 
 def upgraded_settings(stored: Mapping[str, Any], observations: Layout) -> Mapping[str, Any]:
@@ -17,15 +19,22 @@ def upgraded_settings(stored: Mapping[str, Any], observations: Layout) -> Mappin
     return {"images": "cropped", **stored} if observations.images else stored
 
 
-def upgraded_checkpoint(tensors: dict[str, Array], model: Model) -> dict[str, Array]:
-    """Format 1 has no range of values. It gets an empty one, which ends a flat vector of the model's."""
+def upgraded_checkpoint(tensors: dict[str, Array], model: Model, gamma: float) -> dict[str, Array]:
+    """Format 1 has the least and the most reward where today's has a range of values.
+
+    The range starts empty, so that queries get the same answers, and takes those rewards in at the next
+    update. It comes last in a flat vector of the model's.
+    """
     if model.value_range is None or "model/value_range.low" in tensors:
         return tensors
-    empty = {name: end.numpy() for name, end in ValueRange(len(model.value_range.low)).named_buffers()}
+    empty = {name: end.numpy() for name, end in ValueRange(len(model.value_range.low)).state_dict().items()}
     upgraded = tensors | {f"model/value_range.{name}": end for name, end in empty.items()}
     for name in tensors.keys() & {"online", "target"}:
         upgraded[name] = np.concatenate([tensors[name], *empty.values()])
-    return upgraded
+    going, ending = torch.from_numpy(tensors["rewards"]).to(model.flat.device).unbind(1)
+    going, ending = for_ever(model.arms.by_head(going), model.arms.gammas(gamma)), model.arms.by_head(ending)
+    known = torch.stack(torch.cat([going, ending]).aminmax(dim=0))
+    return upgraded | {"tracked/value_range.statistics": to_array(known)}
 
 
 def upgraded_weights(named: dict[str, Array], model: Model) -> dict[str, Array]:
