@@ -111,17 +111,3 @@ def test_what_is_given_goes_over_a_preset_and_what_it_leaves_idle_is_dropped(new
         0.5**10,
     )
     assert not {"duelling", "target_period", "burn_in"} & set(shown)
-
-
-def test_bounded_targets_stay_within_what_the_rewards_so_far_could_add_up_to(new_run):
-    run = new_run(Discrete(3), rule="td", critic="v", gamma=0.9, bound_values=True, learning="manual")
-    set_table(run, [0, 1000, -1000])
-    up, down, win = (
-        Trajectory([0, 1], [0], [0]),
-        Trajectory([0, 2], [0], [0]),
-        Trajectory([0, 0], [0], [3], True),
-    )
-    assert run.targets([up, down, win]).targets.tolist() == [3, 0, 3]
-    run.update([Trajectory([0, 0, 0], [0, 0], [2, -1])], learning_rate=0)
-    # 2 for ever is 20, and −1 for ever is −10.
-    assert run.targets([up, down]).targets == pytest.approx([20, -10])

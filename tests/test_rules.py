@@ -268,7 +268,8 @@ def test_actions_of_another_policy_are_corrected_for(table, variant):
         Trajectory([0, 1, 2], [0, a], [0, 10 * a], True, np.log([0.5, 0.25 if a else 0.75]))
         for a in (0, 0, 0, 1)
     ]
-    run.update(data, steps=40, **({} if variant["rule"] == "retrace" else {"learning_rate": 0}))
+    only_the_critic = {"learning_rate": 0, "critic_learning_rate": 1}
+    run.update(data, steps=40, **({} if variant["rule"] == "retrace" else only_the_critic))
     vtrace_policy = np.minimum([0.75, 0.25], 0.5)
     assert run.values([1]).v == approx(
         [

@@ -28,12 +28,24 @@ def trend_of(episodes: list[Episode]) -> tuple[str, float] | None:
 
 
 def concerns_of(info: RunInfo, trend: tuple[str, float] | None) -> list[str]:
+    """The server's own findings, and then the milder signs that only someone who asks is told of."""
+    settings = info.settings
     signs = {
-        info.problem: bool(info.problem),
+        f"there has been no update yet, {_first_update(info)}": bool(info.waiting and not info.updates),
+        "learning_rate is 0, so updates change nothing; raise it to learn": settings["learning_rate"] == 0,
         "the return is falling; if that goes on, lower learning_rate": bool(trend and trend[0] == "falling"),
-        "over a tenth of its steps were dropped, for want of time or of room": info.dropped > info.steps / 10,
+        "over a tenth of its steps were dropped: as outliers, for want of time or of room, or because their "
+        "agents were silent for longer than --idle-timeout": info.dropped > info.steps / 10,
     }
-    return [concern for concern, there in signs.items() if there]
+    return info.problem.splitlines() + [concern for concern, there in signs.items() if there]
+
+
+def _first_update(info: RunInfo) -> str:
+    if info.paused:
+        return "as the run is paused; resume it"
+    if info.settings["learning"] == "manual":
+        return "as learning is manual; call update"
+    return "as a batch is not full; step on, or create a run with a smaller batch_size and horizon"
 
 
 def rows_of(info: RunInfo, trend: tuple[str, float] | None) -> list[tuple[str, Any]]:
@@ -47,6 +59,7 @@ def rows_of(info: RunInfo, trend: tuple[str, float] | None) -> list[tuple[str, A
         *([("Greedy return", info.evaluation_return)] if info.evaluations else []),
         ("Steps", f"{info.steps:,} in {info.episodes:,} episodes, now {info.steps_per_second:,.0f} a second"),
         ("Of these", f"{info.learned:,} learned, {info.waiting:,} waiting, {info.dropped:,} dropped"),
+        *([("Outliers", f"{info.outliers:,} steps set aside")] if info.outliers else []),
         ("Version", f"{info.version}, after {info.updates:,} updates"),
         *((name.replace("_", " ").capitalize(), value) for name, value in info.metrics.items()),
         ("Rule", f"{settings['rule']}, {settings['model']} on {place}, learning {settings['learning']}"),

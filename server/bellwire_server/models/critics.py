@@ -71,14 +71,11 @@ class Critic(nn.Module):
             return
         if self.transform:
             targets, values = h(targets), h(values)
-        moments, errors, rows = self.moments, targets - values, weights.sum()
+        moments, errors = self.moments, targets - values
         mean, std = moments.mean.clone(), moments.std.clone()
         kept = ~self._outgrown(targets, weights) if pace == 1 else torch.ones_like(mean, dtype=torch.bool)
         moments.observe(targets, weights, slack=errors * kept, kept=kept)
-        shared = (errors * weights).sum(0) / (rows + 8)
-        spread = (((errors - shared).square() * weights).sum(0) / (rows + 8)).sqrt().maximum(moments.std)
-        chance = 2 * spread / (rows + 8).sqrt()
-        drift = pace * (shared - shared.clamp(-chance, chance))
+        drift = pace * _shared_error(errors, weights, moments.std)
         self.approximator.rescale(
             kept * std / moments.std, kept * (mean + drift - moments.mean) / moments.std
         )
@@ -110,6 +107,15 @@ class Critic(nn.Module):
     def _in_reward_units(self, raw: Tensor) -> Tensor:
         values = raw if self.moments is None else self.moments.restore(raw)
         return h_inverse(values) if self.transform else values
+
+
+def _shared_error(errors: Tensor, weights: Tensor, least_spread: Tensor) -> Tensor:
+    """The errors' mean, less two standard errors. A batch of a few rows says little about either."""
+    rows = weights.sum()
+    mean = (errors * weights).sum(0) / (rows + 8)
+    spread = (((errors - mean).square() * weights).sum(0) / (rows + 8)).sqrt().maximum(least_spread)
+    chance = 2 * spread / (rows + 8).sqrt() * rows / (rows + 32)
+    return mean - mean.clamp(-chance, chance)
 
 
 class DiscreteQ(Critic):

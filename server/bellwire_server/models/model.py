@@ -64,6 +64,10 @@ class ModelSettings:
     def state_size(self) -> int:
         return 0 if self.memory == "none" else self.memory_size
 
+    def epsilon_after(self, transitions: int) -> float:
+        left = max(1 - transitions / self.epsilon_steps, 0)
+        return self.epsilon + left * (self.epsilon_start - self.epsilon)
+
 
 class Model(Flat):
     """`lane` is how many rows in a row the gradient of a recurrent core flows through."""
@@ -121,10 +125,6 @@ class Model(Flat):
     def bounded(self, values: Tensor) -> Tensor:
         """Estimates of the critic's, held within what the rewards allow."""
         return values if self.value_range is None else self.value_range.clamp(values)
-
-    def epsilon_after(self, transitions: int) -> float:
-        settings, left = self.settings, max(1 - transitions / self.settings.epsilon_steps, 0)
-        return settings.epsilon + left * (settings.epsilon_start - settings.epsilon)
 
     def step(self, observations: Tensor, states: Tensor | None) -> tuple[Tensor, dict[str, Tensor]]:
         """The features of one observation of each agent and, if there is memory, its next "states"."""

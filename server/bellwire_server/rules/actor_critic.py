@@ -41,7 +41,7 @@ class ActorCritic(PolicyRule):
         policy = model.distribution(features, tape.masks)
         log_probs = policy.log_prob(tape.actions)
         ratios, values = self.ratios(log_probs, tape), model.critic.expected(features, policy)
-        columns = {"old_log_probs": log_probs, "emphasis": ratios}
+        columns = {"old_log_probs": log_probs, "ratios": ratios, "emphasis": ratios}
         if model.settings.critic == "v":
             return columns | self.state_targets(model, tape, values, ratios.clamp(max=1))
 

@@ -89,7 +89,7 @@ class PolicyRule(Rule):
             advantages = model.advantages.standardize(advantages)
         # The mean has come off first: it is a baseline only under the policy that the emphasis leads to.
         loss = self.policy_loss(policy.log_prob(rows["actions"]), rows["emphasis"] * advantages, rows)
-        losses = {"policy_loss": loss, "entropy": policy.entropy(), "importance_weight": rows["emphasis"]}
+        losses = {"policy_loss": loss, "entropy": policy.entropy(), "importance_weight": rows["ratios"]}
         if self.entropy_weight:
             loss = loss - self.entropy_weight * losses["entropy"]
         if isinstance(policy, ClippedNormal | Joint):

@@ -45,10 +45,11 @@ class PolicyGradient(PolicyRule):
             columns = self.state_targets(model, tape, torch.zeros_like(tape.rewards), rhos)
         else:
             columns = self.state_targets(model, tape, model.critic(features), ratios.clamp(max=1))
+        emphasis = ratios
         if self.discount_gradient:
             times = torch.arange(len(ratios), device=ratios.device)[:, None] - tape.starts()
-            ratios = ratios * torch.full_like(ratios, self.gamma) ** times
-        return columns | {"emphasis": ratios}
+            emphasis = ratios * torch.full_like(ratios, self.gamma) ** times
+        return columns | {"ratios": ratios, "emphasis": emphasis}
 
     def policy_loss(self, log_probs: Tensor, advantages: Tensor, rows: Mapping[str, Tensor]) -> Tensor:
         return score_loss(log_probs, advantages)

@@ -180,7 +180,7 @@ class Learner:
 
     def load(self, tensors: dict[str, Array]) -> Progress:
         """Takes on all that has been learned in a checkpoint, as a new version. ε stays the run's own."""
-        epsilon = np.array([self._model.epsilon_after(self._progress.learned)], np.float32)
+        epsilon = np.array([self._model.settings.epsilon_after(self._progress.learned)], np.float32)
         self._trainer.restore(tensors | {"model/epsilon": epsilon})
         self._trainer.anchor()
         if self._curiosity and (novelty := within("novelty", tensors)):
@@ -269,7 +269,7 @@ class Learner:
             made = progress.updates - before.updates
             if learns:
                 if self._model.policy is None:
-                    self._model.epsilon.fill_(self._model.epsilon_after(progress.learned))
+                    self._model.epsilon.fill_(self._model.settings.epsilon_after(progress.learned))
                 trainer.publish(made if explained is None else 0, progress.updates)
             weights = devices.to_array(trainer.published)
             if not (math.isfinite(sum(totals.values())) and np.isfinite(weights).all()):

@@ -1,0 +1,103 @@
+"""Says why a run is not learning, or no longer well, and what to try."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from bellwire_server.models.encoders import states_in
+from bellwire_server.models.policies import bounds_of
+from bellwire_server.runtime.blueprint import Blueprint
+from bellwire_server.runtime.history import History
+from bellwire_server.runtime.peak import MIN_EPISODES
+from bellwire_server.runtime.progress import Progress
+
+# A sign counts once it has shown for this many steps.
+PATIENCE = 4000
+# An outlier is reported until this many more steps have been learned from.
+OUTLIER_STEPS = 100_000
+# With a mean importance weight below this, a batch taught the policy next to nothing.
+LEAST_WEIGHT = 0.02
+# A policy has stopped exploring when this share is left of a new one's entropy, or of its deviation.
+LEAST_EXPLORATION = 0.03
+
+
+def faults(blueprint: Blueprint, progress: Progress, history: History) -> Iterator[str]:
+    yield from _of_experience(blueprint, progress, history)
+    yield from _of_updates(blueprint, progress, history)
+    yield from _of_returns(blueprint, progress, history)
+
+
+def _of_experience(blueprint: Blueprint, progress: Progress, history: History) -> Iterator[str]:
+    symptoms, observations = progress.symptoms, blueprint.observations
+    received = progress.learned + progress.waiting + progress.dropped
+    # Where all rewards are penalties, a good policy earns none. So only a run that never had one is ill.
+    if symptoms.get("no reward", 0) >= max(received, PATIENCE):
+        yield (
+            f"every reward has been 0 for {received:,} steps; check that the simulator sends them, "
+            'or if they are that rare, try preset="agent57" or rewards for progress'
+        )
+    stateless = observations.discrete and states_in(observations.sizes) == 1
+    if (steps := symptoms.get("same observation", 0)) >= PATIENCE and not stateless:
+        yield (
+            f"the observation has not changed for {steps:,} steps; check that the simulator fills it in, "
+            "or if the task has no state, use Discrete(1)"
+        )
+    if symptoms.get("coarse observation", 0) >= PATIENCE:
+        yield (
+            "an element of the observation is so large that float32, in which models compute, cannot tell "
+            "its values apart; subtract an offset from it, such as a clock's starting time"
+        )
+    if progress.outlier and progress.learned < progress.outlier_learned + OUTLIER_STEPS:
+        yield (
+            f"outliers were set aside, {progress.outliers:,} in all and lately for {progress.outlier}; "
+            "look for a glitch in the simulator, or if that was real, raise outlier_ratio"
+        )
+
+
+def _of_updates(blueprint: Blueprint, progress: Progress, history: History) -> Iterator[str]:
+    ended = progress.updates or history.training.count
+    if blueprint.whole_episodes and history.steps >= PATIENCE and not ended:
+        yield (
+            f"there has been no update, as {blueprint.run.rule} waits for an episode to end; "
+            "send terminated or truncated, or use actor_critic or td"
+        )
+    if progress.metrics.get("importance_weight", 1) < LEAST_WEIGHT:
+        yield (
+            "the latest steps taught the policy nothing, as it would not have taken their actions or "
+            "their probabilities are unknown; send taken_log_probs or log_probs, or use td"
+        )
+
+
+def _of_returns(blueprint: Blueprint, progress: Progress, history: History) -> Iterator[str]:
+    peak = history.peak
+    if peak.best is None or (recent := peak.recent_return) is None:
+        return
+    score = peak.best.score
+    if peak.fallen:
+        yield (
+            f"the return has fallen to {recent:.4g} from its peak of {score.mean:.4g}; "
+            'restore the checkpoint "peak" and lower learning_rate, or see whether the simulator has changed'
+        )
+    noise = 3 * peak.recent.std() / math.sqrt(MIN_EPISODES)
+    if (
+        history.steps >= PATIENCE
+        and recent <= score.baseline + noise
+        and _stopped_exploring(blueprint, progress)
+    ):
+        remedy = "entropy_weight" if blueprint.model.policy == "network" else "epsilon"
+        yield (
+            f"the policy has stopped exploring, and its return of {recent:.4g} is no better than at first; "
+            f"unless that is the best there is, raise {remedy} or lower learning_rate"
+        )
+
+
+def _stopped_exploring(blueprint: Blueprint, progress: Progress) -> bool:
+    model, actions = blueprint.model, blueprint.actions
+    if model.policy != "network":
+        return model.epsilon_after(progress.learned) == 0 and blueprint.exploration.novelty == "none"
+    least = LEAST_EXPLORATION * float(np.log(actions.sizes).sum())
+    if actions.numbers:
+        deviations = LEAST_EXPLORATION * bounds_of(actions, model.action_scale)[3]
+        least += float((deviations * math.sqrt(math.tau * math.e)).log().sum())
+    return progress.metrics.get("entropy", math.inf) < least
