@@ -24,11 +24,12 @@ class Row(NamedTuple):
     unit: str
     pairs: list  # Bellwire's figure and the peer's, for each turn.
     target: float
-    stopped: int = 0  # Turns in which the peer was not waited for.
+    # The turns in which the peer was not waited for. Its figure for them is only a lower bound.
+    stopped: tuple = ()
 
     @property
     def ratio(self):
-        """Of the medians. Above 1, Bellwire is ahead."""
+        """Of the medians. Above 1, Bellwire is ahead. If the peer was stopped, this is a lower bound."""
         ours, theirs = map(statistics.median, zip(*self.pairs, strict=True))
         return ours / theirs if self.unit.endswith("/s") else theirs / ours
 

@@ -9,29 +9,17 @@ import torch
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecNormalize
 
-# The envs, and PPO's settings. CartPole's are the fastest found, and the others are rl-baselines3-zoo's.
+# The fastest settings found for PPO on 64 envs.
+# Those of rl-baselines3-zoo aim at the final return, and are slower.
+ENVS = 64
+QUICK = {"n_steps": 16, "batch_size": 256, "n_epochs": 2, "learning_rate": 5e-3}
 TUNED = {
-    "CartPole-v1": (
-        64,
-        {
-            "n_steps": 16,
-            "batch_size": 256,
-            "n_epochs": 2,
-            "learning_rate": 5e-3,
-            "gamma": 0.98,
-            "gae_lambda": 0.8,
-        },
-    ),
-    "Acrobot-v1": (16, {"n_steps": 256, "n_epochs": 4, "gae_lambda": 0.94}),
-    "Pendulum-v1": (
-        4,
-        {"n_steps": 1024, "gamma": 0.9, "learning_rate": 1e-3, "use_sde": True, "sde_sample_freq": 4},
-    ),
-    "LunarLander-v3": (
-        16,
-        {"n_steps": 1024, "n_epochs": 4, "gamma": 0.999, "gae_lambda": 0.98, "ent_coef": 0.01},
-    ),
+    "CartPole-v1": QUICK | {"gamma": 0.98, "gae_lambda": 0.8},
+    "Acrobot-v1": QUICK | {"gamma": 0.99, "gae_lambda": 0.95},
+    "Pendulum-v1": QUICK | {"gamma": 0.99, "gae_lambda": 0.95},
+    "LunarLander-v3": QUICK | {"gamma": 0.999, "gae_lambda": 0.98, "n_steps": 64},
 }
+NORMALIZED = {"Pendulum-v1", "LunarLander-v3"}
 torch.set_num_threads(1)
 
 
@@ -88,11 +76,10 @@ class Returns(VecEnvWrapper):
 
 def solve(env_id, target, seed, most_seconds):
     """The seconds until the last 100 episodes average the target, or else `most_seconds`."""
-    count, settings = TUNED[env_id]
     native = gym.spec(env_id).vector_entry_point
-    env = Returns(NativeVecEnv(env_id, count) if native else DummyVecEnv([lambda: gym.make(env_id)] * count))
-    seen = VecNormalize(env) if env_id == "Acrobot-v1" else env
-    model = PPO("MlpPolicy", seen, seed=seed, device="cpu", **settings)
+    env = Returns(NativeVecEnv(env_id, ENVS) if native else DummyVecEnv([lambda: gym.make(env_id)] * ENVS))
+    seen = VecNormalize(env) if env_id in NORMALIZED else env
+    model = PPO("MlpPolicy", seen, seed=seed, device="cpu", **TUNED[env_id])
 
     def going(*_):
         solved = len(env.returns) == 100 and sum(env.returns) >= 100 * target
@@ -103,11 +90,12 @@ def solve(env_id, target, seed, most_seconds):
     return min(time.perf_counter() - start, most_seconds)
 
 
-def pace(algorithm, envs, steps, **settings):
-    """Steps a second on CartPole, while learning."""
+def pace(algorithm, envs, steps, warm_up=0, **settings):
+    """Steps a second on CartPole, while learning. The first `warm_up` steps are not timed."""
     model = {"PPO": PPO, "DQN": DQN}[algorithm](
         "MlpPolicy", NativeVecEnv("CartPole-v1", envs), device="cpu", **settings
     )
-    start = time.perf_counter()
-    model.learn(steps)
-    return model.num_timesteps / (time.perf_counter() - start)
+    model.learn(warm_up)
+    before, start = model.num_timesteps, time.perf_counter()
+    model.learn(steps, reset_num_timesteps=False)
+    return (model.num_timesteps - before) / (time.perf_counter() - start)

@@ -4,6 +4,7 @@ import itertools
 import math
 import os
 import secrets
+import statistics
 import subprocess
 import sys
 import time
@@ -16,9 +17,13 @@ import network
 import peers
 from common import Row, client_of_new_server, copies, new_run, server
 
-# A peer is stopped once it has taken this many times as long.
+# A peer is stopped once it has taken this many times as long, and at least a minute.
 PATIENCE = 3
 TARGETS = {"Acrobot-v1": -90, "Pendulum-v1": -200, "LunarLander-v3": 200}
+REPLAY_ENVS = 64
+SEQUENCE_LENGTH = 4
+# Steps before the clock starts. While a replay holds less than one sample, Bellwire's updates are smaller.
+WARM_UP = 4096
 RLLIB = Path(__file__).parent.parent / ".venv-rllib/bin/python"
 
 
@@ -29,50 +34,42 @@ def seconds_to_solve(client, env_id, target, envs, seed):
     return played.seconds if played.solved else math.inf
 
 
+def race(client, env_id, target, seeds):
+    pairs, stopped = [], []
+    for seed in range(seeds):
+        ours = seconds_to_solve(client, env_id, target, peers.ENVS, seed)
+        limit = limit_after(ours)
+        pairs.append((ours, peers.solve(env_id, target, seed, limit)))
+        if pairs[-1][1] == limit:
+            stopped.append(seed)
+    return Row(f"{env_id} to {target}, {peers.ENVS} envs", "SB3 PPO, fastest", "s", pairs, 2, tuple(stopped))
+
+
+def limit_after(seconds):
+    return min(max(PATIENCE * seconds, 60), 600)
+
+
 def cartpole(repeats):
     with client_of_new_server() as client:
-        pairs = [
-            (
-                seconds_to_solve(client, "CartPole-v1", 475, 64, seed),
-                peers.solve("CartPole-v1", 475, seed, 60),
-            )
-            for seed in range(max(repeats, 10))
-        ]
-    yield Row("CartPole-v1 to 475, 64 envs", "SB3 PPO, fastest", "s", pairs, 2)
+        yield race(client, "CartPole-v1", 475, max(repeats, 10))
 
 
-def zoo(repeats):
+def harder_tasks(repeats):
     with client_of_new_server() as client:
         for env_id, target in TARGETS.items():
-            pairs, stopped = [], 0
-            for seed in range(repeats):
-                ours = seconds_to_solve(client, env_id, target, 64, seed)
-                pairs.append((ours, peers.solve(env_id, target, seed, limit := min(PATIENCE * ours, 600))))
-                stopped += pairs[-1][1] == limit
-            yield Row(f"{env_id} to {target}, 64 envs", "SB3 PPO, the zoo's", "s", pairs, 2, stopped)
+            yield race(client, env_id, target, repeats)
 
 
 def pace(repeats):
     """Both sides make the same gradient steps, of the same size and on the same network, for each step."""
-    cases = []
-    for envs, size, epochs, steps in ((64, 256, 2, 100_000), (1024, 2048, 2, 500_000), (64, 64, 10, 15_000)):
-        ours = {"minibatch_size": size, "max_minibatches": 4096, "epochs": epochs}
-        theirs = {"n_steps": 32, "batch_size": size, "n_epochs": epochs}
-        cases.append(
-            (f"actor_critic, {envs:,} envs, {epochs} epochs of {size:,}", "PPO", envs, steps, ours, theirs)
-        )
-    # DQN's default sizes, and then Bellwire's.
-    for width, size, every, steps in ((64, 32, 4, 8000), (128, 512, 16, 12_000)):
-        theirs = {"batch_size": size, "train_freq": 1, "gradient_steps": 64 // every, "learning_starts": 0}
-        theirs["policy_kwargs"] = {"net_arch": [width] * 2}
-        ours = {"hidden_size": width, "minibatch_size": size, "max_minibatches": 64 // every}
-        ours |= {"replay_sequences": 16 * size // every, "samples_per_insert": size / every}
-        for rule in ("td", "retrace"):
-            cases.append(
-                (f"{rule}, {width} wide, batches of {size}", "DQN", 64, steps, ours | {"rule": rule}, theirs)
-            )
     with client_of_new_server() as client:
-        for name, algorithm, envs, steps, ours, theirs in cases:
+        for envs, size, epochs, steps in (
+            (64, 256, 2, 100_000),
+            (1024, 2048, 2, 500_000),
+            (64, 64, 10, 15_000),
+        ):
+            ours = {"minibatch_size": size, "max_minibatches": 4096, "epochs": epochs}
+            theirs = {"n_steps": 32, "batch_size": size, "n_epochs": epochs}
             pairs = []
             for seed in range(repeats):
                 run = new_run(client, "CartPole-v1", seed=seed, **ours)
@@ -80,8 +77,75 @@ def pace(repeats):
                 # What the learner has yet to get to does not count.
                 speed = run.info().learned / played.seconds
                 client.delete_run(run.name)
-                pairs.append((speed, peers.pace(algorithm, envs, steps, seed=seed, **theirs)))
-            yield Row(f"Learning by {name}", f"SB3 {algorithm}", "steps/s", pairs, 2)
+                pairs.append((speed, peers.pace("PPO", envs, steps, seed=seed, **theirs)))
+            name = f"Learning by actor_critic, {envs:,} envs, {epochs} epochs of {size:,}"
+            yield Row(name, "SB3 PPO", "steps/s", pairs, 2)
+
+
+def replay_pace(repeats):
+    """For each step of all envs, both sides make `count` gradient steps on `size` transitions of a replay."""
+    with client_of_new_server() as client:
+        # DQN's default sizes, and then Bellwire's.
+        for width, size, count, steps in ((64, 32, 16, 16_000), (128, 512, 4, 24_000)):
+            theirs = {"batch_size": size, "train_freq": 1, "gradient_steps": count, "learning_starts": 0}
+            theirs["policy_kwargs"] = {"net_arch": [width] * 2}
+            for rule in ("td", "retrace"):
+                # With this minibatch_size, every update has max_minibatches gradient steps.
+                ours = {"rule": rule, "hidden_size": width, "minibatch_size": 1, "max_minibatches": count}
+                ours |= sample_of(client, size * count, ours)
+                pairs = [
+                    (
+                        updates_a_second(client, ours | {"seed": seed}, steps, size * count) * REPLAY_ENVS,
+                        peers.pace("DQN", REPLAY_ENVS, steps, WARM_UP, seed=seed, **theirs),
+                    )
+                    for seed in range(repeats)
+                ]
+                yield Row(
+                    f"Learning by {rule}, {width} wide, batches of {size}", "SB3 DQN", "steps/s", pairs, 2
+                )
+
+
+def sample_of(client, transitions, settings):
+    """The settings for one sample of that many transitions for each step of all envs.
+
+    About a tenth of a replay's rows are the last observations of episodes and of batches, which have no
+    loss. So a sample needs more rows than transitions, and a trial run shows how many more.
+    """
+
+    def sized(rows):
+        sequences = math.ceil(rows / SEQUENCE_LENGTH)
+        return {
+            "sequence_length": SEQUENCE_LENGTH,
+            "replay_sequences": sequences,
+            "samples_per_insert": sequences * SEQUENCE_LENGTH / REPLAY_ENVS,
+        }
+
+    trial = new_run(client, "CartPole-v1", seed=0, **settings | sized(transitions))
+    trial.play(copies("CartPole-v1", REPLAY_ENVS), WARM_UP, seed=0)
+    share = transitions_in_a_sample(trial) / transitions
+    client.delete_run(trial.name)
+    return sized(transitions / share)
+
+
+def transitions_in_a_sample(run):
+    return statistics.mean(len(run.update().td_errors) for _ in range(30))
+
+
+def updates_a_second(client, settings, steps, transitions):
+    """Each update makes one version, and `update` returns once the learner has done all that it was given."""
+    run, envs = new_run(client, "CartPole-v1", **settings), copies("CartPole-v1", REPLAY_ENVS)
+    run.play(envs, WARM_UP, seed=settings["seed"])
+    first = run.update().version
+    start = time.perf_counter()
+    run.play(envs, steps)
+    updates = run.update().version - first
+    seconds = time.perf_counter() - start
+    if (sampled := transitions_in_a_sample(run)) < 0.99 * transitions:
+        sys.exit(
+            f"Bellwire learned from {sampled:.0f} transitions in an update, and its peer from {transitions}"
+        )
+    client.delete_run(run.name)
+    return updates / seconds
 
 
 def megabytes():
@@ -90,7 +154,7 @@ def megabytes():
 
 
 def rllib(repeats):
-    ours, theirs, stopped = [], [], 0
+    ours, theirs, stopped = [], [], []
     for seed in range(repeats):
         start = time.perf_counter()
         with client_of_new_server() as client:
@@ -102,7 +166,7 @@ def rllib(repeats):
                     seconds_to_solve(client, "CartPole-v1", 475, 1, seed),
                 ]
             )
-        limit = min(PATIENCE * ours[-1][2], 600)
+        limit = limit_after(ours[-1][2])
         command = network.isolated(RLLIB, Path(__file__).with_name("rllib_peer.py"), seed, limit)
         quiet = os.environ | {
             "RAY_USAGE_STATS_ENABLED": "0",
@@ -120,9 +184,10 @@ def rllib(repeats):
             theirs[-1].append(
                 next(float(line.split()[1]) for line in peer.stdout if line.startswith("seconds "))
             )
-        stopped += theirs[-1][2] == limit
+        if theirs[-1][2] == limit:
+            stopped.append(seed)
     starts, sizes, times = ([(a[n], b[n]) for a, b in zip(ours, theirs, strict=True)] for n in range(3))
-    yield Row("CartPole-v1 to 475, one env", "RLlib, external env", "s", times, 2, stopped)
+    yield Row("CartPole-v1 to 475, one env", "RLlib, external env", "s", times, 2, tuple(stopped))
     yield Row("Start-up, with one run", "RLlib", "s", starts, 2)
     yield Row("Memory, with one idle run", "RLlib", "MB", sizes, 2)
 
