@@ -94,6 +94,14 @@ def test_a_wild_observation_in_a_replay_costs_only_the_steps_to_it_and_from_it(n
     assert run.values({key: rows[:5] for key, rows in seen.items()}).v == pytest.approx([2] * 5, abs=0.1)
 
 
+def test_a_wild_action_in_a_log_costs_only_its_step(new_run):
+    run, random = new_run(None, Box(shape=(1,)), learning="manual"), np.random.default_rng(0)
+    actions = np.where(np.arange(60)[:, None] == 30, 1e30, random.normal(size=(60, 1)))
+    run.send([Trajectory(random.normal(size=(61, 2)), actions, np.ones(60), log_probs=np.full(60, -1.4))])
+    run.update()
+    assert (run.info().outliers, run.info().learned) == (1, 59)
+
+
 @pytest.mark.parametrize(("batch", "most"), [(0, 10), (9, 1.05)])
 def test_one_row_has_a_bounded_effect_on_the_normaliser_even_if_it_is_let_in(new_run, batch, most):
     run, random = new_run(rule="td", learning="manual", outlier_ratio=0), np.random.default_rng(0)

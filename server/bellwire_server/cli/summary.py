@@ -61,7 +61,10 @@ def rows_of(info: RunInfo, trend: tuple[str, float] | None) -> list[tuple[str, A
         ("Of these", f"{info.learned:,} learned, {info.waiting:,} waiting, {info.dropped:,} dropped"),
         *([("Outliers", f"{info.outliers:,} steps set aside")] if info.outliers else []),
         ("Version", f"{info.version}, after {info.updates:,} updates"),
-        *((name.replace("_", " ").capitalize(), value) for name, value in info.metrics.items()),
+        *(
+            ("KL" if name == "kl" else name.replace("_", " ").capitalize(), value)
+            for name, value in info.metrics.items()
+        ),
         ("Rule", f"{settings['rule']}, {settings['model']} on {place}, learning {settings['learning']}"),
         ("Observations", f"{info.observation_space!r:.200}"),
         ("Actions", f"{info.action_space!r:.200}"),

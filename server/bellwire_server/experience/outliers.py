@@ -1,4 +1,4 @@
-"""Finds the steps whose reward or observation is wild, and takes them out of a tape."""
+"""Finds the steps whose reward, observation or action is wild, and takes them out of a tape."""
 
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ class Screened(NamedTuple):
 
 
 class Screen:
-    """Counts how often each power of two comes up, in each head's rewards and in observations.
+    """Counts how often each power of two comes up, in observations, actions and each head's rewards.
 
     A magnitude is wild if it is over `ratio` times any that is usual. Zeros say nothing of scale and are
     not counted, so a first reward is never wild. A magnitude becomes usual by recurring: four times, or
@@ -31,9 +31,10 @@ class Screen:
     such as 1e12 that a faulty simulator sends now and then is not.
     """
 
-    def __init__(self, observations: Layout, heads: int) -> None:
-        self._layout = observations
-        self.counts = np.zeros((heads + 1, EXPONENTS))
+    def __init__(self, observations: Layout, actions: Layout, heads: int) -> None:
+        self._observations, self._actions = observations, actions
+        self._kinds = ["an observation", "an action", *["a reward"] * heads]
+        self.counts = np.zeros((len(self._kinds), EXPONENTS))
 
     def apply(self, tape: Tape, ratio: float, new: bool, keep: bool) -> Screened:
         """The step before an outlier bootstraps, as at a truncation.
@@ -42,47 +43,55 @@ class Screen:
         """
         if not ratio:
             return Screened(tape)
-        magnitudes = np.column_stack([np.abs(tape.rewards), self._largest(tape.observations)])
-        exponents = magnitudes.view(np.int32) >> 23
-        seen = np.stack([np.bincount(column, minlength=EXPONENTS) for column in exponents.T])
-        seen[:, 0] = 0
-        seen *= new
-        counts = self.counts * np.exp(-seen.sum(1, keepdims=True) / MEMORY) + seen
+        largest = _largest(tape.observations, self._observations), _largest(tape.actions, self._actions)
+        magnitudes = np.vstack([*largest, np.abs(tape.rewards.T)])
+        counts = self._counts_with(magnitudes) if new else self.counts
         if keep:
             self.counts = counts
         usual = np.array([_usual(each) for each in counts])
-        # A goal may well be worth thousands of steps, but no observation need be so far above the rest.
-        wild = magnitudes > usual * ([ratio] * (len(usual) - 1) + [max(ratio / 10, 1)])
+        # A goal may well be worth thousands of steps, but nothing else need be so far above the rest.
+        limits = usual * [ratio if kind == "a reward" else max(ratio / 10, 1) for kind in self._kinds]
+        wild = magnitudes > limits[:, None]
         if not wild.any():
             return Screened(tape)
+        kind, row = np.argwhere(wild)[0]
+        size = magnitudes[kind, row]
+        example = f"{self._kinds[kind]} of size {size:.3g}, where the usual are below {usual[kind]:g}"
+        screened = _without(tape, wild)
+        return Screened(screened, tape.transitions - screened.transitions, example)
 
-        observed = wild[:, -1:]
-        removed = (tape.roles == STEP) & (wild.any(1, keepdims=True) | np.roll(observed, -1))
-        # A row with no weight still passes through the network, so it must be harmless too.
-        blanked = {
-            name: np.where(observed, column.dtype.type(0), column)
-            for name, column in tape._asdict().items()
-            if name in ("observations", "actions", "log_probs", "states")
-        }
-        roles = np.where(removed, np.uint8(PAUSE), tape.roles)
-        screened = tape._replace(roles=roles, rewards=tape.rewards * ~removed, **blanked)
-        row, column = np.argwhere(wild)[0]
-        kind = "an observation" if column == len(usual) - 1 else "a reward"
-        example = (
-            f"{kind} of size {magnitudes[row, column]:.3g}, where those below {usual[column]:g} are usual"
-        )
-        return Screened(screened, int(np.count_nonzero(removed)), example)
+    def _counts_with(self, magnitudes: Array) -> Array:
+        seen = np.stack([np.bincount(each.view(np.int32) >> 23, minlength=EXPONENTS) for each in magnitudes])
+        seen[:, 0] = 0
+        counts: Array = self.counts * np.exp(-seen.sum(1, keepdims=True) / MEMORY) + seen
+        return counts
 
-    def _largest(self, observations: Array) -> Array:
-        """The greatest magnitude among each row's floats. Choices and bytes cannot be wild."""
-        layout = self._layout
-        floats = [part for part in layout.parts if not part.indexed and part.dtype == np.float32]
-        if not floats:
-            return np.zeros(len(observations), np.float32)
-        numbers = observations.view(np.float32)[:, floats[0].span.start : floats[-1].span.stop]
-        # NumPy reduces along a short last axis a row at a time, which takes ten times as long.
-        largest: Array = np.abs(numbers, order="F" if numbers.shape[1] < 32 else "C").max(1)
-        return largest
+
+def _without(tape: Tape, wild: Array) -> Tape:
+    """Takes out the steps from wild rows, and those that lead to wild observations.
+
+    A row with no weight still passes through the network, so what was wild in it is zeroed too.
+    """
+    wild_observations, wild_choices = wild[0, :, None], wild[:2].any(0)[:, None]
+    removed = (tape.roles == STEP) & (wild.any(0)[:, None] | np.roll(wild_observations, -1))
+    return tape._replace(
+        roles=np.where(removed, np.uint8(PAUSE), tape.roles),
+        rewards=tape.rewards * ~removed,
+        observations=tape.observations * ~wild_observations,
+        **{name: np.where(wild_choices, 0, getattr(tape, name)) for name in ("actions", "log_probs")},
+        states=np.nan_to_num(tape.states),
+    )
+
+
+def _largest(rows: Array, layout: Layout) -> Array:
+    """The greatest magnitude among each row's floats. Choices and bytes cannot be wild."""
+    floats = [part for part in layout.parts if not part.indexed and part.dtype == np.float32]
+    if not floats:
+        return np.zeros(len(rows), np.float32)
+    numbers = rows.view(np.float32)[:, floats[0].span.start : floats[-1].span.stop]
+    # NumPy reduces along a short last axis a row at a time, which is far slower.
+    largest: Array = np.abs(numbers, order="F" if numbers.shape[1] < 32 else "C").max(1)
+    return largest
 
 
 def _usual(counts: Array) -> float:

@@ -55,7 +55,7 @@ class Learner:
         self._experience = stock_for(blueprint, self._model.max_rows, device, self._random)
         curious = blueprint.exploration.novelty != "none"
         self._curiosity = Curiosity(blueprint, device, self._random) if curious else None
-        self._screen = Screen(blueprint.observations, blueprint.model.heads)
+        self._screen = Screen(blueprint.observations, blueprint.actions, blueprint.model.heads)
         self._progress = Progress()
         self._requests = Recent()
         self._last_log = 0  # The checksum of what the latest update was given.

@@ -9,7 +9,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "memory": "gru",
         "duelling": True,
         "value_transform": True,
-        "bound_values": True,
         "novelty": "both",
         "arms": 8,
         "gamma": 0.98,

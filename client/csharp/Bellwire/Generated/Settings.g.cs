@@ -82,7 +82,7 @@ namespace Bellwire.V1
         public double? StepSizePower { get; set; }
         /// <summary>
         /// A step is set aside if its reward is this many times as large as any that is usual, or its
-        /// observation a tenth as many times, until that size has recurred. 0 sets nothing aside.
+        /// observation or action a tenth as many times, until that size has recurred. 0 sets nothing aside.
         /// </summary>
         public double? OutlierRatio { get; set; }
         /// <summary>A batch holds this many steps of each agent, on average, or more.</summary>

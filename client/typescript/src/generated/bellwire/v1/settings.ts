@@ -85,7 +85,7 @@ export interface Settings {
     | undefined;
   /**
    * A step is set aside if its reward is this many times as large as any that is usual, or its
-   * observation a tenth as many times, until that size has recurred. 0 sets nothing aside.
+   * observation or action a tenth as many times, until that size has recurred. 0 sets nothing aside.
    */
   outlierRatio?:
     | number
