@@ -94,6 +94,12 @@ def test_a_wild_observation_in_a_replay_costs_only_the_steps_to_it_and_from_it(n
     assert run.values({key: rows[:5] for key, rows in seen.items()}).v == pytest.approx([2] * 5, abs=0.1)
 
 
+def test_a_crash_that_ends_in_a_wild_observation_is_still_learned(new_run):
+    run = new_run(gamma=0.5, learning="manual", vtrace=False)
+    crash = Trajectory([[1, 1]] * 20 + [[1e30, 0]], [0] * 20, [0] * 19 + [-100], terminated=True)
+    assert run.targets([crash], lambda_=1).targets[-2:] == pytest.approx([-50, -100])
+
+
 def test_a_wild_action_in_a_log_costs_only_its_step(new_run):
     run, random = new_run(None, Box(shape=(1,)), learning="manual"), np.random.default_rng(0)
     actions = np.where(np.arange(60)[:, None] == 30, 1e30, random.normal(size=(60, 1)))

@@ -70,6 +70,15 @@ def test_loaded_weights_keep_the_scale_that_they_were_made_for(new_run, client, 
     assert tensors_of(run)["encoder.moments.std"][0] == pytest.approx(1040, rel=0.1)
 
 
+def test_the_scale_of_loaded_weights_widens_slowly_while_some_inputs_run_past_it(new_run):
+    run = new_run(horizon=1, learning="lockstep")
+    pick_sides(run, 10)
+    run.set_weights(run.weights())
+    before = tensors_of(run)["encoder.moments.std"][0]
+    pick_sides(run, 20, lambda rows: rows * 10)
+    assert tensors_of(run)["encoder.moments.std"][0] / before == pytest.approx(np.exp(0.1024), rel=0.01)
+
+
 @pytest.mark.parametrize("rule", ["actor_critic", "monte_carlo", "retrace"])
 def test_a_rate_of_zero_changes_nothing_and_a_tiny_one_next_to_nothing(new_run, rule):
     run, elsewhere = new_run(rule=rule, learning="lockstep"), np.random.default_rng(1).normal(5, 3, (65, 2))
@@ -166,10 +175,9 @@ def test_action_scale_gives_the_size_of_useful_actions(new_run):
 
 
 def test_every_pixel_of_an_image_of_any_size_reaches_the_network():
-    for height, width in [
-        *zip(range(7, 140), range(139, 6, -1), strict=True),
-        *((n, n) for n in range(16, 140)),
-    ]:
+    # These have every remainder that the strides of each size of network can leave.
+    for height in (7, 16, 17, *range(32, 36), *range(64, 72), *range(128, 144)):
+        width = height + 3
         network, image = Convolutions(1, height, width, padded=True), torch.ones(1, 1, height, width)
         for tensor in network.parameters():
             tensor.data.fill_(0.01)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bellwire.tensors import Array
-from bellwire_server.experience.tape import PAUSE, STEP, Tape
+from bellwire_server.experience.tape import PAUSE, STEP, TERMINAL, Tape
 from bellwire_server.models.layout import Layout
 
 # Magnitudes are counted by their float32 exponent, of which the first is that of zero.
@@ -18,6 +18,7 @@ LEAST_EVIDENCE = 8
 
 class Screened(NamedTuple):
     tape: Tape
+    counts: Array  # The screen's, with this tape's taken in.
     outliers: int = 0  # Transitions that were taken out.
     example: str = ""  # What was wrong with one of them.
 
@@ -36,29 +37,27 @@ class Screen:
         self._kinds = ["an observation", "an action", *["a reward"] * heads]
         self.counts = np.zeros((len(self._kinds), EXPONENTS))
 
-    def apply(self, tape: Tape, ratio: float, new: bool, keep: bool) -> Screened:
-        """The step before an outlier bootstraps, as at a truncation.
+    def apply(self, tape: Tape, ratio: float, new: bool = True) -> Screened:
+        """Takes outliers out, and changes nothing else. The step before one bootstraps, as at a truncation.
 
-        A tape that is `new` is itself evidence of what is usual, which the screen may `keep`.
+        A tape that is `new` is itself evidence of what is usual.
         """
         if not ratio:
-            return Screened(tape)
+            return Screened(tape, self.counts)
         largest = _largest(tape.observations, self._observations), _largest(tape.actions, self._actions)
         magnitudes = np.vstack([*largest, np.abs(tape.rewards.T)])
         counts = self._counts_with(magnitudes) if new else self.counts
-        if keep:
-            self.counts = counts
         usual = np.array([_usual(each) for each in counts])
         # A goal may well be worth thousands of steps, but nothing else need be so far above the rest.
         limits = usual * [ratio if kind == "a reward" else max(ratio / 10, 1) for kind in self._kinds]
         wild = magnitudes > limits[:, None]
         if not wild.any():
-            return Screened(tape)
+            return Screened(tape, counts)
         kind, row = np.argwhere(wild)[0]
         size = magnitudes[kind, row]
         example = f"{self._kinds[kind]} of size {size:.3g}, where the usual are below {usual[kind]:g}"
         screened = _without(tape, wild)
-        return Screened(screened, tape.transitions - screened.transitions, example)
+        return Screened(screened, counts, tape.transitions - screened.transitions, example)
 
     def _counts_with(self, magnitudes: Array) -> Array:
         seen = np.stack([np.bincount(each.view(np.int32) >> 23, minlength=EXPONENTS) for each in magnitudes])
@@ -73,7 +72,9 @@ def _without(tape: Tape, wild: Array) -> Tape:
     A row with no weight still passes through the network, so what was wild in it is zeroed too.
     """
     wild_observations, wild_choices = wild[0, :, None], wild[:2].any(0)[:, None]
-    removed = (tape.roles == STEP) & (wild.any(0)[:, None] | np.roll(wild_observations, -1))
+    # Nothing bootstraps from a terminal observation, so a crash that ends in a wild one is still learned.
+    leads_to_wild = np.roll(wild_observations & (tape.roles != TERMINAL), -1)
+    removed = (tape.roles == STEP) & (wild.any(0)[:, None] | leads_to_wild)
     return tape._replace(
         roles=np.where(removed, np.uint8(PAUSE), tape.roles),
         rewards=tape.rewards * ~removed,

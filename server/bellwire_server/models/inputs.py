@@ -15,6 +15,8 @@ CONSTANT_FLOOR = 1e-3
 # A change of scale is lasting once it has held for this many rows, and for a tenth of all so far.
 LASTING_ROWS = 8000
 SHRUNKEN = 30.0
+# An anchored column that widens does so by a factor of e in this many rows.
+WIDENING_ROWS = 100_000
 
 
 class InputMoments(Moments):
@@ -22,30 +24,32 @@ class InputMoments(Moments):
 
     Those are in `statistics`, which only the learner has and which is no part of a version. Its rows are
     each column's count, mean and variance, the floor under its deviation, the rows for which its scale
-    has been another, and whether it is anchored. An anchored column does not follow the data.
+    has been another, whether it is anchored, and whether it may widen. An anchored column does not follow
+    the data. It only widens, slowly, while the data runs past the range for which it was measured.
     """
 
     statistics: Tensor
 
     def __init__(self, columns: int) -> None:
         super().__init__(columns, memory=1e7)
-        self.register_buffer("statistics", torch.zeros(6, columns, dtype=torch.float64), persistent=False)
+        self.register_buffer("statistics", torch.zeros(7, columns, dtype=torch.float64), persistent=False)
 
     def anchor(self) -> None:
         """Keeps the scale that loaded weights were made for, until the data's scale changes."""
-        self.statistics.zero_()
+        *_, anchored, may_widen = self.statistics.zero_().unbind()
         # A deviation at its floor was that of a constant, and would blow any noise up.
-        self.statistics[-1] = self.std > 1.01 * self.least_std(self.mean)
+        anchored.copy_(self.std > 1.01 * self.least_std(self.mean))
+        may_widen.copy_(self.count > 0)
 
     def follow(self, x: Tensor, weights: Tensor, pace: float, within: Tensor | None = None) -> None:
         """Takes in rows by their weights, and moves `pace` of the way to the data's statistics.
 
         A row may be the mean of an image's pixels, and `within` is then their deviation.
         """
-        count, mean, variance, floor, streak, anchored = self.statistics.unbind()
+        count, mean, variance, floor, streak, anchored, may_widen = self.statistics.unbind()
         rows, x = weights.sum(), x.double()
         shares = weights.ravel().double() / rows.clamp(min=1e-9)
-        unseen = shares @ ((x - self.mean).abs_() > REACH * self.std).double()
+        clipped = shares @ ((x - self.mean).abs_() > REACH * self.std).double()
 
         centre, reach = mean, REACH * self._deviation(mean, variance, floor)
         # A GPU cannot be asked whether any column is new, so there the medians are always taken.
@@ -59,7 +63,7 @@ class InputMoments(Moments):
 
         # A change of units shows as inputs that the network cannot tell apart: all clipped, or all near 0.
         shrunken = SHRUNKEN**2 * (batch_mean.square() + batch_variance) < mean.square() + variance
-        strange = (unseen > 0.9) | (shrunken & ~_constant(batch_mean, batch_variance))
+        strange = (clipped > 0.9) | (shrunken & ~_constant(batch_mean, batch_variance))
         streak.add_(rows).mul_(strange)
         lasting = streak > (count / 10).clamp(min=LASTING_ROWS)
 
@@ -74,6 +78,9 @@ class InputMoments(Moments):
         share = (1 - anchored) * (self.count == 0).double().clamp(min=pace)
         self.mean.copy_(torch.lerp(self.mean.double(), mean, share))
         self.std.copy_(torch.lerp(self.std.double(), self._deviation(mean, variance, floor), share))
+        self.std.mul_(
+            1 + anchored * may_widen * (clipped > 0.02) * (pace * rows / WIDENING_ROWS).clamp(max=0.1)
+        )
         self.count.add_(rows).clamp_(max=self.memory)
         # After a lasting change the column starts afresh with the next batch.
         for statistic in (count, streak, anchored):

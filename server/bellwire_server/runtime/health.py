@@ -14,7 +14,7 @@ from bellwire_server.runtime.progress import Progress
 
 # A sign counts once it has shown for this many steps.
 PATIENCE = 4000
-# An outlier is reported until this many more steps have been learned from.
+# An outlier is reported until this many more steps have come.
 OUTLIER_STEPS = 100_000
 # With a mean importance weight below this, a batch taught the policy next to nothing.
 LEAST_WEIGHT = 0.02
@@ -48,7 +48,7 @@ def _of_experience(blueprint: Blueprint, progress: Progress, history: History) -
             "an element of the observation is so large that float32, in which models compute, cannot tell "
             "its values apart; subtract an offset from it, such as a clock's starting time"
         )
-    if progress.outlier and progress.learned < progress.outlier_learned + OUTLIER_STEPS:
+    if progress.outlier and progress.since_outlier < OUTLIER_STEPS:
         yield (
             f"outliers were set aside, {progress.outliers:,} in all and lately for {progress.outlier}; "
             "look for a glitch in the simulator, or if that was real, raise outlier_ratio"

@@ -15,7 +15,7 @@ import torch
 
 from bellwire.errors import invalid, not_now
 from bellwire.tensors import Array
-from bellwire_server.experience.outliers import Screen
+from bellwire_server.experience.outliers import Screen, Screened
 from bellwire_server.experience.replay import Replay
 from bellwire_server.experience.tape import CUT, PAUSE, STEP, Draw, Lacks, Tape
 from bellwire_server.rules.rule import Rule
@@ -103,8 +103,10 @@ class Learner:
             lag = progress.version - float(tape.versions[tape.roles == STEP].mean())
             progress.metrics = progress.metrics | {"policy_lag": lag}
             progress.symptoms = symptoms_after(tape, self._blueprint.observations, progress.symptoms)
-            received, tape = tape.transitions, self._screened(tape, new=True)
-            progress.dropped += received - tape.transitions
+            screened = self._screen.apply(tape, self._blueprint.run.outlier_ratio)
+            self._count(screened)
+            progress.dropped += screened.outliers
+            tape = screened.tape
         try:
             if tape is not None and tape.transitions:
                 tape = self._rewarded(tape if stepped else self._recalled(tape), keep=True)
@@ -144,11 +146,7 @@ class Learner:
             draws = self._draws(rule, steps)
         else:
             rows = np.flatnonzero(tape.roles == STEP)
-            # A wild row does not come to be usual by further passes over the same log.
-            checksum = zlib.crc32(tape.observations.tobytes(), zlib.crc32(tape.rewards.tobytes()))
-            tape, self._last_log = self._screened(tape, new=checksum != self._last_log), checksum
-            if not tape.transitions:
-                raise invalid(f"all its steps are outliers, as for {progress.outlier}; see outlier_ratio")
+            tape = self._screened_log(tape)
             # The states within an upload are those of the weights that each step begins with.
             draws = map(Draw, map(self._recalled, itertools.repeat(self._rewarded(tape), steps)))
         progress = yield from self._learn(rule, draws, explained=steps - 1, rows=rows)
@@ -158,7 +156,7 @@ class Learner:
 
     def targets(self, rule: Rule, tape: Tape, arm: int) -> Progress:
         rows = np.flatnonzero(tape.roles == STEP)
-        tape = self._screen.apply(tape, self._blueprint.run.outlier_ratio, new=True, keep=False).tape
+        tape = self._screen.apply(tape, self._blueprint.run.outlier_ratio).tape
         return self._report(
             answer=self._trainer.explain(rule, self._rewarded(self._recalled(tape)), rows, arm)
         )
@@ -195,14 +193,25 @@ class Learner:
             self._experience.settings = blueprint.replay
         return self._report()
 
-    def _screened(self, tape: Tape, new: bool) -> Tape:
-        """Sets the tape's outliers aside, and counts them if it is `new`."""
-        progress = self._progress
-        tape, outliers, example = self._screen.apply(tape, self._blueprint.run.outlier_ratio, new, keep=True)
-        if outliers and new:
-            progress.outliers += outliers
-            progress.outlier, progress.outlier_learned = example, progress.learned
-        return tape
+    def _screened_log(self, tape: Tape) -> Tape:
+        """Further passes over the same log do not count again, or its outliers would come to be usual."""
+        checksum = zlib.crc32(tape.observations.tobytes(), zlib.crc32(tape.rewards.tobytes()))
+        new = checksum != self._last_log
+        screened = self._screen.apply(tape, self._blueprint.run.outlier_ratio, new)
+        if not screened.tape.transitions:
+            raise invalid(f"all its steps are outliers, as for {screened.example}; see outlier_ratio")
+        if new:
+            self._count(screened)
+        self._last_log = checksum
+        return screened.tape
+
+    def _count(self, screened: Screened) -> None:
+        progress, self._screen.counts = self._progress, screened.counts
+        progress.outliers += screened.outliers
+        progress.outlier = screened.example if screened.outliers else progress.outlier
+        progress.since_outlier = (
+            0 if screened.outliers else progress.since_outlier + screened.tape.transitions
+        )
 
     def _recalled(self, upload: Tape) -> Tape:
         """Fills in its states, which it has only where sequences begin."""

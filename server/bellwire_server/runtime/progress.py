@@ -20,9 +20,9 @@ class Progress:
     cut_episodes: int = 0
     metrics: dict[str, float] = field(default_factory=dict)
     problem: str = ""
-    # What was wrong with the latest outlier, and how many transitions had been learned from by then.
+    # What was wrong with the latest outlier, and how many transitions have come since.
     outlier: str = ""
-    outlier_learned: int = 0
+    since_outlier: int = 0
     symptoms: dict[str, int] = field(default_factory=dict)
     held_bytes: int = 0
     due: bool = False  # It has enough experience for another update.
