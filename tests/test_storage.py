@@ -44,7 +44,7 @@ def test_a_run_comes_back_exactly_with_counters_past_32_bits_and_goes_whole(stor
     counts = Counts(2**53 + 1, 2**40, 2**33, 2**34)
     store.record(store.identity, counts, [Episode(2**40, 1, -0.1, 3, 2**53 + 1)], {"loss": 0.25})
     assert store.save(store.id, counts, 0, saved(1), requested=True)[-1].steps == 2**53 + 1
-    assert (store.identities(), store.resume(store.id).version > 2**34) == ([store.identity], True)
+    assert (store.identities(), store.resume(store.id).counts.version > 2**34) == ([store.identity], True)
     assert store.episodes(store.id, 9) == [(2**40, 1, -0.1, 3, 2**53 + 1, False)]
     assert store.metrics(store.id, 9) == [("loss", 0.25, 2**53 + 1, 2**34)]
     store.delete(store.id)
@@ -58,7 +58,7 @@ def test_retention_spares_what_was_asked_for_and_what_the_last_two_checkpoints_n
         content = saved(number, rows, max(rows.stop - 25, 0))
         store.save(store.id, Counts(version=number), number, content, requested=number == 2)
     assert [store.files.numbers(kind) for kind in ("checkpoint", "segment", "upload")] == [
-        [3, 6, 7],
+        [2, 3, 6, 7],  # The first of the series, the one that was asked for, and the last two.
         [30, 40, 50, 60],
         [6],
     ]
@@ -77,7 +77,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before_and_to_the_uploads_sin
     path = store.files.path / "checkpoint-2.safetensors"
     path.write_bytes(harm(path.read_bytes()))
     resumed = store.resume(store.id)
-    assert (resumed.saved.checkpoint.facts, resumed.version) == ({"label": 0}, 6)
+    assert (resumed.saved.checkpoint.facts, resumed.counts.version) == ({"label": 0}, 6)
     assert ([upload.facts for upload in resumed.uploads], store.files.numbers("segment")) == (
         [{"number": 1}],
         [],
@@ -130,7 +130,7 @@ def test_once_another_store_has_resumed_a_run_the_first_can_change_nothing(store
             write()
     resumed = second.resume(store.id)
     assert [upload.facts["by"] for upload in resumed.uploads] == ["first", "second"]
-    assert (resumed.saved.checkpoint.facts, resumed.version) == ({"label": 0}, 2 * 10**9)
+    assert (resumed.saved.checkpoint.facts, resumed.counts.version) == ({"label": 0}, 2 * 10**9)
     assert (second.identities(), second.episodes(store.id, 9)) == ([store.identity], [])
     second.close()
 

@@ -1,16 +1,37 @@
-"""A run's checkpoints: their rows, their names and their files."""
+"""A run's checkpoints: their rows, their names, their files, and which of them are kept.
+
+Several rows may have one version. They then agree on why it is kept, and any of them gives its weights.
+"""
 
 from datetime import UTC, datetime
+from typing import Any
 
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from bellwire_storage.files import Folder
-from bellwire_storage.records import Checkpoint, Contents, Counts, Gone, Saved
+from bellwire_storage.records import (
+    PEAK,
+    Checkpoint,
+    Contents,
+    Counts,
+    Gone,
+    InUse,
+    Saved,
+    Score,
+    Tensors,
+    Unreadable,
+)
 from bellwire_storage.tables import CheckpointRow, NameRow, in_utc
 
 # The latest checkpoints are kept with all that they need, in case the last one is damaged.
 RESUMABLE = 2
+# The peak before the latest stays too: in case of damage, and for a call that has just looked the name up.
+PEAKS = 2
+# The most automatic checkpoints in the series, the latest among them.
+SERIES = 10
+# The key, among a file's facts, of the columns of its row.
+ROW = "row"
 
 
 def rows(session: Session, run_id: str) -> list[CheckpointRow]:
@@ -20,78 +41,160 @@ def rows(session: Session, run_id: str) -> list[CheckpointRow]:
 
 
 def listed(session: Session, run_id: str) -> list[Checkpoint]:
-    """The latest of each version, oldest first."""
-    names = session.scalars(select(NameRow).filter_by(run_id=run_id).order_by(NameRow.name)).all()
-    oldest_first = rows(session, run_id)[::-1]
-    kept = {row.version for row in oldest_first if row.requested}
+    """One for each version, oldest first. The peak has its name unless a user has taken that."""
+    names = {row.name: row.version for row in session.scalars(select(NameRow).filter_by(run_id=run_id))}
+    latest = {row.version: row for row in reversed(rows(session, run_id))}
+    scores = {version: Score(**row.score) for version, row in latest.items() if row.score}
+    if scores:
+        names.setdefault(PEAK, max(scores))
     return [
         Checkpoint(
             version,
             row.steps,
             in_utc(row.created_at),
-            version in kept,
-            [each.name for each in names if each.version == version],
+            row.requested,
+            sorted(name for name in names if names[name] == version),
+            scores.get(version),
         )
-        for version, row in {row.version: row for row in oldest_first}.items()
+        for version, row in sorted(latest.items())
     ]
 
 
-def latest_of(session: Session, run_id: str, version: int) -> CheckpointRow:
-    for row in rows(session, run_id):
-        if row.version == version:
-            return row
+def rows_of(session: Session, run_id: str, version: int) -> list[CheckpointRow]:
+    if found := [row for row in rows(session, run_id) if row.version == version]:
+        return found
     raise Gone(f"the checkpoint of version {version} has gone")
 
 
-def add(
-    session: Session, folder: Folder, run_id: str, counts: Counts, uploads: int, saved: Saved, requested: bool
-) -> None:
-    number = max((row.number for row in rows(session, run_id)), default=0) + 1
+def add(session: Session, folder: Folder, run_id: str, counts: Counts, saved: Saved, **columns: Any) -> None:
+    """The file repeats its row, so that it can be listed again if the row is lost."""
+    taken = [row.number for row in rows(session, run_id)] + folder.numbers("checkpoint")
+    number = max(taken, default=0) + 1
     first_row, end_row = saved.span
+    defaults = {"requested": False, "resumable": True, "uploads": 0, "serial": None, "score": None}
+    columns = counts._asdict() | {"first_row": first_row, "end_row": end_row} | defaults | columns
     for segment in saved.segments:
         folder.write("segment", end_row, Contents(segment, {}))
-    folder.write("checkpoint", number, saved.checkpoint)
-    needs = {"first_row": first_row, "end_row": end_row, "uploads": uploads}
-    facts = {"requested": requested, "created_at": datetime.now(UTC)} | counts._asdict() | needs
-    session.add(CheckpointRow(run_id=run_id, number=number, **facts))
+    tensors, facts = saved.checkpoint
+    folder.write("checkpoint", number, Contents(tensors, facts | {ROW: columns}))
+    session.add(CheckpointRow(run_id=run_id, number=number, created_at=datetime.now(UTC), **columns))
+
+
+def next_serial(session: Session, run_id: str, version: int) -> int:
+    """A run that saves one version again and again does not age its series."""
+    serials = [(row.serial, row.version) for row in rows(session, run_id) if row.serial]
+    serial, latest = max(serials, default=(0, None))
+    return serial + (version != latest)
 
 
 def name(session: Session, run_id: str, name: str, version: int | None) -> None:
-    session.execute(delete(NameRow).filter_by(run_id=run_id, name=name))
+    """Removing the name of the server's own peak forgets all scores."""
+    mine = delete(NameRow).filter_by(run_id=run_id, name=name).returning(NameRow.name)
+    removed = session.scalar(mine)
     if version is not None:
-        latest_of(session, run_id, version).requested = True
+        for row in rows_of(session, run_id, version):
+            row.requested = True
         session.add(NameRow(run_id=run_id, name=name, version=version))
+    elif name == PEAK and not removed:
+        for row in rows(session, run_id):
+            row.score = None
+
+
+def discard(session: Session, run_id: str, version: int) -> None:
+    """Stops keeping a version. One that a user kept, and that is also the peak, stays as the peak alone."""
+    found, known = rows_of(session, run_id, version), listed(session, run_id)
+    names = next(each.names for each in known if each.version == version)
+    if found[0].requested and not session.get(NameRow, (run_id, PEAK)):
+        names = [each for each in names if each != PEAK]
+    if names:
+        raise InUse(f'the checkpoint is named "{names[0]}"; move or remove the name first')
+    superseded = any(each.score and each.version > version for each in known)
+    for row in found:
+        row.requested = False
+        row.serial = None
+        row.score = None if superseded else row.score
 
 
 def prune(session: Session, run_id: str) -> list[CheckpointRow]:
     """Deletes the rows of those that are no longer needed, and returns the others."""
-    kept, latest_first = [], rows(session, run_id)
-    wanted = {row.version for row in latest_first if row.requested}
-    for age, row in enumerate(latest_first):
-        # A version is read from its latest checkpoint, which so stands in for the earlier ones.
-        if row.version in wanted:
-            wanted.remove(row.version)
-            row.requested = True
-            kept.append(row)
-        elif age < RESUMABLE:
-            kept.append(row)
-        else:
-            session.delete(row)
-    return kept
+    latest_first = rows(session, run_id)
+    by_version: dict[int, list[CheckpointRow]] = {}
+    for row in latest_first:
+        by_version.setdefault(row.version, []).append(row)
+    for same in by_version.values():
+        for column in ("requested", "serial", "score"):
+            if values := [getattr(row, column) for row in same if getattr(row, column)]:
+                for row in same:
+                    setattr(row, column, values[0])
+    versions = [by_version[version][0] for version in sorted(by_version, reverse=True)]
+    series = thinned([row.serial for row in versions if row.serial])
+    needed = {
+        *[row for row in latest_first if row.resumable][:RESUMABLE],
+        *[row for row in versions if row.score][:PEAKS],
+        *[row for row in versions if row.requested or row.serial in series],
+    }
+    for row in set(latest_first) - needed:
+        session.delete(row)
+    return [row for row in latest_first if row in needed]
+
+
+def thinned(serials: list[int]) -> set[int]:
+    """The serial numbers that stay: the first, the last, and between them ages that roughly double.
+
+    One goes when its two neighbours' ages are within a factor of three. Past SERIES, so does the one
+    whose neighbours are closest, and the series then spans the run's whole life in wider steps.
+    """
+    kept = sorted(set(serials), reverse=True)
+    while len(kept) > 2:
+        ages = [kept[0] - serial + 1 for serial in kept]
+        ratio, place = min((ages[place + 1] / ages[place - 1], place) for place in range(1, len(kept) - 1))
+        if ratio >= 3 and len(kept) <= SERIES:
+            break
+        del kept[place]
+    return set(kept)
 
 
 def sweep(folder: Folder, kept: list[CheckpointRow]) -> None:
-    """Removes the files that those checkpoints do not need."""
-    numbers, oldest = {row.number for row in kept}, kept[:RESUMABLE][-1]
+    """Removes the files that those checkpoints do not need. Only the latest hold on to experience."""
+    numbers = {row.number for row in kept}
     folder.remove("checkpoint", [number for number in folder.numbers("checkpoint") if number not in numbers])
-    folder.remove("segment", [end for end in folder.numbers("segment") if end <= oldest.first_row])
-    folder.remove("upload", [number for number in folder.numbers("upload") if number <= oldest.uploads])
+    latest = [row for row in kept if row.resumable][:RESUMABLE]
+    first_row = min((row.first_row for row in latest), default=0)
+    uploads = min((row.uploads for row in latest), default=0)
+    folder.remove("segment", [end for end in folder.numbers("segment") if end <= first_row])
+    folder.remove("upload", [number for number in folder.numbers("upload") if number <= uploads])
 
 
-def read(folder: Folder, row: CheckpointRow) -> Saved:
-    """Each segment begins where the one before it ends, so they are found from the last backward."""
-    checkpoint, segments, end = folder.read("checkpoint", row.number), [], row.end_row
+def read(folder: Folder, row: CheckpointRow) -> Contents:
+    contents = folder.read("checkpoint", row.number)
+    contents.facts.pop(ROW, None)
+    return contents
+
+
+def tensors(session: Session, folder: Folder, run_id: str, version: int) -> Tensors:
+    for row in rows_of(session, run_id, version):
+        try:
+            return read(folder, row).tensors
+        except Unreadable as error:
+            damage = error
+    raise Unreadable(f"the checkpoint of version {version} is lost, as {damage}")
+
+
+def read_experience(folder: Folder, row: CheckpointRow, checkpoint: Contents) -> tuple[Saved, list[str]]:
+    """Returns the checkpoint with what is left of its experience, and what is wrong with the rest.
+
+    Each segment begins where the one before it ends, so they are found from the last backward.
+    """
+    segments, gaps, damage = [], [], []
+    ends, end = folder.numbers("segment"), row.end_row
     while end > row.first_row:
-        segments.append(folder.read("segment", end).tensors)
-        end -= len(next(iter(segments[-1].values())))
-    return Saved(checkpoint, segments[::-1], (row.first_row, row.end_row))
+        try:
+            segment = folder.read("segment", end).tensors
+            start = max(end - len(next(iter(segment.values()))), row.first_row)
+            segments.append({name: column[start - end :] for name, column in segment.items()})
+        except Unreadable as error:
+            start = max([row.first_row, *(earlier for earlier in ends if earlier < end)])
+            gaps.append((start, end))
+            damage.append(f"{end - start:,} rows of experience are lost, as {error}")
+        end = start
+    return Saved(checkpoint, segments[::-1], (row.first_row, row.end_row), tuple(gaps[::-1])), damage

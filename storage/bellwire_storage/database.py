@@ -1,5 +1,9 @@
 """Opens a database, and brings its schema up to date."""
 
+import contextlib
+import sqlite3
+import time
+from pathlib import Path
 from typing import Any
 
 from alembic import command
@@ -7,7 +11,7 @@ from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import URL, Engine, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError
+from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from bellwire_storage.records import StorageError, Unreadable
 
@@ -36,8 +40,40 @@ def connect(url: str | URL) -> Engine:
         event.listen(engine, "connect", _prepare_sqlite)
         # Left to itself the driver begins no transaction before a SELECT or a CREATE TABLE.
         event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
-    _migrate(engine)
+    try:
+        _migrate(engine)
+    finally:
+        engine.dispose()
     return engine
+
+
+def shrink(engine: Engine | None) -> None:
+    """Gives back the room that SQLite's write-ahead log takes, if it can."""
+    if engine and engine.dialect.name == "sqlite":
+        with contextlib.suppress(SQLAlchemyError, sqlite3.Error), engine.connect() as connection:
+            connection.connection.cursor().execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def is_damaged(path: Path) -> bool:
+    """Whether an SQLite file is corrupt. One that is absent, or cannot be opened just now, is not."""
+    try:
+        with contextlib.closing(
+            sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True)
+        ) as connection:
+            return bool(connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",))
+    except sqlite3.Error as error:
+        return error.sqlite_errorname.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
+    except UnicodeError:
+        return True
+
+
+def set_aside(path: Path) -> Path:
+    """Renames an SQLite file with its write-ahead log, and returns its new path."""
+    aside = path.with_name(f"damaged-{time.time_ns()}.db")
+    for suffix in ("-wal", "-shm", ""):
+        with contextlib.suppress(FileNotFoundError):
+            Path(f"{path}{suffix}").rename(f"{aside}{suffix}")
+    return aside
 
 
 def _prepare_sqlite(connection: Any, _: object) -> None:
@@ -64,4 +100,3 @@ def _migrate(engine: Engine) -> None:
                     f"the database has schema {revision}, which is from a newer Bellwire; upgrade"
                 )
             command.upgrade(config, "head")
-    engine.dispose()

@@ -1,5 +1,6 @@
 """The plain values that go into storage and come out of it."""
 
+import math
 import uuid
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -7,6 +8,11 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 Tensors = dict[str, NDArray[Any]]
+
+# The name of the best version so far, unless a user has given that name to a checkpoint.
+PEAK = "peak"
+# Versions are reserved this far ahead, so that making one never waits for SQL.
+RESERVED_VERSIONS = 10**9
 
 
 class StorageError(Exception):
@@ -19,6 +25,10 @@ class DiskFull(StorageError):
 
 class Gone(StorageError):
     """What was asked for has just been removed."""
+
+
+class InUse(StorageError):
+    """What was to be removed is still needed."""
 
 
 class Superseded(StorageError):
@@ -52,13 +62,13 @@ class Saved(NamedTuple):
     checkpoint: Contents
     segments: list[Tensors]  # Rows, of which the last is the last of the span.
     span: tuple[int, int]  # Of all rows that the run has ever had, those that it holds.
+    gaps: tuple[tuple[int, int], ...] = ()  # The parts of the span whose segments are lost.
 
-
-class Resumed(NamedTuple):
-    saved: Saved
-    version: int  # What to call the saved weights.
-    uploads: list[Contents]  # That came after the checkpoint.
-    damage: list[str]  # What could not be read, and was passed over.
+    @property
+    def nbytes(self) -> int:
+        return sum(
+            array.nbytes for each in (self.checkpoint.tensors, *self.segments) for array in each.values()
+        )
 
 
 class Identity(NamedTuple):
@@ -71,6 +81,7 @@ class Identity(NamedTuple):
     settings: dict[str, Any]
     created_at: datetime
     paused: bool = False
+    damage: str = ""  # Why its spaces and settings could not be read.
 
     @classmethod
     def new(
@@ -91,12 +102,38 @@ class Counts(NamedTuple):
     evaluations: int = 0
 
 
+class Score(NamedTuple):
+    """The returns of the training episodes by which a version was judged."""
+
+    mean: float
+    deviation: float
+    episodes: int
+    baseline: float  # The mean of the first version that the run judged.
+
+    @property
+    def low(self) -> float:
+        """A lower confidence bound: the mean less two standard errors."""
+        return self.mean - 2 * self.deviation / math.sqrt(self.episodes)
+
+
 class Checkpoint(NamedTuple):
     version: int
     steps: int
     created_at: datetime
     kept: bool
     names: list[str]
+    score: Score | None = None  # If it is the peak, or has been.
+
+
+class Resumed(NamedTuple):
+    identity: Identity
+    checkpoints: list[Checkpoint]
+    counts: Counts  # Their version is what to call the saved weights.
+    saved: Saved
+    weights_only: bool  # No checkpoint with the run's state was intact.
+    uploads: list[Contents]  # That came after the checkpoint.
+    last_upload: int  # Its number, whether or not it could be read.
+    damage: list[str]  # What was wrong with the database or the files.
 
 
 class Episode(NamedTuple):

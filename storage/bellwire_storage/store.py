@@ -1,21 +1,21 @@
 """What the server asks of storage. Each method is one transaction."""
 
 import contextlib
-import errno
+import functools
 import json
-import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import filelock
-from sqlalchemy import URL, delete, select, text, update
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy import URL, Engine, delete, select, text, update
 from sqlalchemy.orm import Session
 
-from bellwire_storage import checkpoints, database, files, history
+from bellwire_storage import checkpoints, database, disk, files, history, manifests, recovery
 from bellwire_storage.boards import Boards
+from bellwire_storage.failures import failing
 from bellwire_storage.records import (
+    RESERVED_VERSIONS,
     Checkpoint,
     Contents,
     Counts,
@@ -25,17 +25,32 @@ from bellwire_storage.records import (
     Metric,
     Resumed,
     Saved,
+    Score,
     StorageError,
     Superseded,
     Tensors,
     Unreadable,
 )
-from bellwire_storage.tables import RunRow, SettingRow, in_utc
+from bellwire_storage.tables import RunRow, SettingRow
 
-# Versions are reserved this far ahead, so that making one never waits for SQL.
-RESERVED_VERSIONS = 10**9
+P = ParamSpec("P")
+T = TypeVar("T")
+
 # Or else a writer that is cut off within a transaction would keep the next one out.
 LET_GO = text("SET LOCAL idle_in_transaction_session_timeout = '300s'")
+
+
+def essential(method: Callable[Concatenate["Store", P], T]) -> Callable[Concatenate["Store", P], T]:
+    """Marks the small writes that start a server or make room. On a full disk they get the reserve."""
+
+    @functools.wraps(method)
+    def attempt(store: "Store", /, *arguments: P.args, **named: P.kwargs) -> T:
+        with contextlib.suppress(DiskFull):
+            return method(store, *arguments, **named)
+        with store.using_reserve():
+            return method(store, *arguments, **named)
+
+    return attempt
 
 
 class Store:
@@ -45,105 +60,119 @@ class Store:
     """
 
     def __init__(self, data_dir: Path, url: str | None = None, tensorboard: Path | None = None) -> None:
-        self.data_dir = data_dir
-        self._url = url or URL.create("sqlite", database=str(data_dir.absolute() / "bellwire.db"))
+        self.data_dir, self.url = data_dir, url
+        self.disk = disk.Disk(data_dir)
+        self._engine: Engine | None = None
         self._lock = filelock.FileLock(data_dir / "lock", blocking=False, thread_local=False)
         self._boards = Boards(tensorboard) if tensorboard else None
         self._writers: dict[str, int] = {}
 
-    def open(self, lock: bool = True) -> None:
-        """Of a cluster's processes, only the first takes the `lock`."""
+    def lock(self) -> None:
         with failing():
-            (self.data_dir / "runs").mkdir(parents=True, exist_ok=True)
+            self.data_dir.mkdir(parents=True, exist_ok=True)
             try:
-                if lock:
-                    self._lock.acquire()
+                self._lock.acquire()
             except filelock.Timeout:
                 raise StorageError(f"another server is using the data folder {self.data_dir}") from None
-            self._engine = database.connect(self._url)
+
+    def open(self, lock: bool = True) -> None:
+        """Of a cluster's processes, only the first takes the `lock`."""
+        if lock:
+            self.lock()
+        self._connect()
 
     def close(self) -> None:
-        self._engine.dispose()
+        if self._engine:
+            self._engine.dispose()
         self._lock.release()
 
-    def probe(self, disk: bool) -> None:
-        """Fails unless the database answers and, if asked, the disk takes a mebibyte."""
+    def probe(self, room: int = 0) -> None:
+        """Fails unless the database answers, and the disk takes `room` bytes."""
         with self.transaction() as session:
             session.execute(select(RunRow.id).limit(1))
-            if disk:
-                try:
-                    (self.data_dir / "probe").write_bytes(bytes(2**20))
-                finally:
-                    (self.data_dir / "probe").unlink(missing_ok=True)
+            if room:
+                self.disk.fill_reserve()
+                self.disk.check_room(room)
 
-    def create(self, identity: Identity, counts: Counts, saved: Saved) -> None:
+    def create(self, identity: Identity, counts: Counts, saved: Saved) -> list[Checkpoint]:
         """Stores a run with its first checkpoint."""
-        with self.transaction() as session:
+        with self.adding(identity.id, identity.name) as (session, folder):
             columns = identity._asdict() | _reserving(counts) | {"settings": _setting_rows(identity)}
-            session.add(RunRow(**columns, writer=0))
+            del columns["damage"]
+            session.add(RunRow(**columns, writer=0, revision=0))
             session.flush()
-            (folder := self.folder(identity.id)).claim()
-            files.sync(self.data_dir / "runs")
-            checkpoints.add(session, folder, identity.id, counts, 0, saved, requested=False)
+            checkpoints.add(session, folder, identity.id, counts, saved)
+            return checkpoints.listed(session, identity.id)
 
     def identities(self, name: str | None = None) -> list[Identity]:
         """Of all runs, or of the one with that name."""
-        query = select(RunRow).order_by(RunRow.created_at)
+        query = select(RunRow.id, RunRow.name).order_by(RunRow.created_at)
         with self.transaction() as session:
-            return [
-                Identity(
-                    run.id,
-                    run.name,
-                    run.observation_space,
-                    run.action_space,
-                    {setting.name: json.loads(setting.value) for setting in run.settings},
-                    in_utc(run.created_at),
-                    run.paused,
-                )
-                for run in session.scalars(query if name is None else query.filter_by(name=name))
-            ]
+            found = session.execute(query if name is None else query.filter_by(name=name)).all()
+            return [recovery.identity(session, *each) for each in found if not self.disk.is_deleted(each.id)]
 
     def change(self, identity: Identity) -> None:
-        with self._writing(identity.id, paused=identity.paused) as session:
+        with self._revising(identity.id, paused=identity.paused) as session:
             session.get_one(RunRow, identity.id).settings = _setting_rows(identity)
 
-    def delete(self, run_id: str) -> None:
-        with self.transaction() as session:
-            session.execute(delete(RunRow).where(RunRow.id == run_id))
-        shutil.rmtree(self.folder(run_id).path, ignore_errors=True)
+    @essential
+    def delete(self, run_id: str, tombstone: bool = True) -> None:
+        """A run that no caller has heard of needs no `tombstone`."""
+        with failing():
+            was_deleted = self.disk.is_deleted(run_id)
+            self.disk.mark_deleted(run_id)
+            try:
+                self._delete_rows(run_id)
+            except DiskFull:
+                # The files make room for the rows to go. If even that fails, the tombstone hides them.
+                self.disk.erase_deleted(run_id)
+                with contextlib.suppress(StorageError), self.using_reserve():
+                    self._delete_rows(run_id)
+                return
+            except BaseException:
+                if not was_deleted:
+                    self.disk.unmark_deleted(run_id)
+                raise
+            self.disk.erase_deleted(run_id)
+            if not tombstone:
+                self.disk.unmark_deleted(run_id)
 
+    @essential
     def resume(self, run_id: str) -> Resumed:
         """Becomes a run's writer, and takes it back to its last checkpoint that can be read."""
-        damage = []
         with self.transaction() as session:
             run = session.get_one(RunRow, run_id, with_for_update=True)
-            run.writer = self._writers[run_id] = run.writer + 1
+            self.disk.admit(run_id)
+            run.writer = self._writers[run_id] = max(run.writer, self.folder(run_id).last_writer()) + 1
             (folder := self.folder(run_id)).claim()
-            for last in checkpoints.rows(session, run_id)[: checkpoints.RESUMABLE]:
-                try:
-                    saved = checkpoints.read(folder, last)
-                    break
-                except Unreadable as error:
-                    damage.append(str(error))
-                    session.delete(last)
-            else:
-                raise Unreadable("; ".join(damage))
+            damage = [recovery.OLD_DATABASE] if recovery.reconcile(session, folder, run) else []
             # After a clean stop the ceiling is the last version, which older weights must not take.
-            version = run.version_ceiling + len(damage)
+            newest = max((row.version for row in checkpoints.rows(session, run_id)), default=0)
+            last, saved, lost = recovery.latest_state(session, folder, run_id)
+            version = run.version_ceiling + (last.version < newest == run.version_ceiling)
+            uploads, lost_uploads = recovery.later_uploads(folder, last.uploads)
+            damage += lost + lost_uploads + recovery.check_peak(session, folder, run_id)
             counts = Counts(last.steps, last.episodes, last.updates, version, last.evaluations)
             history.rewind(session, run_id, counts._replace(version=last.version))
-            session.execute(update(RunRow).filter_by(id=run_id).values(_reserving(counts)))
-            uploads = []
-            for number in folder.numbers("upload"):
-                if number > last.uploads:
-                    try:
-                        uploads.append(folder.read("upload", number))
-                    except Unreadable as error:
-                        damage.append(str(error))
+            revised = _reserving(counts) | {"revision": run.revision + 1}
+            session.execute(update(RunRow).filter_by(id=run_id).values(revised))
+            manifests.stage(session, folder, run_id)
+            resumed = Resumed(
+                identity=recovery.identity(session, run_id, run.name),
+                checkpoints=checkpoints.listed(session, run_id),
+                counts=counts,
+                saved=saved,
+                weights_only=not last.resumable,
+                uploads=uploads,
+                last_upload=max([last.uploads, *folder.numbers("upload")]),
+                damage=damage,
+            )
         with failing():
+            folder.publish(files.MANIFEST)
             folder.remove("segment", [end for end in folder.numbers("segment") if end > saved.span[1]])
-        return Resumed(saved, version, uploads, damage)
+        return resumed
 
+    @essential
     def release_versions(self, run_id: str, version: int) -> None:
         """At a clean stop, with `version` saved, gives back the reserved versions that were not used."""
         with self._writing(run_id, version_ceiling=version):
@@ -163,25 +192,45 @@ class Store:
             self._boards.add(identity, counts, episodes, metrics)
 
     def save(
-        self, run_id: str, counts: Counts, uploads: int, saved: Saved, requested: bool
+        self, run_id: str, counts: Counts, uploads: int, saved: Saved, requested: bool, name: str = ""
     ) -> list[Checkpoint]:
         """Adds a checkpoint that has taken in that many uploads, and returns all that there are then."""
-        with self._pruning(run_id) as session:
-            checkpoints.add(session, self.folder(run_id), run_id, counts, uploads, saved, requested)
+        with self._pruning(run_id) as (session, remaining):
+            serial = None if requested else checkpoints.next_serial(session, run_id, counts.version)
+            columns = {"uploads": uploads, "requested": requested, "serial": serial}
+            checkpoints.add(session, self.folder(run_id), run_id, counts, saved, **columns)
+            if name:
+                checkpoints.name(session, run_id, name, counts.version)
             history.compact(session, run_id)
-        return self.checkpoints(run_id)
+        return remaining
 
+    def keep(self, run_id: str, counts: Counts, tensors: Tensors, score: Score | None) -> list[Checkpoint]:
+        """Keeps a version without its run's state: as the peak if it has a `score`, or else for a user."""
+        columns: dict[str, Any] = {"score": score._asdict()} if score else {"requested": True}
+        with self._pruning(run_id) as (session, remaining):
+            same = [row for row in checkpoints.rows(session, run_id) if row.version == counts.version]
+            for row in same:
+                for column, value in columns.items():
+                    setattr(row, column, value)
+            if not same:
+                saved = Saved(Contents(tensors, {}), [], (0, 0))
+                checkpoints.add(
+                    session, self.folder(run_id), run_id, counts, saved, resumable=False, **columns
+                )
+        return remaining
+
+    @essential
     def name(self, run_id: str, name: str, version: int | None) -> list[Checkpoint]:
         """Moves a name to the checkpoint of that version, which is then kept. None removes the name."""
-        with self._writing(run_id) as session:
+        with self._revising(run_id) as session:
             checkpoints.name(session, run_id, name, version)
             return checkpoints.listed(session, run_id)
 
-    def give_up(self, run_id: str, version: int) -> list[Checkpoint]:
-        with self._pruning(run_id) as session:
-            for row in checkpoints.rows(session, run_id):
-                row.requested &= row.version != version
-        return self.checkpoints(run_id)
+    @essential
+    def delete_checkpoint(self, run_id: str, version: int) -> list[Checkpoint]:
+        with self._pruning(run_id) as (session, remaining):
+            checkpoints.discard(session, run_id, version)
+        return remaining
 
     def checkpoints(self, run_id: str) -> list[Checkpoint]:
         with self.transaction() as session:
@@ -190,16 +239,16 @@ class Store:
     def tensors(self, run_id: str, version: int) -> Tensors:
         """Those of the checkpoint of that version."""
         with self.transaction() as session:
-            number = checkpoints.latest_of(session, run_id, version).number
-            return self.folder(run_id).read("checkpoint", number).tensors
+            return checkpoints.tensors(session, self.folder(run_id), run_id, version)
 
-    def verify(self, run_id: str) -> None:
-        """Fails unless each of the run's checkpoints can be read."""
-        for each in self.checkpoints(run_id):
-            try:
-                self.tensors(run_id, each.version)
-            except Unreadable as error:
-                raise Unreadable(f"the checkpoint of version {each.version} is lost, as {error}") from None
+    def is_intact(self, run_id: str) -> bool:
+        """Whether the run could be resumed from its last checkpoint with nothing lost."""
+        with self.transaction() as session, contextlib.suppress(Unreadable):
+            folder = self.folder(run_id)
+            for row in checkpoints.rows(session, run_id):
+                if row.resumable:
+                    return not checkpoints.read_experience(folder, row, checkpoints.read(folder, row))[1]
+        return False
 
     def episodes(self, run_id: str, limit: int, evaluation: bool = False) -> list[Episode]:
         with self.transaction() as session:
@@ -210,14 +259,65 @@ class Store:
             return history.metrics(session, run_id, limit)
 
     def folder(self, run_id: str) -> files.Folder:
-        return files.Folder(self.data_dir / "runs" / run_id, self._writers.get(run_id, 0))
+        return files.Folder(self.disk.runs / run_id, self._writers.get(run_id, 0))
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Session]:
         with failing(), Session(self._engine, expire_on_commit=False) as session, session.begin():
-            if self._engine.dialect.name == "postgresql":
+            if session.get_bind().dialect.name == "postgresql":
                 session.execute(LET_GO)
             yield session
+
+    @contextlib.contextmanager
+    def adding(self, run_id: str, name: str) -> Iterator[tuple[Session, files.Folder]]:
+        """Yields a transaction and a folder for a new run. Either both take effect, or neither does."""
+        folder, complete = files.Folder(self.disk.staging(run_id)), False
+        try:
+            with self.transaction() as session:
+                self._free_name(session, name)
+                folder.path.mkdir(parents=True)
+                folder.claim()
+                yield session, folder
+                manifests.stage(session, folder, run_id)
+                folder.publish(files.MANIFEST)
+                disk.sync(folder.path.parent)
+                complete = True
+            with failing():
+                self.disk.admit(run_id)
+        except BaseException as error:
+            disk.remove(folder.path)
+            if complete and not isinstance(error, DiskFull):
+                # A database that went silent may have committed the rows.
+                with contextlib.suppress(OSError):
+                    self.disk.mark_deleted(run_id)
+            raise
+
+    @contextlib.contextmanager
+    def using_reserve(self) -> Iterator[None]:
+        self.disk.release_reserve()
+        database.shrink(self._engine)
+        try:
+            yield
+        finally:
+            database.shrink(self._engine)
+            self.disk.fill_reserve()
+
+    @essential
+    def _connect(self) -> None:
+        own = URL.create("sqlite", database=str(self.disk.database.absolute()))
+        with failing():
+            self.disk.prepare()
+            self._engine = database.connect(self.url or own)
+
+    def _free_name(self, session: Session, name: str) -> None:
+        """A deleted run may still have rows, after a full disk or a crash."""
+        holder = session.scalar(select(RunRow.id).filter_by(name=name))
+        if holder and self.disk.is_deleted(holder):
+            session.execute(delete(RunRow).filter_by(id=holder))
+
+    def _delete_rows(self, run_id: str) -> None:
+        with self.transaction() as session:
+            session.execute(delete(RunRow).filter_by(id=run_id))
 
     @contextlib.contextmanager
     def _writing(self, run_id: str, **columns: Any) -> Iterator[Session]:
@@ -230,11 +330,28 @@ class Store:
             yield session
 
     @contextlib.contextmanager
-    def _pruning(self, run_id: str) -> Iterator[Session]:
-        with self._writing(run_id) as session:
+    def _revising(self, run_id: str, **columns: Any) -> Iterator[Session]:
+        """For a change to the rows that the manifest repeats. If it fails, the files that it added go."""
+        folder = self.folder(run_id)
+        with (
+            folder.undone_on_failure(),
+            self._writing(run_id, revision=RunRow.revision + 1, **columns) as session,
+        ):
             yield session
+            manifests.stage(session, folder, run_id)
+        # The change is made, so the call must not fail now. The next change writes the manifest again.
+        with contextlib.suppress(OSError):
+            folder.publish(files.MANIFEST)
+
+    @contextlib.contextmanager
+    def _pruning(self, run_id: str) -> Iterator[tuple[Session, list[Checkpoint]]]:
+        """For a change to the checkpoints. The list gets those that remain after it."""
+        remaining: list[Checkpoint] = []
+        with self._revising(run_id) as session:
+            yield session, remaining
             kept = checkpoints.prune(session, run_id)
-        with failing():
+            remaining += checkpoints.listed(session, run_id)
+        with contextlib.suppress(OSError):
             checkpoints.sweep(self.folder(run_id), kept)
 
 
@@ -244,18 +361,3 @@ def _setting_rows(identity: Identity) -> list[SettingRow]:
 
 def _reserving(counts: Counts) -> dict[str, int]:
     return counts._asdict() | {"version_ceiling": counts.version + RESERVED_VERSIONS}
-
-
-@contextlib.contextmanager
-def failing() -> Iterator[None]:
-    try:
-        yield
-    except SQLAlchemyError as error:
-        cause = getattr(error, "orig", error)
-        full = getattr(cause, "sqlite_errorname", None) == "SQLITE_FULL"
-        raise (DiskFull if full else StorageError)(f"the database failed: {cause}") from error
-    except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        raise (DiskFull if full else StorageError)(f"the data folder failed: {error}") from error
-    except files.NewerFormat as error:
-        raise Unreadable(str(error)) from None

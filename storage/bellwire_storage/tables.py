@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
-from sqlalchemy import JSON, BigInteger, DateTime, Double, ForeignKey, MetaData, String
+from sqlalchemy import JSON, BigInteger, DateTime, Double, ForeignKey, MetaData, String, true
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 RunId = Annotated[str, mapped_column(String(32), ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True)]
@@ -50,6 +50,8 @@ class RunRow(Counted, Base):
     version_ceiling: Mapped[int]
     # Rises whenever a server takes the run up. Only the latest may write.
     writer: Mapped[int]
+    # Rises with each change that the run's manifest repeats, so that an old database is noticed.
+    revision: Mapped[int] = mapped_column(server_default="0")
     paused: Mapped[bool]
     settings: Mapped[list["SettingRow"]] = relationship(lazy="selectin", cascade="all, delete-orphan")
 
@@ -74,6 +76,12 @@ class CheckpointRow(Counted, Base):
     end_row: Mapped[int]
     uploads: Mapped[int]
     created_at: Mapped[datetime]
+    # It has the run's whole state, and not just what was learned.
+    resumable: Mapped[bool] = mapped_column(server_default=true())
+    # Its place among the automatic checkpoints, while it may stay in their series.
+    serial: Mapped[int | None]
+    # The fields of a Score, if it is the peak or has been.
+    score: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
 
 
 class NameRow(Base):

@@ -5,47 +5,52 @@ So the migrations that open an old data folder open an old file too.
 
 import contextlib
 import hashlib
+import os
 import shutil
 import tempfile
-import time
 import uuid
 import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import Table, insert, select
-
-from bellwire_storage import files
-from bellwire_storage.records import DiskFull, Identity, StorageError
-from bellwire_storage.store import Store, failing
-from bellwire_storage.tables import Base, RunRow
+from bellwire_storage import disk, manifests
+from bellwire_storage.failures import failing
+from bellwire_storage.records import DiskFull, Identity, StorageError, Unreadable
+from bellwire_storage.store import Store
 
 PIECE = 3 * 2**20
-FORGOTTEN_AFTER = 3600
+# What opening a file that is not an export may raise.
+NOT_AN_EXPORT = zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, ValueError, StorageError
 
 
 class BadTransfer(StorageError):
     """What the caller sent or asked for is at fault, and not storage."""
 
 
-class Copy(NamedTuple):
-    """Of a run: each table's rows, and the folder with its files."""
+class Forgotten(StorageError):
+    """The server has no such transfer, as after a restart."""
 
-    rows: dict[Table, list[dict[str, Any]]]
-    folder: Path
+
+class Copy(NamedTuple):
+    """Of a run: each table's rows, its files, and what was wrong with the checkpoints that it leaves out."""
+
+    rows: manifests.Rows
+    files: list[Path]
+    damage: list[str]
 
 
 def pack(store: Store, run_id: str, transfer_id: str) -> None:
     """Makes the file. Its versions go on from above those that the run here has reserved."""
-    store.verify(run_id)
+    copy = _get(store, run_id)
     with failing(), _scratch(store) as folder:
         with _opened(folder / "run") as packed:
-            _put(packed, _get(store, run_id), id=run_id)
+            _put(packed, copy._replace(files=[]), run_id, copy.rows["runs"][0]["name"])
         with zipfile.ZipFile(folder / "zip", "w") as archive:
-            for path in (packed.data_dir / "bellwire.db", *packed.folder(run_id).path.iterdir()):
-                archive.write(path, path.relative_to(packed.data_dir))
+            archive.write(packed.disk.database, "bellwire.db")
+            for path in copy.files:
+                archive.write(path, path.relative_to(store.data_dir))
         (folder / "zip").replace(_path(store, transfer_id))
 
 
@@ -56,116 +61,118 @@ def read(store: Store, transfer_id: str, offset: int) -> bytes:
     with failing():
         if ended.exists():
             return b""
-        if not path.exists() or offset > path.stat().st_size:
+        if offset > _size(path):
             raise BadTransfer(f"the transfer has no {offset:,} bytes; begin again at offset 0")
+        path.touch()
         with path.open("rb") as file:
             file.seek(offset)
             data = file.read(PIECE)
         if not data:
-            ended.touch()
-            path.unlink()
+            os.truncate(path, 0)
+            path.replace(ended)
         return data
 
 
 def write(store: Store, transfer_id: str, offset: int, data: bytes) -> None:
     path = _path(store, transfer_id)
     with failing():
-        _tidy(store)
+        if offset and offset > (size := _size(path)):
+            raise BadTransfer(f"offset is {offset:,}, but the transfer has had {size:,} bytes")
+        # The file is unpacked beside itself. Refusing it early leaves the room to the other runs.
+        _check_room(path.parent, offset + 2 * len(data))
         with path.open("ab") as file:
-            if offset > file.tell():
-                raise BadTransfer(f"offset is {offset:,}, but the transfer has had {file.tell():,} bytes")
             file.truncate(offset)
             file.write(data)
 
 
 def unpack(store: Store, transfer_id: str, name: str) -> Identity:
     """Adds the run in a file that has been written whole."""
-    path = _path(store, transfer_id)
     with failing(), _scratch(store) as folder:
         try:
-            copy = _extracted(path, folder)
+            identity, copy = _extracted(_path(store, transfer_id), folder)
         except DiskFull:
             raise
-        except (
-            zipfile.BadZipFile,
-            zlib.error,
-            EOFError,
-            KeyError,
-            RuntimeError,
-            ValueError,
-            StorageError,
-        ) as error:
-            path.unlink()
+        except NOT_AN_EXPORT as error:
             raise BadTransfer(f"the file is not a whole export of a run: {error}") from None
-        _put(store, copy, id=uuid.uuid4().hex, name=name)
-        path.unlink()
-    return store.identities(name)[0]
+        discard(store, transfer_id)
+        identity = identity._replace(id=uuid.uuid4().hex, name=name)
+        _put(store, copy, identity.id, name)
+    return identity
 
 
-def _extracted(path: Path, folder: Path) -> Copy:
+def discard(store: Store, transfer_id: str) -> None:
+    disk.remove(_path(store, transfer_id))
+
+
+def expire(store: Store, idle_seconds: float) -> None:
+    """Removes the transfers that their callers have left."""
+    with failing():
+        store.disk.expire_transfers(idle_seconds)
+
+
+def _extracted(path: Path, folder: Path) -> tuple[Identity, Copy]:
     with zipfile.ZipFile(path) as archive:
-        if (size := sum(each.file_size for each in archive.infolist())) > shutil.disk_usage(folder).free:
-            raise DiskFull(f"the run takes {size:,} bytes, and the disk has no room for them")
+        _check_room(folder, sum(each.file_size for each in archive.infolist()))
         archive.getinfo("bellwire.db")
         archive.extractall(folder)
     with _opened(folder) as packed:
         (identity,) = packed.identities()
-        return _get(packed, uuid.UUID(identity.id).hex)
+        copy = _get(packed, uuid.UUID(identity.id).hex)
+    if damage := identity.damage or "; ".join(copy.damage):
+        raise Unreadable(damage)
+    return identity, copy
 
 
 def _get(store: Store, run_id: str) -> Copy:
+    """Leaves out a damaged checkpoint, unless it is the only one of a version that a user kept."""
+    folder, intact, damage = store.folder(run_id), [], []
     with store.transaction() as session:
-        rows = {
-            table: [
-                dict(row)
-                for row in session.execute(
-                    select(table).where(table.c["run_id" if "run_id" in table.c else "id"] == run_id)
-                ).mappings()
-            ]
-            for table in Base.metadata.sorted_tables
-        }
-    return Copy(rows, store.folder(run_id).path)
+        rows = manifests.select_rows(session, run_id, tuple(manifests.TABLES))
+        for row in rows["checkpoints"]:
+            try:
+                folder.read("checkpoint", row["number"])
+                intact.append(row)
+            except Unreadable as error:
+                damage.append(str(error))
+    for version in {row["version"] for row in rows["checkpoints"] if row["requested"] and row not in intact}:
+        store.tensors(run_id, version)
+    paths = [folder.file("checkpoint", row["number"]) for row in intact]
+    paths += [folder.file(kind, number) for kind in ("segment", "upload") for number in folder.numbers(kind)]
+    return Copy(rows | {"checkpoints": intact}, paths, damage)
 
 
-def _put(store: Store, copy: Copy, **changed: str) -> None:
-    """`changed` are columns of the run's own row, among them its new id."""
-    folder = store.folder(changed["id"]).path
-    with store.transaction() as session, contextlib.ExitStack() as on_failure:
-        for table, rows in copy.rows.items():
-            new = {**changed, "writer": 0} if table is RunRow.__table__ else {"run_id": changed["id"]}
-            if rows:
-                session.execute(insert(table), [row | new for row in rows])
-        folder.mkdir()
-        on_failure.callback(shutil.rmtree, folder, ignore_errors=True)
-        for path in filter(Path.is_file, copy.folder.glob("*.safetensors")):
-            files.sync(shutil.copyfile(path, folder / path.name))
-        files.sync(folder)
-        files.sync(folder.parent)
-        on_failure.pop_all()
+def _put(store: Store, copy: Copy, run_id: str, name: str) -> None:
+    """Adds the run under that id and name, and moves its files in."""
+    with store.adding(run_id, name) as (session, folder):
+        run = copy.rows["runs"][0] | {"name": name, "writer": 0}
+        manifests.replace_rows(session, run_id, copy.rows | {"runs": [run]})
+        for path in copy.files:
+            disk.sync(path.rename(folder.path / path.name))
+
+
+def _check_room(place: Path, size: int) -> None:
+    if size > shutil.disk_usage(place).free:
+        raise DiskFull(f"the import needs {size:,} more bytes, and the disk has no room for them")
+
+
+def _size(path: Path) -> int:
+    if not path.exists():
+        raise Forgotten("the server has no such transfer; begin again at offset 0")
+    return path.stat().st_size
 
 
 @contextlib.contextmanager
 def _opened(folder: Path) -> Iterator[Store]:
-    (store := Store(folder)).open(lock=False)
-    with contextlib.closing(store):
+    with contextlib.closing(Store(folder)) as store:
+        store.open(lock=False)
         yield store
 
 
 @contextlib.contextmanager
 def _scratch(store: Store) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(dir=_tidy(store)) as folder:
+    with tempfile.TemporaryDirectory(dir=store.disk.transfers) as folder:
         yield Path(folder)
 
 
-def _tidy(store: Store) -> Path:
-    """Removes what was left behind, and returns the folder."""
-    (folder := store.data_dir / "transfers").mkdir(exist_ok=True)
-    for path in folder.iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            if time.time() - path.stat().st_mtime > FORGOTTEN_AFTER:
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
-    return folder
-
-
 def _path(store: Store, transfer_id: str) -> Path:
-    return store.data_dir / "transfers" / hashlib.sha256(transfer_id.encode()).hexdigest()
+    return store.disk.transfers / hashlib.sha256(transfer_id.encode()).hexdigest()

@@ -1,0 +1,156 @@
+"""Brings the database and a run's files into agreement, and finds the state that the run goes on from."""
+
+import json
+import re
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from bellwire_storage import checkpoints, manifests
+from bellwire_storage.files import Folder
+from bellwire_storage.records import RESERVED_VERSIONS, Contents, Counts, Identity, Saved, Unreadable
+from bellwire_storage.tables import CheckpointRow, RunRow, in_utc
+
+OLD_DATABASE = (
+    "the database lacked the run or was older than its files, so the run was taken up from its files, and "
+    "its episodes and metrics may be incomplete (if this is the wrong database, restart with the right one)"
+)
+
+
+def identity(session: Session, run_id: str, name: str) -> Identity:
+    """A run whose rows cannot be decoded still has an identity, which says so."""
+    try:
+        run = session.get_one(RunRow, run_id)
+        settings = {setting.name: json.loads(setting.value) for setting in run.settings}
+        spaces = dict(run.observation_space), dict(run.action_space)
+        return Identity(run_id, name, *spaces, settings, in_utc(run.created_at), run.paused)
+    except (TypeError, ValueError) as error:
+        damage = f"the run's rows in the database are damaged: {error}"
+        return Identity(run_id, name, {}, {}, {}, datetime.fromtimestamp(0, UTC), damage=damage)
+
+
+def register(session: Session, folder: Folder) -> None:
+    """Gives a folder its rows from its manifest, at a revision that `reconcile` will find too old."""
+    run_id = folder.path.name
+    if not re.fullmatch("[0-9a-f]{32}", run_id):
+        raise Unreadable("its name is not a run's id")
+    rows = manifests.read(folder)
+    (run,) = rows["runs"]
+    if session.scalar(select(RunRow.id).filter_by(name=run["name"]).where(RunRow.id != run_id)):
+        run["name"] = f"{run['name'][:119]}-{run_id[:8]}"
+    run["revision"] = -1
+    manifests.replace_rows(session, run_id, rows)
+
+
+def reconcile(session: Session, folder: Folder, run: RunRow) -> bool:
+    """Gives the database what only the files know. Returns whether it was older than they are."""
+    manifest = manifests.read_if_intact(folder)
+    behind = False
+    if manifest and (described := manifest["runs"][0])["revision"] > run.revision:
+        ceiling = max(described["version_ceiling"], run.version_ceiling)
+        described.update(name=run.name, writer=run.writer, version_ceiling=ceiling)
+        manifests.replace_rows(session, run.id, manifest)
+        behind = True
+    listed = {row.number for row in checkpoints.rows(session, run.id)}
+    found = _unlisted(folder, run.id, listed)
+    newer = [row for row in found if row.number > max(listed, default=0)]
+    session.add_all(found)
+    # A crash between a file and its row leaves one such file. Any more mean that rows were lost.
+    if len(newer) > 1 or any(not manifest or row.version >= run.version_ceiling for row in newer):
+        behind = True
+        # Nothing says which of them were named since, so all are kept.
+        present = folder.numbers("checkpoint")
+        for row in checkpoints.rows(session, run.id):
+            row.requested |= row.number in present
+    for row in newer:
+        run.version_ceiling = max(run.version_ceiling, row.version + RESERVED_VERSIONS)
+    return behind
+
+
+def latest_state(session: Session, folder: Folder, run_id: str) -> tuple[CheckpointRow, Saved, list[str]]:
+    """The latest intact checkpoint, and what was wrong on the way to it. Weights alone are a last resort."""
+    damage = []
+    for row in sorted(checkpoints.rows(session, run_id), key=lambda row: not row.resumable):
+        try:
+            checkpoint = checkpoints.read(folder, row)
+        except Unreadable as error:
+            damage.append(str(error))
+            _set_aside(session, row)
+        else:
+            if not row.resumable:
+                return row, Saved(checkpoint, [], (0, 0)), damage
+            saved, lost = checkpoints.read_experience(folder, row, checkpoint)
+            return row, saved, damage + lost
+    raise Unreadable("; ".join(damage) or "the run has no checkpoint")
+
+
+def check_peak(session: Session, folder: Folder, run_id: str) -> list[str]:
+    """A damaged peak gives way to the one before it. Returns what was wrong."""
+    damage = []
+    for row in sorted(checkpoints.rows(session, run_id), key=lambda row: row.version, reverse=True):
+        if row.score:
+            try:
+                checkpoints.read(folder, row)
+                break
+            except Unreadable as error:
+                damage.append(f"the peak of version {row.version} is lost, as {error}")
+                _set_aside(session, row)
+    return damage
+
+
+def later_uploads(folder: Folder, taken: int) -> tuple[list[Contents], list[str]]:
+    """The uploads after the first `taken`, and what is wrong with those that are not among them."""
+    uploads, damage = [], []
+    for number in folder.numbers("upload"):
+        if number > taken + 1:
+            damage.append(f"uploads {taken + 1} to {number - 1} are missing")
+        if number > taken:
+            taken = number
+            try:
+                uploads.append(folder.read("upload", number))
+            except Unreadable as error:
+                damage.append(f"an upload is lost, as {error}")
+    return uploads, damage
+
+
+def _set_aside(session: Session, row: CheckpointRow) -> None:
+    """A damaged checkpoint that a user kept stays listed, so that its file can be put back."""
+    if row.requested and len(checkpoints.rows_of(session, row.run_id, row.version)) == 1:
+        row.resumable = False
+        row.score = None
+    else:
+        session.delete(row)
+
+
+def _unlisted(folder: Folder, run_id: str, listed: set[int]) -> list[CheckpointRow]:
+    """Rows for the intact checkpoint files that have none."""
+    found = []
+    for number in sorted(set(folder.numbers("checkpoint")) - listed):
+        try:
+            facts = folder.read("checkpoint", number).facts
+            columns = facts.get(checkpoints.ROW) or _columns_of_format_1(folder, facts)
+        except (Unreadable, KeyError, TypeError):
+            continue
+        written = datetime.fromtimestamp(folder.file("checkpoint", number).stat().st_mtime, UTC)
+        found.append(CheckpointRow(run_id=run_id, number=number, created_at=written, **columns))
+    return found
+
+
+def _columns_of_format_1(folder: Folder, facts: dict[str, Any]) -> dict[str, Any]:
+    """A file of format 1 does not repeat its row, but the learner's facts give most of it."""
+    progress, experience = facts["progress"], facts["experience"]
+    counts = Counts(**facts["history"]["counts"], updates=progress["updates"], version=progress["version"])
+    # A replay does not say where it began, so it is taken to hold all segments that are left.
+    first_row, end_row = experience.get("span") or (_first_row(folder), experience["added"])
+    needs = {"first_row": min(first_row, end_row), "end_row": end_row, "uploads": facts["uploads"]}
+    return counts._asdict() | needs | {"requested": True, "resumable": True}
+
+
+def _first_row(folder: Folder) -> int:
+    try:
+        end = min(folder.numbers("segment"))
+        return end - len(folder.read("segment", end).tensors["roles"])
+    except (Unreadable, ValueError):
+        return 0
