@@ -111,7 +111,8 @@ class AsyncRun(AsyncVersion):
         request = run_service_pb2.ForkRunRequest(
             run=self.name, name=text(name), settings=wire_settings.to_message(settings)
         )
-        request.checkpoint = checkpoint_of(await self.checkpoint() if checkpoint is None else checkpoint)
+        if checkpoint is not None:
+            request.checkpoint = checkpoint_of(checkpoint)
         return AsyncRun(self._connection, (await self._call("ForkRun", request)).run)
 
     async def export_run(self, path: str | Path) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from bellwire import Error
+from bellwire_server.cli.backup import backup
 from bellwire_server.cli.checkpoints import checkpoints
 from bellwire_server.cli.export import export
 from bellwire_server.cli.health import health
@@ -25,7 +26,7 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[serve, train, evaluate, runs, checkpoints, query, plot, export, health],
+    commands=[serve, train, evaluate, runs, checkpoints, backup, query, plot, export, health],
     context_settings={"show_default": True, "help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="bellwire")

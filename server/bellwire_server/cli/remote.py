@@ -69,16 +69,28 @@ def reach(
         [each.strip() for each in server.split(",")] if server else signpost.read(folder, lasting=create)
     )
     if not (addresses or (folder / "bellwire.db").exists()):
-        if any(folder.glob("runs/*")):
-            raise click.ClickException(
-                f"the runs in {folder} have their database elsewhere; run bellwire serve with --database"
-            )
-        if not create:
-            raise click.ClickException(f"there are no runs in {folder}; give --server or --data-dir")
+        _check_without_database(folder, create)
     with contextlib.ExitStack() as stack:
         if not addresses:
             addresses, access = [stack.enter_context(private_server(folder))], {}
         yield stack.enter_context(bellwire.connect(addresses, **access))
+
+
+def _check_without_database(folder: Path, create: bool) -> None:
+    """A private server takes up runs whose database is lost, but not those whose database is elsewhere."""
+    if not any(folder.glob("runs/*")):
+        if not create:
+            raise click.ClickException(f"there are no runs in {folder}; give --server or --data-dir")
+    elif (folder / "database-elsewhere").exists():
+        raise click.ClickException(
+            f"the runs in {folder} have their database elsewhere; run bellwire serve with --database, "
+            "or without it if that database is lost"
+        )
+    elif not any(folder.glob("runs/*/run.json")):
+        raise click.ClickException(
+            f"the runs in {folder} need their database; put bellwire.db back, "
+            "or run bellwire serve with --database"
+        )
 
 
 def version_of(run: bellwire.Run, checkpoint: str | None) -> bellwire.Version:

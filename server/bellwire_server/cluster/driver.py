@@ -31,7 +31,7 @@ async def serve(options: Options, address: str) -> None:
     options, archive = dataclasses.replace(options, **paths), Archive(options.data_dir, options.database)  # type: ignore[arg-type]
     async with archive.opened():
         advice = access.of(options).advice
-        tabular = {each.name: each.settings["model"] == "table" for each in await archive.identities()}
+        tabular = {each.name: each.settings.get("model") == "table" for each in await archive.identities()}
         try:
             # Ray's relay would put a prefix on each line, and send it to stdout.
             ray.init(address, logging_level=logging.WARNING, log_to_driver=False)

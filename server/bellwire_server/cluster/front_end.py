@@ -7,7 +7,8 @@ from typing import Any
 
 import ray
 
-from bellwire.errors import unavailable
+from bellwire.errors import Error, unavailable
+from bellwire.v1 import run_service_pb2 as pb
 from bellwire_server.cluster.remote import REGISTRY, answering, ask
 from bellwire_server.options import Options, start_log
 from bellwire_server.rpc import calls, listener, server
@@ -16,7 +17,7 @@ from bellwire_server.rpc.runs import read_blueprint
 from bellwire_server.rpc.steps import StepCalls
 from bellwire_server.runtime import tasks
 from bellwire_server.runtime.replica import Replica
-from bellwire_server.runtime.runs import not_found
+from bellwire_server.runtime.runs import PEAK, not_found
 
 # How long a call waits for a home that Ray is starting, before its caller is told to try again.
 JOIN_SECONDS = 20
@@ -44,11 +45,11 @@ class FrontEnd:
 
     async def _open(self, device: str) -> listener.Listening:
         self._device = server.enter(device)
-        table = calls.by_path(
+        self._table = calls.by_path(
             [StepCalls(self._front), QueryCalls(self._front)],
             lambda call: functools.partial(self._pass_on, call),
         )
-        return await self._stack.enter_async_context(listener.listening(self._options, table))
+        return await self._stack.enter_async_context(listener.listening(self._options, self._table))
 
     async def _front(self, name: str) -> Replica:
         if (replica := self._replicas.get(name)) and not replica.closed:
@@ -74,10 +75,10 @@ class FrontEnd:
         content = request.SerializeToString()
         if call.name == "ListRuns":
             reply = await ask(self._registry.list)
-        elif call.name in ("CreateRun", "ForkRun", "ImportRun"):
-            reply = await ask(
-                self._registry.create, request.name, call.path, content, await self._is_table(call, request)
-            )
+        elif call.name == "ForkRun":
+            reply = await tasks.finish(self._fork(call, request))
+        elif call.name in ("CreateRun", "ImportRun"):
+            reply = await self._create(call, request)
         elif call.name == "DeleteRun":
             reply = await ask(self._registry.delete, request.run, call.path, content)
             if replica := self._replicas.pop(request.run, None):
@@ -85,6 +86,31 @@ class FrontEnd:
         else:
             reply = await ask((await ask(self._registry.find, request.run)).call, call.path, content)
         return call.reply_class.FromString(reply)
+
+    async def _create(self, call: calls.Call, request: Any) -> Any:
+        table = await self._is_table(call, request)
+        return await ask(self._registry.create, request.name, call.path, request.SerializeToString(), table)
+
+    async def _fork(self, call: calls.Call, request: pb.ForkRunRequest) -> Any:
+        """The new run's home reads the source from storage, so the source's home first writes it there."""
+        if request.checkpoint not in ("", PEAK):
+            return await self._create(call, request)
+        listed = await self._call("ListCheckpoints", pb.ListCheckpointsRequest(run=request.run))
+        if request.checkpoint:
+            return await self._create(call, request)
+        taken = await self._call("CreateCheckpoint", pb.CreateCheckpointRequest(run=request.run))
+        request.checkpoint = str(taken.checkpoint.version)
+        try:
+            return await self._create(call, request)
+        except Error:
+            if taken.checkpoint.version not in [each.version for each in listed.checkpoints if each.kept]:
+                undo = pb.DeleteCheckpointRequest(run=request.run, checkpoint=request.checkpoint)
+                with contextlib.suppress(Error):
+                    await self._call("DeleteCheckpoint", undo)
+            raise
+
+    async def _call(self, name: str, request: Any) -> Any:
+        return await self._table[f"/bellwire.v1.RunService/{name}"].method(request)
 
     async def _is_table(self, call: calls.Call, request: Any) -> bool:
         """What a file holds is not known until its home has it."""

@@ -63,18 +63,21 @@ class Queue:
     def since(self, row: int) -> Tape | None:
         """What it holds from that row on."""
         wanted = self.span[1] - max(row, self.span[0])
-        return join(self._tapes).rows(slice(-wanted, None)) if wanted else None
+        return join(self._tapes).rows(slice(-wanted, None)) if wanted > 0 else None
 
     def save(self) -> tuple[dict[str, Array], dict[str, Any]]:
-        return {}, {"span": self.span}
+        return {}, {"span": self.span, "waiting": self.waiting}
 
     def restore(self, tensors: dict[str, Array], facts: dict[str, Any], segments: list[Tape]) -> int:
-        """`segments` end with the rows that it held. Returns the waiting transitions that they lack."""
+        """`segments` are the rows that it held, but for any `gaps`. Returns the transitions that they lack.
+
+        After a gap the rows that are left get new numbers, so that the next checkpoint writes them again.
+        """
         start, stop = facts["span"]
-        self.span = start, start
-        if stop > start:
-            self.add(join(segments).rows(slice(start - stop, None)))
-        return 0
+        self.span = (stop, stop) if facts.get("gaps") else (start, start)
+        if segments:
+            self.add(join(segments))
+        return int(facts.get("waiting", self.waiting)) - self.waiting
 
 
 def _rows_for(tape: Tape, transitions: int) -> int:

@@ -17,6 +17,7 @@ from bellwire_server.experience.tape import PAUSE, STEP, Draw, Lacks, Tape
 ON_HOST = 4
 # So that every window keeps a chance.
 LEAST_ERROR = 1e-3
+SAVED = "added", "base", "drawn_at", "waiting", "credit", "highest"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +64,8 @@ class Replay:
             torch.empty((capacity, column.shape[1]), dtype=torch.from_numpy(column).dtype, device=device)
             for column in blank[ON_HOST:]
         )
-        self.added = 0  # Rows, ever.
+        self.added = 0  # Rows, since the first `base` of all that it has ever had.
+        self.base = 0
         self.drawn_at = 0  # What `added` was at the last draw.
         self.waiting = 0  # Transitions since then.
         self.credit = 0.0  # Steps that are yet to be sampled.
@@ -82,7 +84,7 @@ class Replay:
     @property
     def span(self) -> tuple[int, int]:
         """Of all rows ever added, those that it holds."""
-        return max(self.added - self._capacity, 0), self.added
+        return self.base + max(self.added - self._capacity, 0), self.base + self.added
 
     @property
     def empty(self) -> bool:
@@ -174,23 +176,42 @@ class Replay:
 
     def since(self, row: int) -> Tape | None:
         """What it holds from that row on."""
-        places = np.arange(max(row, self.span[0]), self.added) % self._capacity
+        places = np.arange(min(max(row, self.span[0]) - self.base, self.added), self.added) % self._capacity
         on_device = torch.from_numpy(places).to(self._columns[0].device)
         columns = (column.index_select(0, on_device).cpu().numpy() for column in self._columns)
         return Tape(*(book[places] for book in self._books), *columns) if len(places) else None
 
     def save(self) -> tuple[dict[str, Array], dict[str, Any]]:
         tensors = {"priorities": self._priorities.values.flatten()} if self._priorities else {}
-        return tensors, {
-            name: getattr(self, name) for name in ("added", "drawn_at", "waiting", "credit", "highest")
-        }
+        return tensors, {name: getattr(self, name) for name in SAVED}
 
     def restore(self, tensors: dict[str, Array], facts: dict[str, Any], segments: list[Tape]) -> int:
-        """`segments` end with the rows that it held. Returns the waiting transitions that they lack."""
+        """`segments` are the rows that it held, but for any `gaps`.
+
+        Returns the waiting transitions that they lack.
+        """
+        facts = {"base": 0} | facts
+        if facts.get("gaps"):
+            self._salvage(facts, segments)
+            return int(facts["waiting"]) - self.waiting
         self.added = facts["added"] - sum(len(segment.roles) for segment in segments)
         for segment in segments:
             self.add(segment)
         if self._priorities:
             self._priorities.set(np.arange(len(tensors["priorities"])), tensors["priorities"])
-        vars(self).update(facts)
+        vars(self).update({name: facts[name] for name in SAVED})
         return 0
+
+    def _salvage(self, facts: dict[str, Any], segments: list[Tape]) -> None:
+        """Closes the gaps up. The rows get new numbers, so that the next checkpoint writes them again."""
+        self.base = facts["base"] + facts["added"]
+        self.highest = facts["highest"]
+        if not any(segment.transitions for segment in segments):
+            return
+        for segment in segments:
+            self.add(segment)
+        drawn_at = facts["base"] + facts["drawn_at"]
+        lost_since = sum(max(end - max(start, drawn_at), 0) for start, end in facts["gaps"])
+        self.drawn_at = max(self.added - (self.base - drawn_at - lost_since), 0)
+        self.waiting = int(np.count_nonzero(self._books[0][self.drawn_at : self.added] == STEP))
+        self.credit = min(self.credit, facts["credit"], self.settings.samples_per_insert * self.waiting)

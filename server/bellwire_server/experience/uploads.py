@@ -1,5 +1,9 @@
 """Uploaded experience, and the episodes that arrive in parts."""
 
+import math
+import time
+import zlib
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +13,8 @@ from bellwire.tensors import Array
 from bellwire_server.experience.tape import STEP, Lacks, Tape, join
 
 MAX_OPEN = 100_000
+# How many of the episodes that were cut are known again if they come back.
+MAX_CUT = 10_000
 
 
 class Upload(NamedTuple):
@@ -20,8 +26,9 @@ class Open(NamedTuple):
     """An episode so far. Unless it waits for its ending, `parts` has only its last row."""
 
     parts: list[Tape]
-    total_reward: float
+    total_reward: float  # NaN if it has been cut before, as its return would be partial.
     length: int
+    heard: float  # By the monotonic clock.
 
 
 class Assembled(NamedTuple):
@@ -33,12 +40,14 @@ class Assembled(NamedTuple):
 class Assembler:
     """Follows named episodes from part to part. With `whole_episodes`, parts wait for their ending.
 
-    When there is no more room, the episode that has been silent longest is cut, and bootstraps.
+    When there is no more room, the episode that has been silent longest is cut, and bootstraps. If it
+    comes back it carries on, but its return is not reported.
     """
 
     def __init__(self, whole_episodes: bool, max_bytes: int) -> None:
         self._whole_episodes, self._max_bytes = whole_episodes, max_bytes
-        self.open: dict[str, Open] = {}
+        self.open: dict[str, Open] = {}  # The one that has been silent longest comes first.
+        self._cut: dict[str, int] = {}  # A checksum of each one's last observation.
         self.waiting = self.nbytes = 0
 
     def check(self, upload: Upload) -> None:
@@ -66,20 +75,36 @@ class Assembler:
             tapes = [tape.rows(np.repeat(whole, sizes))] if whole.any() else []
 
         for name, part in _named_parts(upload):
-            parts, total, length = self._remove(name) if name in self.open else ([], 0.0, 0)
+            parts, total, length, _ = self._remove(name) if name in self.open else self._begin(name, part)
             total, length = total + float(part.rewards[:, 0].sum(dtype=float)), length + part.transitions
             # A copy, as a view would keep the whole message in memory.
             copy = part.rows(np.arange(0 if self._whole_episodes else part.transitions, len(part.roles)))
-            episode = Open([*parts, copy] if self._whole_episodes else [copy], total, length)
+            episode = Open(
+                [*parts, copy] if self._whole_episodes else [copy], total, length, time.monotonic()
+            )
             if part.lacking() & Lacks.ENDING:
                 self._put(name, episode)
             else:
-                returns.append(total)
-                lengths.append(length)
+                if not math.isnan(total):
+                    returns.append(total)
+                    lengths.append(length)
                 tapes += self._released(episode)
         while self.nbytes > self._max_bytes or len(self.open) > MAX_OPEN:
-            tapes += self._released(self._remove(next(iter(self.open))))
+            tapes += self.cut(next(iter(self.open)))
         return Assembled(tapes, np.array(returns), np.array(lengths))
+
+    def silent(self, seconds: float) -> list[str]:
+        """The open episodes that have had no part for that long, while this server has run."""
+        cutoff = time.monotonic() - seconds
+        return list(takewhile(lambda name: self.open[name].heard < cutoff, self.open))
+
+    def cut(self, name: str) -> list[Tape]:
+        """Frees an open episode's name, and returns what of it has yet to be learned from."""
+        episode = self._remove(name)
+        self._cut[name] = zlib.crc32(episode.parts[-1].observations[-1].tobytes())
+        if len(self._cut) > MAX_CUT:
+            del self._cut[next(iter(self._cut))]
+        return self._released(episode)
 
     def save(self) -> tuple[dict[str, Array], dict[str, Any]]:
         """The open episodes as tensors, and as facts."""
@@ -93,10 +118,12 @@ class Assembler:
         start = 0
         for name, (total, length) in facts.items():
             rows = np.arange(start, start := start + (length + 1 if self._whole_episodes else 1))
-            self._put(
-                name,
-                Open([Tape(*(tensors[f"open/{column}"][rows] for column in Tape._fields))], total, length),
-            )
+            tape = Tape(*(tensors[f"open/{column}"][rows] for column in Tape._fields))
+            self._put(name, Open([tape], total, length, time.monotonic()))
+
+    def _begin(self, name: str, part: Tape) -> Open:
+        came_back = self._cut.pop(name, None) == zlib.crc32(part.observations[0].tobytes())
+        return Open([], math.nan if came_back else 0.0, 0, time.monotonic())
 
     def _put(self, name: str, episode: Open) -> None:
         self.open[name] = episode

@@ -16,21 +16,20 @@ class CheckpointCalls:
         return pb.CreateCheckpointResponse(checkpoint=_describe(saved))
 
     async def ListCheckpoints(self, request: pb.ListCheckpointsRequest) -> pb.ListCheckpointsResponse:
-        return pb.ListCheckpointsResponse(
-            checkpoints=map(_describe, self._runs[request.run].run.shelf.checkpoints)
-        )
+        checkpoints = await self._runs[request.run].checkpoints()
+        return pb.ListCheckpointsResponse(checkpoints=map(_describe, checkpoints))
 
     async def NameCheckpoint(self, request: pb.NameCheckpointRequest) -> pb.NameCheckpointResponse:
         await finish(self._runs[request.run].name(request.name, request.checkpoint))
         return pb.NameCheckpointResponse()
 
     async def DeleteCheckpoint(self, request: pb.DeleteCheckpointRequest) -> pb.DeleteCheckpointResponse:
-        await finish(self._runs[request.run].give_up(request.checkpoint))
+        await finish(self._runs[request.run].delete_checkpoint(request.checkpoint))
         return pb.DeleteCheckpointResponse()
 
     async def RestoreRun(self, request: pb.RestoreRunRequest) -> pb.RestoreRunResponse:
         return pb.RestoreRunResponse(
-            version=await finish(self._runs[request.run].go_back(request.checkpoint))
+            version=await finish(self._runs[request.run].restore_checkpoint(request.checkpoint))
         )
 
     async def GetWeights(self, request: pb.GetWeightsRequest) -> pb.GetWeightsResponse:

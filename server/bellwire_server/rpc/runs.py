@@ -1,5 +1,7 @@
 """The calls that make, show, change and remove runs."""
 
+import contextlib
+
 from google.protobuf import json_format
 
 from bellwire import settings, spaces
@@ -75,14 +77,19 @@ def _limit(limit: int) -> int:
 
 def _describe(identity: Identity, run: Run | Error) -> pb.Run:
     """A run that cannot be served is listed with the reason."""
-    known = {name: value for name, value in identity.settings.items() if name in settings.FIELDS}
-    message = pb.Run(name=identity.name, settings=settings.to_message(known), paused=identity.paused)
-    json_format.ParseDict(identity.observation_space, message.observation_space)
-    json_format.ParseDict(identity.action_space, message.action_space)
+    message = pb.Run(name=identity.name, paused=identity.paused)
     message.create_time.FromDatetime(identity.created_at)
     if isinstance(run, Error):
         message.problem = run.message
+        # One run's damaged rows must not fail the listing of all, here or in a client.
+        with contextlib.suppress(Exception):
+            described = _spaces_and_settings(identity)
+            for space in (described.observation_space, described.action_space):
+                spaces.from_message(space)
+            message.MergeFrom(described)
         return message
+    message.MergeFrom(_spaces_and_settings(identity))
+    run.judge()
     progress = pb.Run(
         device=run.device.type,
         **run.counts._asdict(),
@@ -99,6 +106,14 @@ def _describe(identity: Identity, run: Run | Error) -> pb.Run:
         cut_episodes=run.progress.cut_episodes,
     )
     message.MergeFrom(progress)
+    return message
+
+
+def _spaces_and_settings(identity: Identity) -> pb.Run:
+    known = {name: value for name, value in identity.settings.items() if name in settings.FIELDS}
+    message = pb.Run(settings=settings.to_message(known))
+    json_format.ParseDict(identity.observation_space, message.observation_space)
+    json_format.ParseDict(identity.action_space, message.action_space)
     return message
 
 

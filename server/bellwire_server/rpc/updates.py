@@ -15,7 +15,7 @@ class UpdateCalls:
     async def SendTrajectories(self, request: pb.SendTrajectoriesRequest) -> pb.SendTrajectoriesResponse:
         stored, version = self._runs[request.run], request.version if request.HasField("version") else None
         upload = read_upload(stored.run, request.experience, version)
-        await stored.upload(read_id(request.request_id, "request_id"), upload)
+        await stored.upload(read_id(request.request_id, "request_id"), upload, version)
         return pb.SendTrajectoriesResponse(request_id=request.request_id, transitions=upload.tape.transitions)
 
     async def Update(self, request: pb.UpdateRequest) -> pb.UpdateResponse:

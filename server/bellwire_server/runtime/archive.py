@@ -10,13 +10,17 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 import grpc
 
-from bellwire.errors import Error, invalid, too_much, unavailable
-from bellwire_storage.records import DiskFull, Gone, Identity, StorageError, Superseded, Unreadable
+from bellwire.errors import Error, invalid, not_now, too_much, unavailable
+from bellwire_storage import startup
+from bellwire_storage.records import DiskFull, Gone, Identity, InUse, StorageError, Superseded, Unreadable
 from bellwire_storage.store import Store
-from bellwire_storage.transfers import BadTransfer
+from bellwire_storage.transfers import BadTransfer, Forgotten
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+# A disk with less room than this is full.
+SPARE_BYTES = 2**20
 
 
 class Archive:
@@ -38,20 +42,29 @@ class Archive:
             raise Error(grpc.StatusCode.DATA_LOSS, str(error)) from None
         except Gone as error:
             raise Error(grpc.StatusCode.NOT_FOUND, str(error)) from None
+        except InUse as error:
+            raise not_now(str(error)) from None
         except BadTransfer as error:
             raise invalid(str(error)) from None
+        except Forgotten as error:
+            raise Error(grpc.StatusCode.ABORTED, str(error)) from None
         except Superseded as error:
             self.on_superseded()
             raise unavailable(str(error)) from None
         except StorageError as error:
-            if not self.failure and method is not Store.open:
+            if not self.failure and method not in (Store.open, startup.start):
                 logging.getLogger(__name__).error("Nothing can be saved, as %s", error)
             self.failure = str(error)
             raise (too_much if isinstance(error, DiskFull) else unavailable)(str(error)) from None
 
     @contextlib.asynccontextmanager
     async def opened(self, lock: bool = True) -> AsyncIterator[None]:
-        await self.call(Store.open, lock)
+        """The process that takes the `lock` also puts the data folder in order."""
+        if lock:
+            for finding in await self.call(startup.start):
+                logging.getLogger(__name__).error(finding)
+        else:
+            await self.call(Store.open, lock=False)
         try:
             yield
         finally:
@@ -62,7 +75,7 @@ class Archive:
 
     async def healthy(self) -> bool:
         try:
-            await self.call(Store.probe, disk=bool(self.failure))
+            await self.call(Store.probe, SPARE_BYTES if self.failure else 0)
         except Error:
             return False
         if self.failure:

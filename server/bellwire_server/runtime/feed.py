@@ -14,7 +14,7 @@ from bellwire.errors import unavailable
 from bellwire.tensors import Array
 from bellwire_server.experience.tape import Tape
 from bellwire_server.runtime.run import Run
-from bellwire_storage.records import Checkpoint, Identity, Tensors
+from bellwire_storage.records import PEAK, Checkpoint, Identity, Tensors
 
 # A replica reports this often at least. A call waits so long for it, and so long a silence costs its seat.
 REPORT_SECONDS, PATIENCE, LEASE = 1.0, 5.0, 60.0
@@ -47,6 +47,7 @@ class Report(NamedTuple):
     evaluation: tuple[Array, Array]
     evaluated: int  # The version at which its latest evaluation began.
     bandit: Array | None
+    agents: int  # Its open episodes of training.
 
 
 @dataclass
@@ -59,6 +60,7 @@ class Seat:
     dropped: int = 0
     shipped: int = 0
     delivered: int = 0
+    agents: int = 0
     late: bool = False  # Then no call waits for it, until it is heard again.
 
     @property
@@ -75,6 +77,7 @@ class Feed:
         self._stirred = asyncio.Event()
         run.on_progress = self._look
         run.elsewhere = lambda: sum(seat.held for seat in self._seats.values())
+        run.agents_elsewhere = lambda: sum(seat.agents for seat in self._seats.values())
 
     async def join(self) -> Welcome:
         self._look()
@@ -108,6 +111,12 @@ class Feed:
     async def weights(self, version: int) -> Tensors:
         queries = await self.run.shelf.get(str(version))
         return queries.model.named(queries.weights())
+
+    async def refresh_peak(self) -> None:
+        """Returns once every replica has the peak as it is now."""
+        await self.gather(steps=False)
+        await self.run.shelf.look_up(PEAK)
+        await self.settle()
 
     async def gather(self, steps: bool) -> None:
         """Returns once every replica has reported its counts afresh and, if asked, handed in its `steps`."""
@@ -158,6 +167,7 @@ class Feed:
         steps, dropped = max(report.steps - seat.steps, 0), max(report.dropped - seat.dropped, 0)
         seat.steps, seat.dropped = seat.steps + steps, seat.dropped + dropped
         seat.shipped, seat.heard, seat.late = max(seat.shipped, report.shipped), time.monotonic(), False
+        seat.agents = report.agents
         run.history.count(steps, *report.training)
         run.history.evaluation.begin(report.evaluated)
         run.history.evaluation.add(*report.evaluation, run.history.steps)

@@ -1,12 +1,14 @@
 """What steps and queries meet of a run: its Actor, and the pace between that and its learner."""
 
 import asyncio
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 
 import torch
 
 from bellwire.errors import Error
+from bellwire.tensors import Array
 from bellwire_server.experience.tape import Tape
 from bellwire_server.runtime.actor import Actions, Actor, Step
 from bellwire_server.runtime.blueprint import Blueprint
@@ -21,6 +23,8 @@ Fronts = Callable[[str], Awaitable["Front"]]
 
 # How many tapes the learner may have yet to finish while simulators go on.
 ALLOWED_LAG = {"auto": 1, "lockstep": 0}
+# The open episodes of more simulators than this are counted only once a second.
+FEW_SIMULATORS = 64
 
 
 class Front(ABC):
@@ -37,7 +41,17 @@ class Front(ABC):
         self._replicas_tapes = 0
         self._caught_up = asyncio.Event()
         self._all_realtime = True
+        self._agents = 0
+        self._agents_counted_at = 0.0
         self._adopt(identity, blueprint)
+
+    def count_agents(self) -> int:
+        """How many episodes of training are open."""
+        simulators, now = self.actor.simulators.values(), time.monotonic()
+        if len(simulators) <= FEW_SIMULATORS or now - self._agents_counted_at > 1:
+            self._agents = sum(len(each.roster.ids) for each in simulators if not each.latest.step.evaluate)
+            self._agents_counted_at = now
+        return self._agents
 
     def close(self, error: Error) -> None:
         """What is under way, and what is asked later, fails with `error`."""
@@ -135,9 +149,12 @@ class Front(ABC):
         if not future.exception():
             self.progress = progress = future.result()
             if progress.weights is not None:
-                self.actor.publish(progress.weights, progress.version)
+                self._act_by(progress.weights, progress.version)
                 progress.weights = None
         self.go_on()
+
+    def _act_by(self, weights: Array, version: int) -> None:
+        self.actor.publish(weights, version)
 
     def go_on(self) -> None:
         """Has the learner start on what is due, if it is idle, and lets those who wait for it look again."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bellwire.tensors import Array
+from bellwire_server.runtime.peak import Peak
 from bellwire_storage.records import Episode
 
 RECENT = 100
@@ -67,6 +68,7 @@ class History:
     def __init__(self) -> None:
         self.steps = 0
         self.training, self.evaluation = Episodes(), Episodes()
+        self.peak = Peak()
         self._ticks: deque[tuple[float, int]] = deque(maxlen=5)
 
     def tick(self) -> None:
@@ -78,10 +80,13 @@ class History:
         then, steps = self._ticks[0] if self._ticks else (0, self.steps)
         return (self.steps - steps) / max(time.monotonic() - then, 1e-3)
 
-    def count(self, transitions: int, returns: Array, lengths: Array) -> None:
-        """Counts transitions, and the episodes that they finished."""
+    def count(self, transitions: int, returns: Array, lengths: Array, earned: bool = True) -> None:
+        """Counts transitions, and the episodes that they finished. Those that the run `earned` judge it."""
         self.steps += transitions
-        self.training.add(returns, lengths, self.steps)
+        if len(returns):
+            self.training.add(returns, lengths, self.steps)
+            if earned:
+                self.peak.add(returns, lengths)
 
     def drain(self) -> list[Episode]:
         return self.training.drain() + [each._replace(evaluation=True) for each in self.evaluation.drain()]
@@ -90,10 +95,12 @@ class History:
         both = self.training, self.evaluation
         counts = {"steps": self.steps, "episodes": self.training.count, "evaluations": self.evaluation.count}
         recent = [list(episodes.recent) for episodes in both]
-        return {"counts": counts, "recent": recent, "evaluated": self.evaluation.version}
+        earned = self.peak.recent.tolist()
+        return {"counts": counts, "recent": recent, "evaluated": self.evaluation.version, "earned": earned}
 
     def restore(self, facts: dict[str, Any]) -> None:
         self.steps, self.training.count, self.evaluation.count = facts["counts"].values()
         self.evaluation.version = facts["evaluated"]
+        self.peak.recent = np.array(facts.get("earned", []), float)
         for episodes, returns in zip((self.training, self.evaluation), facts["recent"], strict=True):
             episodes.recent.extend(returns)

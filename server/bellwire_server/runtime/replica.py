@@ -15,6 +15,7 @@ from bellwire_server.runtime.blueprint import Blueprint
 from bellwire_server.runtime.feed import News, Report, Welcome
 from bellwire_server.runtime.front import Front
 from bellwire_server.runtime.progress import Progress
+from bellwire_storage.records import PEAK
 
 # Calls the method of that name on the run's Feed.
 Link = Callable[..., Awaitable[Any]]
@@ -32,6 +33,7 @@ class Replica(Front):
         self._shipped = self._staleness = 0
         self.actor.restore(*welcome.actor, clean=False)
         self._hear(welcome.news)
+        self.shelf.refresh_peak = self._ask_for_peak
         self._watching = tasks.start(self._watch())
 
     async def step(self, step: Step) -> Actions:
@@ -47,6 +49,11 @@ class Replica(Front):
         self.hand_in()
         self._watching.cancel()
         await self._link("leave", self._report())
+
+    async def _ask_for_peak(self) -> None:
+        """A peak that moves comes with the news within a second or so. Only the first is worth a call."""
+        if not any(PEAK in each.names for each in self.shelf.checkpoints):
+            await self._link("refresh_peak")
 
     def _receive(self, tape: Tape | None, stepped: bool, may_learn: bool) -> "asyncio.Future[Progress]":
         self.check_open()
@@ -88,7 +95,7 @@ class Replica(Front):
         if news.identity != self.identity:
             self._adopt(news.identity, Blueprint.of(news.identity))
         if news.weights is not None:
-            self.actor.publish(news.weights, news.version)
+            self._act_by(news.weights, news.version)
         self.go_on()
 
     def _report(self) -> Report:
@@ -96,4 +103,4 @@ class Replica(Front):
         episodes = history.training.take(), history.evaluation.take()
         bandit = minds.bandit.window if minds and len(episodes[0][0]) else None
         counts = history.steps, self.actor.dropped, self._shipped
-        return Report(self._seat, *counts, *episodes, history.evaluation.version, bandit)
+        return Report(self._seat, *counts, *episodes, history.evaluation.version, bandit, self.count_agents())

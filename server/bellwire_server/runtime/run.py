@@ -1,7 +1,7 @@
 """A run whose learner is in this server: its uploads, its updates and its state as a whole."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 import safetensors.numpy
@@ -30,9 +30,13 @@ class Run(Front):
         super().__init__(identity, blueprint, device, fetch)
         self.uploads = 0
         self.upload_ids = Recent()
-        self.notice = ""
+        # Rises with each change to its experience that its counts do not show.
+        self.edits = 0
+        self.notice = ""  # What was wrong with its storage when it was resumed.
+        self.failures: dict[str, str] = {}  # Of the jobs of housekeeping that are failing now.
         # Transitions that replicas have counted, and have yet to hand in.
         self.elsewhere: Callable[[], int] = lambda: 0
+        self.agents_elsewhere: Callable[[], int] = lambda: 0
         self.on_progress: Callable[[], None] = lambda: None
         self._assembler = Assembler(blueprint.whole_episodes, blueprint.run.experience_bytes // 2)
         self._host = host
@@ -64,7 +68,14 @@ class Run(Front):
 
     @property
     def problem(self) -> str:
-        return self.progress.problem or self.notice
+        return "\n".join(filter(None, (self.progress.problem, self.notice, *self.failures.values())))
+
+    def count_agents(self) -> int:
+        return super().count_agents() + self.agents_elsewhere()
+
+    def judge(self) -> None:
+        """Brings `history.peak` up to date."""
+        self.history.peak.update(self.history.steps, self.count_agents())
 
     async def start(self, saved: Saved | None, version: int) -> None:
         if saved:
@@ -75,7 +86,20 @@ class Run(Front):
             self._assembler.restore(tensors, facts["open_uploads"])
             self.actor.dropped, self.uploads = facts["dropped"], facts["uploads"]
             self.upload_ids = Recent(dict.fromkeys(facts["upload_ids"]))
+            facts["experience"]["gaps"] = saved.gaps
         await self._order("open", self.blueprint, saved, version)
+        if saved and saved.gaps:
+            # A queue in a file of format 1 does not say how many transitions it had.
+            self.drop(self.history.steps - self.progress.learned - self.waiting - self.dropped)
+
+    async def start_from_weights(self, tensors: Tensors, counts: Counts) -> None:
+        """For a run of which only weights are left. Its steps so far count as dropped."""
+        history = self.history
+        history.steps = self.actor.dropped = counts.steps
+        history.training.count = counts.episodes
+        history.evaluation.count = counts.evaluations
+        await self.start(None, counts.version)
+        await self.load(tensors)
 
     def save(self, rows_saved: int) -> Awaitable[Saved]:
         """The run as it is now, and as its learner will be once it has done what it has been sent."""
@@ -102,6 +126,7 @@ class Run(Front):
         """Hands the learner all steps so far, and starts no more learning. True if episodes are parked."""
         self._lag = None
         self._caught_up.set()
+        self.history.peak.conclude(self.history.steps, self.count_agents())
         parked = bool(self.actor.minds or self.blueprint.exploration.episodic) and self.actor.park()
         if self.blueprint.whole_episodes or not parked:
             self.actor.expire(idle_seconds=-1)
@@ -126,7 +151,7 @@ class Run(Front):
 
     async def load(self, tensors: Tensors) -> int:
         """Takes on a checkpoint's weights and optimiser, and returns the version that they become."""
-        return (await self._order("load", tensors)).version
+        return await self._replace_weights("load", tensors)
 
     def drop(self, transitions: int) -> None:
         self.actor.dropped += transitions
@@ -161,13 +186,31 @@ class Run(Front):
                 f"{blueprint.run.experience_bytes:,}; update the run first, or send less at a time"
             )
 
-    def accept(self, number: int, request_id: str, upload: Upload) -> None:
+    def episodes_begun_by(self, upload: Upload) -> list[str]:
+        return [name for name in upload.episodes if name and name not in self._assembler.open]
+
+    def accept(self, number: int, request_id: str, upload: Upload, version: int | None = None) -> None:
+        """`version` chose the upload's actions, if one of the run's did."""
         self.uploads = number
         self.upload_ids.add(request_id, None)
         tapes, returns, lengths = self._assembler.add(upload)
-        self.history.count(upload.tape.transitions, returns, lengths)
+        earned = version is not None and self.history.peak.is_on_trial(version)
+        self.history.count(upload.tape.transitions, returns, lengths, earned)
         for tape in tapes:
             self._send(tape, stepped=False)
+
+    def expire(self, idle_seconds: float) -> None:
+        """Cuts the episodes, stepped or uploaded, that have been silent for that long."""
+        self.actor.expire(idle_seconds)
+        self.cut_uploads(self._assembler.silent(idle_seconds))
+
+    def cut_uploads(self, episodes: Iterable[str] | None = None) -> None:
+        """Cuts those of the uploaded episodes that are open, or else all of them."""
+        for name in list(self._assembler.open if episodes is None else episodes):
+            if name in self._assembler.open:
+                self.edits += 1
+                for tape in self._assembler.cut(name):
+                    self._send(tape, stepped=False)
 
     async def settle(self) -> None:
         """In lockstep, returns when all that is due has been learned."""
@@ -201,7 +244,18 @@ class Run(Front):
             raise invalid(
                 f"the weights are not a safetensors file of a dtype that NumPy has: {error}"
             ) from None
-        return (await self._order("set_weights", named)).version
+        return await self._replace_weights("set_weights", named)
+
+    async def _replace_weights(self, method: str, tensors: Tensors) -> int:
+        """The episodes that follow say nothing of the versions before, nor those before of these weights."""
+        version = (await self._order(method, tensors)).version
+        self.history.peak.conclude(self.history.steps, self.count_agents())
+        self.history.peak.forget_recent()
+        return version
+
+    def _act_by(self, weights: Array, version: int) -> None:
+        super()._act_by(weights, version)
+        self.history.peak.publish(version, weights, self.history.steps, self.count_agents())
 
     async def _order(self, method: str, *arguments: Any) -> Progress:
         """If the caller stops waiting, the work is undone, or else has been finished and is published."""
@@ -215,6 +269,7 @@ class Run(Front):
         return progress
 
     def _receive(self, tape: Tape | None, stepped: bool, may_learn: bool) -> "asyncio.Future[Progress]":
+        self.edits += tape is not None
         return self._call("receive", tape, stepped, may_learn)
 
     def _call(self, method: str, *arguments: Any) -> "asyncio.Future[Any]":

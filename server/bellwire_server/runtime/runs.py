@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import difflib
 import logging
+import math
 import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
@@ -13,7 +14,7 @@ import torch
 
 from bellwire.errors import Error, invalid, too_much, unavailable
 from bellwire_server.rules.rule import Given
-from bellwire_server.runtime import shelf, tasks
+from bellwire_server.runtime import housekeeping, shelf, starting, tasks
 from bellwire_server.runtime.archive import Archive
 from bellwire_server.runtime.blueprint import Blueprint
 from bellwire_server.runtime.exporter import Exporter
@@ -21,15 +22,21 @@ from bellwire_server.runtime.hosts import Host
 from bellwire_server.runtime.run import Run
 from bellwire_server.runtime.stored_run import StoredRun, check_name
 from bellwire_storage import transfers
-from bellwire_storage.records import Checkpoint, Identity, Tensors
+from bellwire_storage.records import PEAK, Checkpoint, Identity, Tensors
 from bellwire_storage.store import Store
 
-__all__ = ["Checkpoint", "Identity", "Runs"]
+__all__ = ["PEAK", "Checkpoint", "Identity", "Runs"]
 
 log = logging.getLogger(__name__)
 
 MAX_RUNS = 1000
 MAX_EXPERIENCE_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+# How long a run that could not be restored waits for the next try. Other failures wait a minute.
+RETRY_SECONDS = {
+    grpc.StatusCode.UNAVAILABLE: 0,
+    grpc.StatusCode.RESOURCE_EXHAUSTED: 0,
+    grpc.StatusCode.DATA_LOSS: math.inf,
+}
 
 
 class Runs:
@@ -45,6 +52,7 @@ class Runs:
         self._checkpoint_interval, self._idle_timeout = checkpoint_interval, idle_timeout
         # A run that cannot be served has the reason in its place.
         self._runs: dict[str, StoredRun | tuple[Identity, Error]] = {}
+        self._retry_at: dict[str, float] = {}
         self._changing, self.exporter = asyncio.Lock(), Exporter()
         self.report_health: Callable[[bool], Awaitable[None]] | None = None
 
@@ -87,23 +95,29 @@ class Runs:
 
     async def create(self, name: str, blueprint: Blueprint, learned: Tensors | None = None) -> Run:
         _check_memory(blueprint)
-        return await self._add(name, lambda: StoredRun.create(name, blueprint, learned, *self._means))
+        return await self._add(name, lambda: starting.create(name, blueprint, learned, *self._means))
 
     async def fork(self, source: str, checkpoint: str, name: str, settings: Given) -> Run:
         """The source is read from storage, as in a cluster it is another process's."""
+        if not checkpoint:
+            return await self._fork_now(self[source], name, settings)
         if not (source.isprintable() and (found := await self._archive.identities(source))):
             raise not_found(source)
+        if isinstance(stored := self._runs.get(source), StoredRun):
+            await stored.run.shelf.look_up(checkpoint)
         version = shelf.find(await self._archive.call(Store.checkpoints, found[0].id), checkpoint).version
         learned = await self._archive.call(Store.tensors, found[0].id, version)
-        if "model/epsilon" in learned and "epsilon" not in settings:
-            settings = {"epsilon_start": learned["model/epsilon"].item(), **settings}
-        return await self.create(name, Blueprint.of(found[0]).changed(settings, also={"seed"}), learned)
+        return await self._create_from(found[0], learned, name, settings)
 
     async def take_piece(self, name: str, transfer_id: str, offset: int, data: bytes) -> Run | None:
-        """Of a run's file. With no `data` the file is complete, and becomes the run of that name."""
-        self._check_free(name)
-        await self._archive.call(transfers.write, transfer_id, offset, data)
-        return None if data else await self._add(name, lambda: self._unpack(name, transfer_id))
+        """Appends a piece to an import. An empty piece ends it, and it becomes the run of that name."""
+        try:
+            self._check_free(name)
+            await self._archive.call(transfers.write, transfer_id, offset, data)
+            return None if data else await self._add(name, lambda: self._unpack(name, transfer_id))
+        except Exception:
+            await self._archive.call(transfers.discard, transfer_id)
+            raise
 
     async def delete(self, name: str) -> None:
         async with self._changing:
@@ -148,18 +162,37 @@ class Runs:
                 self._lose(stored)
             return stored.run
 
+    async def _create_from(self, source: Identity, learned: Tensors, name: str, settings: Given) -> Run:
+        if "model/epsilon" in learned and "epsilon" not in settings:
+            settings = {"epsilon_start": learned["model/epsilon"].item(), **settings}
+        return await self.create(
+            name, starting.blueprint_of(source).changed(settings, also={"seed"}), learned
+        )
+
+    async def _fork_now(self, source: StoredRun, name: str, settings: Given) -> Run:
+        """The source keeps the version as a checkpoint, but only once the new run exists."""
+        snapshot = await source.snapshot()
+        run = await self._create_from(source.run.identity, snapshot.checkpoint.tensors, name, settings)
+        try:
+            await source.keep(snapshot)
+        except Error:
+            await self.delete(name)
+            raise
+        return run
+
     async def _unpack(self, name: str, transfer_id: str) -> StoredRun:
         identity = await self._archive.call(transfers.unpack, transfer_id, name)
         try:
             _check_memory(Blueprint.of(identity))
-            await self._archive.call(Store.verify, identity.id)
-            stored = await StoredRun.restore(identity, *self._means)
+            stored = await starting.restore(identity, *self._means)
             if stored.run.notice:
                 raise invalid(stored.run.notice)
         except Exception as error:
             refusal = invalid(f"the run in the file cannot be restored: {error}")
+            if isinstance(error, Error) and self._archive.failure == error.message:
+                refusal = error
             self._host.dismiss(identity.id, refusal)
-            await self._archive.call(Store.delete, identity.id)
+            await self._archive.call(Store.delete, identity.id, tombstone=False)
             raise refusal from error
         return stored
 
@@ -175,34 +208,48 @@ class Runs:
         stored.run.close(error)
 
     async def _restore(self) -> None:
+        """Tries again to restore the runs that cannot be served. No failure of one reaches the others."""
         async with self._changing:
             for identity, error in self.all():
-                if isinstance(error, Error) and error.code != grpc.StatusCode.DATA_LOSS:
+                if isinstance(error, Error) and time.monotonic() >= self._retry_at.get(identity.id, 0):
                     try:
-                        self._runs[identity.name] = await StoredRun.restore(identity, *self._means)
-                    except Error as failure:
-                        self._runs[identity.name] = identity, failure
-                        if failure.message != error.message:
-                            name = identity.name
-                            log.error("Run %r cannot be restored: %s", name, failure, extra={"run": name})
+                        self._runs[identity.name] = await starting.restore(identity, *self._means)
+                    except Exception as failure:
+                        self._fail(identity, failure, error)
+
+    def _fail(self, identity: Identity, cause: Exception, before: Error) -> None:
+        name, unforeseen = identity.name, not isinstance(cause, Error)
+        error = cause if isinstance(cause, Error) else _unreadable(cause)
+        self._runs[name] = identity, error
+        self._retry_at[identity.id] = time.monotonic() + RETRY_SECONDS.get(error.code, 60)
+        if error.message != before.message:
+            trace = cause if unforeseen else None
+            log.error("Run %r cannot be restored: %s", name, error, extra={"run": name}, exc_info=trace)
 
     async def _keep(self) -> None:
+        """The housekeeping. A failure is logged and shown, and the next round comes all the same."""
+        failure = ""
         while True:
             await asyncio.sleep(min(self._checkpoint_interval, 1))
-            for stored in self._live():
-                stored.run.actor.expire(self._idle_timeout)
-                stored.run.history.tick()
-            healthy = await self._archive.healthy()
-            if self.report_health:
-                await self.report_health(healthy)
-            await tasks.finish(self._restore())
-            for stored in self._live():
+            try:
+                healthy = await self._archive.healthy()
+                await self._report(healthy and not failure)
+                for stored in self._live():
+                    await housekeeping.attend(stored, healthy, self._checkpoint_interval, self._idle_timeout)
+                await tasks.finish(self._restore())
                 with contextlib.suppress(Error):
-                    await stored.record()
-                stale = time.monotonic() - stored.saved_at > self._checkpoint_interval
-                if healthy and stale and stored.changed and not stored.saving.locked():
-                    # It may have to wait for a long update, which the other runs must not.
-                    tasks.start(stored.save(requested=False))
+                    await self._archive.call(transfers.expire, self._idle_timeout)
+                failure = ""
+            except Exception as error:
+                if repr(error) != failure:
+                    log.exception("Housekeeping failed")
+                failure = repr(error)
+                with contextlib.suppress(Exception):
+                    await self._report(False)
+
+    async def _report(self, healthy: bool) -> None:
+        if self.report_health:
+            await self.report_health(healthy)
 
 
 def check_new(name: str, runs: int) -> None:
@@ -216,6 +263,10 @@ def not_found(name: str, known: Iterable[str] = ()) -> Error:
     close = difflib.get_close_matches(name[:140], known, n=1)
     hint = f'; did you mean "{close[0]}"?' if close else ""
     return Error(grpc.StatusCode.NOT_FOUND, f'there is no run "{name:.140}"{hint}')
+
+
+def _unreadable(cause: Exception) -> Error:
+    return Error(grpc.StatusCode.DATA_LOSS, f"what is stored of the run cannot be used: {cause!r:.300}")
 
 
 def _check_memory(blueprint: Blueprint) -> None:

@@ -10,7 +10,7 @@ from bellwire.errors import Error
 from bellwire_server.runtime import tasks
 from bellwire_server.runtime.blueprint import Blueprint
 from bellwire_server.runtime.queries import Queries
-from bellwire_storage.records import Checkpoint, Tensors
+from bellwire_storage.records import PEAK, Checkpoint, Tensors
 
 Fetch = Callable[[int], Awaitable[Tensors]]
 
@@ -38,12 +38,20 @@ class Shelf:
         self._blueprint, self._device, self._fetch = blueprint, device, fetch
         self.checkpoints: list[Checkpoint] = []
         self._loaded: dict[int, tasks.Shared[Queries]] = {}
+        # Brings the peak among `checkpoints` up to date.
+        self.refresh_peak: Callable[[], Awaitable[None]] | None = None
 
     def find(self, checkpoint: str) -> Checkpoint:
         return find(self.checkpoints, checkpoint)
 
+    async def look_up(self, checkpoint: str) -> Checkpoint:
+        """As `find`, but with the peak as it is now."""
+        if checkpoint == PEAK and self.refresh_peak:
+            await self.refresh_peak()
+        return self.find(checkpoint)
+
     async def get(self, checkpoint: str) -> Queries:
-        return await self._version(self.find(checkpoint).version)
+        return await self._version((await self.look_up(checkpoint)).version)
 
     async def prepare(self, checkpoints: list[Checkpoint]) -> None:
         """Loads the versions to which names that are in use are about to move."""

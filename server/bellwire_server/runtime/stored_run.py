@@ -2,30 +2,38 @@
 
 import asyncio
 import contextlib
-import functools
 import logging
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
-import torch
-
 from bellwire.errors import Error, invalid, not_now, too_much
-from bellwire_server.experience.tape import Tape
 from bellwire_server.experience.uploads import Upload
 from bellwire_server.rules.rule import Given
-from bellwire_server.runtime.archive import Archive
-from bellwire_server.runtime.blueprint import Blueprint
-from bellwire_server.runtime.hosts import Host
+from bellwire_server.runtime import tasks
+from bellwire_server.runtime.archive import SPARE_BYTES, Archive
 from bellwire_server.runtime.run import Run
 from bellwire_storage import transfers
-from bellwire_storage.records import Checkpoint, Contents, Counts, Episode, Identity, Metric, Tensors, within
+from bellwire_storage.records import (
+    PEAK,
+    Checkpoint,
+    Contents,
+    Counts,
+    Episode,
+    Metric,
+    Saved,
+    under,
+)
 from bellwire_storage.store import Store
 
 T = TypeVar("T")
 
 # Episodes that wait in memory while the database is away.
 MAX_UNWRITTEN = 20_000
+# Housekeeping spends no more than this share of its time on writing a run's peak.
+PEAK_TIME_SHARE = 0.05
+# As a count of the rows that are saved, it asks a learner for no experience.
+ALL_ROWS = 2**62
 
 log = logging.getLogger(__name__)
 
@@ -37,58 +45,20 @@ class StoredRun:
         self.run, self._archive, self._id = run, archive, run.identity.id
         self._recorded = self._saved = run.counts
         self._rows_saved = rows_saved
+        self._edits_saved = run.edits
         self._waiting_bytes = 0
         self._unwritten: list[Episode] = []
         self.saved_at = time.monotonic()
+        self.peak_due_at = 0.0
         self.saving, self._uploading, self._changing = asyncio.Lock(), asyncio.Lock(), asyncio.Lock()
-
-    @classmethod
-    async def create(
-        cls,
-        name: str,
-        blueprint: Blueprint,
-        learned: Tensors | None,
-        device: torch.device,
-        host: Host,
-        archive: Archive,
-    ) -> "StoredRun":
-        """`learned` is a checkpoint to start from."""
-        identity = blueprint.identity(name)
-        run = Run(identity, blueprint, device, functools.partial(_weights, archive, identity.id), host)
-        try:
-            await run.start(None, 0)
-            if learned:
-                await run.load(learned)
-            await archive.call(Store.create, identity, run.counts, await run.save(0))
-            run.shelf.checkpoints = await archive.call(Store.checkpoints, identity.id)
-        except Error as error:
-            run.close(error)
-            raise
-        return cls(run, archive, 0)
-
-    @classmethod
-    async def restore(
-        cls, identity: Identity, device: torch.device, host: Host, archive: Archive
-    ) -> "StoredRun":
-        """From its last good checkpoint, and the uploads that were acknowledged after it."""
-        fetch = functools.partial(_weights, archive, identity.id)
-        run = Run(identity, Blueprint.of(identity), device, fetch, host)
-        saved, version, uploads, damage = await archive.call(Store.resume, identity.id)
-        run.shelf.checkpoints = await archive.call(Store.checkpoints, identity.id)
-        await run.start(saved, version)
-        stored = cls(run, archive, saved.span[1])
-        for tensors, facts in uploads:
-            run.accept(facts["number"], facts["request_id"], Upload(Tape(**tensors), facts["episodes"]))
-        if damage:
-            run.notice = f"the run was restored from what was left, as {'; '.join(damage)}"
-            stored.note(run.notice, logging.ERROR)
-        return stored
+        self._keeping_peak = asyncio.Lock()
+        run.shelf.refresh_peak = self._refresh_peak
 
     @property
     def changed(self) -> bool:
-        return self.run.counts != self._saved
+        return self.run.counts != self._saved or self.run.edits != self._edits_saved
 
-    async def upload(self, request_id: str, upload: Upload) -> None:
+    async def upload(self, request_id: str, upload: Upload, version: int | None) -> None:
         """An upload is on disk before the run takes it in, so whatever is acknowledged outlives a crash."""
         size, most = upload.tape.nbytes, self.run.blueprint.run.experience_bytes
         if self._waiting_bytes and self._waiting_bytes + size > most:
@@ -100,18 +70,22 @@ class StoredRun:
                 if request_id not in self.run.upload_ids:
                     await self.run.make_room(upload)
                     # Up to here a caller may give up. From here the upload goes through, and keeps its turn.
-                    await asyncio.shield(self._commit(request_id, upload, turn.pop_all()))
+                    await asyncio.shield(self._commit(request_id, upload, version, turn.pop_all()))
         finally:
             self._waiting_bytes -= size
         await self.run.settle()
 
-    async def _commit(self, request_id: str, upload: Upload, turn: contextlib.AsyncExitStack) -> None:
+    async def _commit(
+        self, request_id: str, upload: Upload, version: int | None, turn: contextlib.AsyncExitStack
+    ) -> None:
         async with turn:
             number = self.run.uploads + 1
             facts = {"number": number, "request_id": request_id, "episodes": upload.episodes}
+            # An episode that expires leaves no file, so the next upload under its name says so.
+            facts["begun"] = self.run.episodes_begun_by(upload)
             await self._write(Store.log_upload, self._id, number, Contents(upload.tape._asdict(), facts))
             self.run.check_open()
-            self.run.accept(number, request_id, upload)
+            self.run.accept(number, request_id, upload, version)
 
     async def record(self) -> None:
         """Writes the counts, the episodes that have ended and the latest metrics."""
@@ -126,11 +100,13 @@ class StoredRun:
                 self._unwritten = []
 
     async def episodes(self, limit: int, evaluation: bool) -> list[Episode]:
-        await self.record()
+        with contextlib.suppress(Error):
+            await self.record()
         return await self._archive.call(Store.episodes, self._id, limit, evaluation)
 
     async def metrics(self, limit: int) -> list[Metric]:
-        await self.record()
+        with contextlib.suppress(Error):
+            await self.record()
         return await self._archive.call(Store.metrics, self._id, limit)
 
     async def change(self, settings: Given, paused: bool | None) -> None:
@@ -151,13 +127,17 @@ class StoredRun:
             await run.change(identity, blueprint)
             self.note(f"changed to {dict(sorted(new.items() - old.items()))}")
 
+    async def checkpoints(self) -> list[Checkpoint]:
+        await self._refresh_peak()
+        return self.run.shelf.checkpoints
+
     async def checkpoint(self, name: str) -> Checkpoint:
         if name:
             _check_checkpoint_name(name)
-        version = str((await self.save(requested=True)).version)
+        saved = await self.save(requested=True, name=name)
         if name:
-            await self.name(name, version)
-        return self.run.shelf.find(version)
+            self.note(f"{name!r} now names version {saved.version}")
+        return saved
 
     async def name(self, name: str, checkpoint: str) -> None:
         _check_checkpoint_name(name)
@@ -166,52 +146,100 @@ class StoredRun:
             # No name moves to a checkpoint that cannot be read, and no query waits for the disk.
             version = (await shelf.get(checkpoint)).version if checkpoint else None
             if version is None:
-                shelf.find(name)
-            shelf.checkpoints = await self._write(Store.name, self._id, name, version)
+                await shelf.look_up(name)
+            async with self._keeping_peak:
+                shelf.checkpoints = await self._write(Store.name, self._id, name, version)
+                if name == PEAK and not checkpoint and not any(each.score for each in shelf.checkpoints):
+                    self.run.history.peak.best = None
             self.note(
                 f"{name!r} now names version {version}" if checkpoint else f"{name!r} names nothing now"
             )
 
-    async def give_up(self, checkpoint: str) -> None:
+    async def delete_checkpoint(self, checkpoint: str) -> None:
         async with self._changing:
             shelf = self.run.shelf
-            if (found := shelf.find(checkpoint)).names:
-                raise not_now(f'the checkpoint is named "{found.names[0]}"; move or remove the name first')
-            shelf.checkpoints = await self._write(Store.give_up, self._id, found.version)
+            version = (await shelf.look_up(checkpoint)).version
+            shelf.checkpoints = await self._write(Store.delete_checkpoint, self._id, version)
 
-    async def go_back(self, checkpoint: str) -> int:
-        old = self.run.shelf.find(checkpoint).version
-        version = await self.run.load(await self._archive.call(Store.tensors, self._id, old))
-        await self.save(requested=False)
+    async def restore_checkpoint(self, checkpoint: str) -> int:
+        """The weights change only once storage has shown that it can take them."""
+        old = (await self.run.shelf.look_up(checkpoint)).version
+        tensors = await self._archive.call(Store.tensors, self._id, old)
+        before = await self.run.save(self._rows_saved)
+        await self._write(Store.probe, before.nbytes + SPARE_BYTES)
+        version = await self.run.load(tensors)
+        try:
+            await self.save(requested=False)
+        except Error:
+            await self.run.load(before.checkpoint.tensors)
+            raise
         self.note(f"restored to version {old}, as version {version}")
         return version
+
+    async def snapshot(self) -> Saved:
+        """All that the run has learned, without its experience. Nothing is written."""
+        return await self.run.save(ALL_ROWS)
+
+    async def keep(self, snapshot: Saved) -> None:
+        self.run.shelf.checkpoints = await self._write(
+            Store.keep, self._id, _counts_of(snapshot), snapshot.checkpoint.tensors, None
+        )
+
+    async def keep_peak(self) -> None:
+        """Writes the best version so far, unless storage has it."""
+        run, peak = self.run, self.run.history.peak
+        run.judge()
+        async with self._keeping_peak:
+            if (best := peak.best) is None or best.weights is None:
+                return
+            started = time.monotonic()
+            counts = run.counts._replace(version=best.version, steps=best.steps)
+            tensors = under("model", run.actor.model.named(best.weights))
+            run.shelf.checkpoints = await self._write(Store.keep, self._id, counts, tensors, best.score)
+            self.peak_due_at = started + (time.monotonic() - started) / PEAK_TIME_SHARE
+            if peak.best is best:
+                peak.best = best._replace(weights=None)
+
+    async def _refresh_peak(self) -> None:
+        """While storage fails, the last peak that it took will do."""
+        self.run.judge()
+        if (best := self.run.history.peak.best) and best.weights is not None:
+            with contextlib.suppress(Error):
+                await tasks.finish(self.keep_peak())
 
     async def export(self, transfer_id: str, offset: int) -> bytes:
         if not offset:
             self.run.hand_in()
-            await self.save(requested=False)
+            await self.keep_peak()
+            intact = await self._archive.call(Store.is_intact, self._id)
+            if self.changed or self.run.busy or not intact:
+                await self.save(requested=False, afresh=not intact)
             await self._write(transfers.pack, self._id, transfer_id)
         return await self._archive.call(transfers.read, transfer_id, offset)
 
-    async def save(self, requested: bool) -> Checkpoint:
+    async def save(self, requested: bool, name: str = "", afresh: bool = False) -> Checkpoint:
+        """`afresh` also writes the experience that storage should have already."""
         async with self.saving:
-            saved = await self.run.save(self._rows_saved)
-            facts = saved.checkpoint.facts
-            history, progress = facts["history"], facts["progress"]
-            counts = Counts(**history["counts"], updates=progress["updates"], version=progress["version"])
+            edits = self.run.edits
+            saved = await self.run.save(0 if afresh else self._rows_saved)
+            counts, uploads = _counts_of(saved), saved.checkpoint.facts["uploads"]
             await self.record()
-            self.run.shelf.checkpoints = checkpoints = await self._write(
-                Store.save, self._id, counts, facts["uploads"], saved, requested
+            self.run.shelf.checkpoints = await self._write(
+                Store.save, self._id, counts, uploads, saved, requested, name
             )
             self._saved, self._rows_saved, self.saved_at = counts, saved.span[1], time.monotonic()
-            return checkpoints[-1]
+            self._edits_saved = edits
+            return self.run.shelf.find(str(counts.version))
 
     async def stop(self) -> None:
         """Saves all that there is."""
         parked = self.run.wind_down()
         async with self._uploading:
-            if parked or self.changed or self.run.busy:
-                await self.save(requested=False)
+            try:
+                await self.keep_peak()
+            finally:
+                if parked or self.changed or self.run.busy:
+                    await self.save(requested=False)
             await self._archive.call(Store.release_versions, self._id, self._saved.version)
 
     def note(self, event: str, level: int = logging.INFO) -> None:
@@ -224,8 +252,9 @@ class StoredRun:
         return await self._archive.call(method, *arguments)
 
 
-async def _weights(archive: Archive, run_id: str, version: int) -> Tensors:
-    return within("model", await archive.call(Store.tensors, run_id, version))
+def _counts_of(saved: Saved) -> Counts:
+    history, progress = saved.checkpoint.facts["history"], saved.checkpoint.facts["progress"]
+    return Counts(**history["counts"], updates=progress["updates"], version=progress["version"])
 
 
 def check_name(kind: str, name: str) -> None:

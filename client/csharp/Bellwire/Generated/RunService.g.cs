@@ -45,7 +45,7 @@ namespace Bellwire.V1
 
         /// <summary>
         /// Saves the run, and returns once it is on disk. The server also saves by
-        /// itself, but keeps only the last two of those checkpoints.
+        /// itself, and keeps a series of those checkpoints that thins with age.
         /// </summary>
         public Task<CreateCheckpointResponse> CreateCheckpointAsync(CreateCheckpointRequest request, CancellationToken cancel = default) =>
             _connection.CallAsync("bellwire.v1.RunService/CreateCheckpoint", request, new CreateCheckpointResponse(), cancel);
@@ -278,7 +278,8 @@ namespace Bellwire.V1
 
     /// <summary>
     /// A saved state of a run. A request's `checkpoint` is one of its names, or its
-    /// version in decimal digits. NOT_FOUND if no checkpoint has that.
+    /// version in decimal digits. NOT_FOUND if no checkpoint has that. The server gives
+    /// the name "peak" to the best version so far, unless a caller has taken that name.
     /// </summary>
     public sealed partial class Checkpoint : IMessage
     {
@@ -286,7 +287,7 @@ namespace Bellwire.V1
         public ulong Steps { get; set; }
         public Timestamp? CreateTime { get; set; }
         public List<string> Names { get; } = new();
-        /// <summary>It was asked for or named, and stays until it is deleted. The others soon go.</summary>
+        /// <summary>It was asked for or named, and stays until it is deleted. The others go in time.</summary>
         public bool Kept { get; set; }
 
         void IMessage.Write(Writer writer)
@@ -685,7 +686,7 @@ namespace Bellwire.V1
         public string Run { get; set; } = "";
         /// <summary>1 to 128 printable characters, not all of them digits.</summary>
         public string Name { get; set; } = "";
-        /// <summary>If empty, the name is removed.</summary>
+        /// <summary>If empty, the name is removed. Removing the server's "peak" starts its search afresh.</summary>
         public string Checkpoint { get; set; } = "";
 
         void IMessage.Write(Writer writer)
@@ -810,6 +811,7 @@ namespace Bellwire.V1
     {
         /// <summary>The run that has the checkpoint.</summary>
         public string Run { get; set; } = "";
+        /// <summary>If empty, one is taken now, and is kept if the fork succeeds.</summary>
         public string Checkpoint { get; set; } = "";
         /// <summary>The new run's name.</summary>
         public string Name { get; set; } = "";
@@ -861,7 +863,11 @@ namespace Bellwire.V1
     public sealed partial class ExportRunRequest : IMessage
     {
         public string Run { get; set; } = "";
-        /// <summary>The same in all requests for one file: 1 to 128 characters, such as a UUID.</summary>
+        /// <summary>
+        /// The same in all requests for one file: 1 to 128 characters, such as a UUID.
+        /// A transfer is forgotten at a restart, or after the server's idle timeout. Its
+        /// next piece then fails with ABORTED, and it must begin again at offset 0.
+        /// </summary>
         public string TransferId { get; set; } = "";
         /// <summary>The bytes received so far.</summary>
         public ulong Offset { get; set; }
@@ -910,7 +916,7 @@ namespace Bellwire.V1
     {
         /// <summary>What to call the run on this server.</summary>
         public string Name { get; set; } = "";
-        /// <summary>As in ExportRunRequest. A transfer that is left for an hour is forgotten.</summary>
+        /// <summary>As in ExportRunRequest.</summary>
         public string TransferId { get; set; } = "";
         /// <summary>The bytes sent so far.</summary>
         public ulong Offset { get; set; }

@@ -157,7 +157,7 @@ class RunServiceServicer(object):
 
     def CreateCheckpoint(self, request, context):
         """Saves the run, and returns once it is on disk. The server also saves by
-        itself, but keeps only the last two of those checkpoints.
+        itself, and keeps a series of those checkpoints that thins with age.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

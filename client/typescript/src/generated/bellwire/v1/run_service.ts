@@ -109,14 +109,15 @@ export interface Arm {
 
 /**
  * A saved state of a run. A request's `checkpoint` is one of its names, or its
- * version in decimal digits. NOT_FOUND if no checkpoint has that.
+ * version in decimal digits. NOT_FOUND if no checkpoint has that. The server gives
+ * the name "peak" to the best version so far, unless a caller has taken that name.
  */
 export interface Checkpoint {
   version: bigint;
   steps: bigint;
   createTime: Date | undefined;
   names: string[];
-  /** It was asked for or named, and stays until it is deleted. The others soon go. */
+  /** It was asked for or named, and stays until it is deleted. The others go in time. */
   kept: boolean;
 }
 
@@ -234,7 +235,7 @@ export interface NameCheckpointRequest {
   run: string;
   /** 1 to 128 printable characters, not all of them digits. */
   name: string;
-  /** If empty, the name is removed. */
+  /** If empty, the name is removed. Removing the server's "peak" starts its search afresh. */
   checkpoint: string;
 }
 
@@ -267,6 +268,7 @@ export interface RestoreRunResponse {
 export interface ForkRunRequest {
   /** The run that has the checkpoint. */
   run: string;
+  /** If empty, one is taken now, and is kept if the fork succeeds. */
   checkpoint: string;
   /** The new run's name. */
   name: string;
@@ -282,7 +284,11 @@ export interface ForkRunResponse {
 /** Asks for a piece of a run's file. */
 export interface ExportRunRequest {
   run: string;
-  /** The same in all requests for one file: 1 to 128 characters, such as a UUID. */
+  /**
+   * The same in all requests for one file: 1 to 128 characters, such as a UUID.
+   * A transfer is forgotten at a restart, or after the server's idle timeout. Its
+   * next piece then fails with ABORTED, and it must begin again at offset 0.
+   */
   transferId: string;
   /** The bytes received so far. */
   offset: bigint;
@@ -297,7 +303,7 @@ export interface ExportRunResponse {
 export interface ImportRunRequest {
   /** What to call the run on this server. */
   name: string;
-  /** As in ExportRunRequest. A transfer that is left for an hour is forgotten. */
+  /** As in ExportRunRequest. */
   transferId: string;
   /** The bytes sent so far. */
   offset: bigint;
@@ -3604,7 +3610,7 @@ export const RunServiceService = {
   },
   /**
    * Saves the run, and returns once it is on disk. The server also saves by
-   * itself, but keeps only the last two of those checkpoints.
+   * itself, and keeps a series of those checkpoints that thins with age.
    */
   createCheckpoint: {
     path: "/bellwire.v1.RunService/CreateCheckpoint" as const,
@@ -3777,7 +3783,7 @@ export interface RunServiceServer extends UntypedServiceImplementation {
   deleteRun: handleUnaryCall<DeleteRunRequest, DeleteRunResponse>;
   /**
    * Saves the run, and returns once it is on disk. The server also saves by
-   * itself, but keeps only the last two of those checkpoints.
+   * itself, and keeps a series of those checkpoints that thins with age.
    */
   createCheckpoint: handleUnaryCall<CreateCheckpointRequest, CreateCheckpointResponse>;
   /** Returns a run's checkpoints, oldest first. */
@@ -3907,7 +3913,7 @@ export interface RunServiceClient extends Client {
   ): ClientUnaryCall;
   /**
    * Saves the run, and returns once it is on disk. The server also saves by
-   * itself, but keeps only the last two of those checkpoints.
+   * itself, and keeps a series of those checkpoints that thins with age.
    */
   createCheckpoint(
     request: CreateCheckpointRequest,

@@ -1,0 +1,47 @@
+"""`bellwire backup`."""
+
+import hashlib
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+import bellwire
+from bellwire_server.cli.output import AS_JSON, print_json, print_table
+from bellwire_server.cli.remote import reach, server_options
+from bellwire_server.cli.serve import FOLDER
+
+
+@click.command()
+@click.argument("folder", type=FOLDER)
+@AS_JSON
+@server_options
+def backup(folder: Path, as_json: bool, **place: Any) -> None:
+    """Write each run to a file in FOLDER, while the server goes on. `runs import` brings one back."""
+    written, failures = {}, []
+    with reach(**place) as client:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise click.ClickException(f"cannot make the folder {folder}: {error.strerror}") from None
+        for name in [info.name for info in client.runs()]:
+            path = folder / _file_name(name)
+            try:
+                client.run(name).export_run(path)
+                written[name] = str(path)
+            except bellwire.Error as error:
+                failures.append(f'run "{name}" was not backed up: {error}')
+    if as_json:
+        print_json([{"run": name, "file": file} for name, file in written.items()])
+    else:
+        print_table(written.items(), ["Run", "File"])
+    if failures:
+        raise click.ClickException("\n".join(failures))
+
+
+def _file_name(run: str) -> str:
+    """Runs whose names differ only in case, or in what a path cannot hold, still get files of their own."""
+    plain = re.sub(r"[^a-z0-9_-]+", "_", run.lower())[:60]
+    suffix = "" if plain == run else f".{hashlib.sha256(run.encode()).hexdigest()[:8]}"
+    return f"{plain}{suffix}.zip"
