@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -36,6 +37,8 @@ from bellwire_storage.tables import RunRow, SettingRow
 P = ParamSpec("P")
 T = TypeVar("T")
 
+log = logging.getLogger(__name__)
+
 # Or else a writer that is cut off within a transaction would keep the next one out.
 LET_GO = text("SET LOCAL idle_in_transaction_session_timeout = '300s'")
 
@@ -66,6 +69,7 @@ class Store:
         self._lock = filelock.FileLock(data_dir / "lock", blocking=False, thread_local=False)
         self._boards = Boards(tensorboard) if tensorboard else None
         self._writers: dict[str, int] = {}
+        self._revisions: dict[str, int] = {}
 
     def lock(self) -> None:
         with failing():
@@ -112,8 +116,10 @@ class Store:
             return [recovery.identity(session, *each) for each in found if not self.disk.is_deleted(each.id)]
 
     def change(self, identity: Identity) -> None:
-        with self._revising(identity.id, paused=identity.paused) as session:
-            session.get_one(RunRow, identity.id).settings = _setting_rows(identity)
+        with self._revising(identity.id) as session:
+            run = session.get_one(RunRow, identity.id)
+            run.paused = identity.paused
+            run.settings = _setting_rows(identity)
 
     @essential
     def delete(self, run_id: str, tombstone: bool = True) -> None:
@@ -330,15 +336,21 @@ class Store:
             yield session
 
     @contextlib.contextmanager
-    def _revising(self, run_id: str, **columns: Any) -> Iterator[Session]:
+    def _revising(self, run_id: str) -> Iterator[Session]:
         """For a change to the rows that the manifest repeats. If it fails, the files that it added go."""
         folder = self.folder(run_id)
-        with (
-            folder.undone_on_failure(),
-            self._writing(run_id, revision=RunRow.revision + 1, **columns) as session,
-        ):
+        with folder.undone_on_failure(), self._writing(run_id) as session:
+            run = session.get_one(RunRow, run_id)
+            if run.revision < self._revisions.get(run_id, 0):
+                # As after a failover to a replica that lagged. Pruning by its rows would remove later files.
+                log.error(
+                    "Run %r: the database has gone back, and is being caught up from the files", run.name
+                )
+                recovery.reconcile(session, folder, run)
+            run.revision = revision = run.revision + 1
             yield session
             manifests.stage(session, folder, run_id)
+        self._revisions[run_id] = revision
         # The change is made, so the call must not fail now. The next change writes the manifest again.
         with contextlib.suppress(OSError):
             folder.publish(files.MANIFEST)

@@ -80,13 +80,19 @@ class History:
         then, steps = self._ticks[0] if self._ticks else (0, self.steps)
         return (self.steps - steps) / max(time.monotonic() - then, 1e-3)
 
-    def count(self, transitions: int, returns: Array, lengths: Array, earned: bool = True) -> None:
-        """Counts transitions, and the episodes that they finished. Those that the run `earned` judge it."""
+    def count(self, transitions: int, returns: Array, lengths: Array) -> None:
+        """Counts stepped transitions, and the episodes that they finished."""
         self.steps += transitions
         if len(returns):
             self.training.add(returns, lengths, self.steps)
-            if earned:
-                self.peak.add(returns, lengths)
+            self.peak.add(returns, lengths, self.steps)
+
+    def count_upload(self, transitions: int, returns: Array, lengths: Array, version: int | None) -> None:
+        """An upload's episodes judge the `version` that played them. Another controller's judge none."""
+        self.steps += transitions
+        self.training.add(returns, lengths, self.steps)
+        if len(returns) and version is not None:
+            self.peak.add(returns, lengths, self.steps, version)
 
     def drain(self) -> list[Episode]:
         return self.training.drain() + [each._replace(evaluation=True) for each in self.evaluation.drain()]
@@ -95,7 +101,7 @@ class History:
         both = self.training, self.evaluation
         counts = {"steps": self.steps, "episodes": self.training.count, "evaluations": self.evaluation.count}
         recent = [list(episodes.recent) for episodes in both]
-        earned = self.peak.recent.tolist()
+        earned = self.peak.recent[-WHOLE:].tolist()
         return {"counts": counts, "recent": recent, "evaluated": self.evaluation.version, "earned": earned}
 
     def restore(self, facts: dict[str, Any]) -> None:

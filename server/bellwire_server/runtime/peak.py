@@ -1,7 +1,6 @@
 """Finds a run's best version so far, by the returns of its training episodes."""
 
 import math
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -10,49 +9,58 @@ from bellwire.tensors import Array
 from bellwire_storage.records import Score
 
 MIN_EPISODES = 20
-# Short episodes are cheap, so a trial also lasts for a share of the run's steps so far, up to a limit.
+# Short episodes are cheap, so a window also covers a share of the run's steps so far, up to a limit.
 STEP_SHARE, MAX_STEPS = 1 / 32, 4096
+# How many versions' weights are held until the episodes that they played have ended.
+HELD = 6
 # A return this many times the usual size is a glitch, and judges no version.
 WILD = 1e4
-# A fall is judged by this many of the latest episodes. It is clear if it is this many standard errors
-# deep, and also this share of the peak's return or of all that the run had gained.
+# A fall is judged by this many of the latest episodes, or one for each agent. It is clear if it is this many
+# standard errors deep, and also this share of the peak's return or of all that the run had gained.
 RECENT = 100
 FALL_ERRORS, FALL_SHARE = 4, 0.2
 
 
+class Published(NamedTuple):
+    version: int
+    steps: int  # The run's, when the version began to act.
+    weights: Array
+
+
 class Best(NamedTuple):
     version: int
-    steps: int  # The run's, when the version was judged from.
+    steps: int
     score: Score
     weights: Array | None = None  # Until storage has them.
 
 
-@dataclass(eq=False)
-class Trial:
-    """A version, and the episodes that have ended since the run had taken `steps`."""
+class Ended(NamedTuple):
+    """Episodes that ended together, when the run had taken `steps`."""
 
-    version: int
+    returns: Array
+    lengths: Array
     steps: int
-    weights: Array
-    returns: list[Array] = field(default_factory=list)
-    episodes: int = 0
-    length: float = 0  # Of all those episodes together.
+    version: int | None  # That played them, if they were uploaded.
 
 
 class Peak:
-    """Holds on to some of the versions that are published, and scores each by the episodes that follow.
+    """Scores overlapping windows of the latest episodes, and credits each to one version.
 
     An episode may span many versions, and the last of them may have been wrecked a moment before it
-    ended. So a trial credits the version at its start, and lasts until every agent could have finished
-    an episode. Two trials overlap, so that the end of a short training is judged too.
+    ended. So an episode is put down to the version that acted halfway through it, and a window to the
+    median of its episodes' versions. A window has an episode for each agent, since among agents that began
+    together the first to finish are not typical.
     """
 
     def __init__(self) -> None:
         self.best: Best | None = None
         self.recent = np.zeros(0)  # The latest returns, since the weights were last replaced.
-        self._acting: Trial | None = None
-        self._trials: list[Trial] = []
-        self._ended: list[tuple[Array, Array]] = []
+        self._held: list[Published] = []
+        self._ended: list[Ended] = []
+        self._window = np.zeros((3, 0))  # Its episodes' returns, lengths and versions.
+        self._unscored = 0  # How many of those no score has covered.
+        self._agents = 0
+        self._enough = True  # Whether `recent` has an episode for each agent.
 
     @property
     def recent_return(self) -> float | None:
@@ -62,7 +70,7 @@ class Peak:
     @property
     def fallen(self) -> bool:
         """Whether the return has clearly fallen from its peak, by far more than noise would explain."""
-        if self.best is None or len(self.recent) < MIN_EPISODES:
+        if self.best is None or len(self.recent) < MIN_EPISODES or not self._enough:
             return False
         score, recent = self.best.score, _tame(self.recent)
         # The peak is the best of many trials, so its own spread may be too small by luck.
@@ -71,84 +79,85 @@ class Peak:
         scale = max(abs(score.mean), score.mean - score.baseline)
         return score.low - float(recent.mean()) > max(FALL_ERRORS * error, FALL_SHARE * scale)
 
-    def is_on_trial(self, version: int) -> bool:
-        """Whether episodes that this version played elsewhere would say something of those being judged."""
-        return bool(self._trials) and version >= self._trials[0].version
-
-    def add(self, returns: Array, lengths: Array) -> None:
+    def add(self, returns: Array, lengths: Array, steps: int, version: int | None = None) -> None:
         """Takes episodes that have ended. It is on the step path, so it only notes them."""
-        if self._acting:
-            self._ended.append((returns, lengths))
+        if self._held and (version is None or version >= self._held[0].version):
+            self._ended.append(Ended(returns, lengths, steps, version))
 
     def publish(self, version: int, weights: Array, steps: int, agents: int) -> None:
         """Another version acts from now on. `agents` is how many episodes are open."""
-        self._judge(steps, agents)
-        self._acting = Trial(version, steps, weights)
-        if self._has_room(steps, agents):
-            self._trials.append(self._acting)
+        # A table may publish a version for each step, and a few episodes are not worth the arithmetic.
+        if 2 * sum(len(each.returns) for each in self._ended[:MIN_EPISODES]) >= MIN_EPISODES:
+            self.update(steps, agents)
+        else:
+            self._agents = max(self._agents, agents)
+        held = self._held
+        held.append(Published(version, steps, weights))
+        if len(held) > HELD:
+            # Those that stay are spread evenly over the steps.
+            del held[min(range(1, HELD), key=lambda place: held[place + 1].steps - held[place - 1].steps)]
 
     def update(self, steps: int, agents: int) -> None:
         """Brings `best` and `fallen` up to date."""
-        self._judge(steps, agents)
-        if self._acting and self._has_room(steps, agents):
-            self._acting = Trial(self._acting.version, steps, self._acting.weights)
-            self._trials.append(self._acting)
+        # The agents whose episodes have just ended may not have begun their next.
+        playing, self._agents = max(agents, self._agents), agents
+        if not self._ended:
+            return
+        new = self._take_ended(playing)
+        self.recent = np.concatenate([self.recent, new[0]])[-max(RECENT, playing) :]
+        self._enough = len(self.recent) >= playing
+        self._unscored += new.shape[1]
+        window = np.hstack([self._window, new])
+        short = min(steps * STEP_SHARE, MAX_STEPS) / max(window[1].mean(), 1)
+        size = max(MIN_EPISODES, playing, int(short), new.shape[1])
+        self._window = window[:, -size:]
+        if window.shape[1] >= size and 2 * self._unscored >= min(size, RECENT):
+            self._score()
 
     def conclude(self, steps: int, agents: int) -> None:
-        """Ends the trials early, at a stop or because the acting weights do not follow from theirs."""
-        self._judge(steps, agents)
-        for trial in self._trials:
-            if 2 * trial.episodes >= max(MIN_EPISODES, agents) and _has_played(trial, steps):
-                self._score(trial)
-        self._trials = [self._acting] if self._acting else []
+        """Scores the window as it is: at a stop, or because other weights have been put in place."""
+        self.update(steps, agents)
+        if self._unscored and 2 * self._window.shape[1] >= MIN_EPISODES:
+            self._score()
+        self._window = np.zeros((3, 0))
+        self._unscored = 0
 
     def forget_recent(self) -> None:
         self.recent = np.zeros(0)
 
-    def _has_room(self, steps: int, agents: int) -> bool:
-        trials = self._trials
-        return not trials or (len(trials) == 1 and _progress(trials[0], steps, agents) >= 0.5)
+    def _take_ended(self, agents: int) -> Array:
+        """The returns, the lengths and the versions of the episodes since the last call."""
+        ended, self._ended = self._ended, []
+        sizes = [len(each.returns) for each in ended]
+        returns = np.concatenate([each.returns for each in ended])
+        lengths = np.concatenate([each.lengths for each in ended])
+        # While an agent takes a step, so does each of the others.
+        durations = lengths * np.maximum(np.repeat(sizes, sizes), agents)
+        halfway = np.repeat([each.steps for each in ended], sizes) - durations / 2
+        places = np.searchsorted([each.steps for each in self._held], halfway, side="right") - 1
+        acting = np.array([each.version for each in self._held])[np.maximum(places, 0)]
+        stated = np.repeat([-1 if each.version is None else each.version for each in ended], sizes)
+        return np.array([returns, lengths, np.where(stated < 0, acting, stated)], float)
 
-    def _judge(self, steps: int, agents: int) -> None:
-        if (acting := self._acting) is None:
-            return
-        # A later version that has taken most of a trial's steps has earned its episodes.
-        earned = [each for each in self._trials if 3 * (steps - acting.steps) <= 2 * (steps - each.steps)]
-        if len(earned) < len(self._trials):
-            self._trials = [each for each in earned if each is not acting] + [acting]
-        if self._ended:
-            returns, lengths = map(np.concatenate, zip(*self._ended, strict=True))
-            self._ended = []
-            self.recent = np.concatenate([self.recent, returns[-RECENT:]])[-RECENT:]
-            length = float(lengths.sum())
-            for trial in {acting, *self._trials}:
-                trial.returns.append(returns)
-                trial.episodes += len(returns)
-                trial.length += length
-        for trial in list(self._trials):
-            if _progress(trial, steps, agents) >= 1 and _has_played(trial, steps):
-                self._trials.remove(trial)
-                self._score(trial)
-
-    def _score(self, trial: Trial) -> None:
-        returns, best = _tame(np.concatenate(trial.returns)), self.best
+    def _score(self) -> None:
+        returns = self._window[0]
+        self._unscored = 0
+        # With many agents a window may span much of the training. If it ends well, its end gets the credit.
+        ends_well = returns[-RECENT:].mean() >= returns.mean()
+        _, lengths, versions = self._window[:, -RECENT:] if ends_well else self._window
+        order = versions.argsort()
+        played = lengths[order].cumsum()
+        median = versions[order[played.searchsorted(played[-1] / 2)]]
+        # No later window will be credited to a version before this one.
+        while len(self._held) > 1 and self._held[1].version <= median:
+            del self._held[0]
+        (version, steps, weights), best = self._held[0], self.best
+        returns = _tame(returns)
         mean = float(returns.mean())
         score = Score(mean, float(returns.std()), len(returns), best.score.baseline if best else mean)
         # Of two versions with one score the later wins, as the earlier may have been lucky.
-        if best is None or (
-            trial.version >= best.version and (score.low, trial.version) > (best.score.low, best.version)
-        ):
-            self.best = Best(trial.version, trial.steps, score, trial.weights)
-
-
-def _progress(trial: Trial, steps: int, agents: int) -> float:
-    least_steps = min(steps * STEP_SHARE, MAX_STEPS) + 1
-    return min(trial.episodes / max(MIN_EPISODES, agents), (steps - trial.steps) / least_steps)
-
-
-def _has_played(trial: Trial, steps: int) -> bool:
-    """Whether the trial's episodes were mostly played within it, and not before."""
-    return steps - trial.steps >= 0.75 * trial.length
+        if version <= median and (best is None or (score.low, version) > (best.score.low, best.version)):
+            self.best = Best(version, steps, score, weights)
 
 
 def _tame(returns: Array) -> Array:

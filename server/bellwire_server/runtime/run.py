@@ -194,8 +194,7 @@ class Run(Front):
         self.uploads = number
         self.upload_ids.add(request_id, None)
         tapes, returns, lengths = self._assembler.add(upload)
-        earned = version is not None and self.history.peak.is_on_trial(version)
-        self.history.count(upload.tape.transitions, returns, lengths, earned)
+        self.history.count_upload(upload.tape.transitions, returns, lengths, version)
         for tape in tapes:
             self._send(tape, stepped=False)
 

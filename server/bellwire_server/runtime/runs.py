@@ -190,6 +190,7 @@ class Runs:
         except Exception as error:
             refusal = invalid(f"the run in the file cannot be restored: {error}")
             if isinstance(error, Error) and self._archive.failure == error.message:
+                # Storage is at fault, and not the file.
                 refusal = error
             self._host.dismiss(identity.id, refusal)
             await self._archive.call(Store.delete, identity.id, tombstone=False)
