@@ -184,3 +184,36 @@ def test_a_damaged_file_is_refused_and_leaves_no_run(client, new_run, tmp_path, 
     with invalid("not a whole export|cannot be restored"):
         client.import_run("bad", tmp_path / "bad")
     assert "bad" not in [run.name for run in client.runs()]
+
+
+def test_a_fork_keeps_the_version_that_it_starts_from_only_if_it_succeeds(client, new_run):
+    run = table(new_run)
+    version, before = run.update([EPISODE]).version, run.checkpoints()
+    with refused("ALREADY_EXISTS", "already"):
+        run.fork(run.name)
+    with invalid("is fixed"):
+        run.fork("trial", arms=2)
+    assert run.checkpoints() == before
+    assert run.fork("trial").values([0]).q[0, 1] == 2
+    assert [each.version for each in run.checkpoints() if each.kept] == [version]
+    client.delete_run("trial")
+
+
+def test_an_import_that_the_server_has_forgotten_begins_again(server, client, new_run, tmp_path, monkeypatch):
+    run = table(new_run)
+    run.export_run(tmp_path / "run.zip")
+    monkeypatch.setattr(transfers, "PIECE", 30_000)
+    connection, forgotten = client.inner._connection, []
+    call = connection.call
+
+    def forget_once(name, request):
+        if name == "ImportRun" and request.offset and not forgotten:
+            forgotten.extend(path.unlink() for path in (server.folder / "transfers").iterdir())
+        return call(name, request)
+
+    monkeypatch.setattr(connection, "call", forget_once)
+    assert (client.import_run("again", tmp_path / "run.zip").weights(), bool(forgotten)) == (
+        run.weights(),
+        True,
+    )
+    client.delete_run("again")

@@ -95,10 +95,34 @@ def test_a_command_that_only_reads_makes_no_folder(tmp_path):
     assert not (tmp_path / "typo").exists()
 
 
-def test_no_private_server_starts_on_a_folder_whose_database_is_elsewhere(tmp_path):
+@pytest.mark.parametrize("present", [[], ["runs/0123/run.json", "database-elsewhere"]])
+def test_no_private_server_starts_on_a_folder_whose_database_is_elsewhere(tmp_path, present):
     (tmp_path / "runs/0123").mkdir(parents=True)
+    for name in present:
+        (tmp_path / name).touch()
     assert "--database" in helpers.command("train", "CartPole-v1", "--data-dir", tmp_path).stderr
     assert not (tmp_path / "bellwire.db").exists()
+
+
+@pytest.mark.long
+def test_a_command_takes_up_the_runs_of_a_folder_that_has_lost_its_database(tmp_path):
+    place = "--data-dir", tmp_path
+    helpers.command("train", "CartPole-v1", "--run", "cart", "--max-steps", 100, *place)
+    (tmp_path / "bellwire.db").unlink()
+    (run,) = helpers.result_of("runs", "list", *place)
+    assert (run["name"], run["steps"] >= 100, "database lacked" in run["problem"]) == ("cart", True, True)
+
+
+def test_a_backup_has_a_file_for_each_run_from_which_it_comes_back(result_of, client, tmp_path):
+    names = "a/b", "A/B"
+    for value, name in enumerate(names):
+        set_table(client.create_run(name, Discrete(1), Discrete(1), rule="td"), [value])
+    files = {each["run"]: each["file"] for each in result_of("backup", tmp_path / "backup")}
+    for value, name in enumerate(names):
+        client.delete_run(name)
+        result_of("runs", "import", name, files[name])
+        assert client.run(name).values([0]).v == value
+        client.delete_run(name)
 
 
 def test_a_curve_is_the_mean_return_against_steps(new_run):

@@ -16,7 +16,7 @@ def replay_of(rows, capacity, **settings):
     """It has been given one long sequence, whose observations count its rows."""
     blueprint = Blueprint.resolve(Box(shape=(1,)), Discrete(2), {"rule": "td", "memory": "gru"} | settings)
     tape = blueprint.blank_tape(rows)
-    tape.roles[:-1], tape.roles[-1], tape.observations[:, 0] = STEP, CUT, np.arange(rows)
+    tape.roles[:-1], tape.roles[-1:], tape.observations[:, 0] = STEP, CUT, np.arange(rows)
 
     def gather(columns, places):
         return [column[places].numpy() for column in columns]
@@ -60,6 +60,20 @@ def test_a_sequences_priority_mixes_its_greatest_and_its_mean_error_and_its_weig
             ratio = (0.9 * 41 + 0.1 * 11) ** 0.9
             assert weights[hot] == pytest.approx(ratio**-0.5, rel=0.01)
     assert counts[[98, 100]].mean() / counts[:90:2].mean() == pytest.approx(ratio, rel=0.06)
+
+
+def test_after_a_gap_only_the_rows_that_came_since_the_last_draw_are_waiting():
+    first = replay_of(10, 100)
+    segment = first.since(0)
+    first.add(segment)
+    first.discard()
+    for _ in range(2):
+        first.add(segment)
+    tensors, facts = first.save()
+    second = replay_of(0, 100)
+    # Of four segments with nine transitions each, one that was drawn from and one that waited are lost.
+    lost = second.restore(tensors, facts | {"gaps": [(10, 30)]}, [segment, segment])
+    assert (lost, second.waiting, second.span, len(second.since(40).roles)) == (9, 9, (40, 60), 20)
 
 
 @pytest.mark.parametrize(("importance_exponent", "least", "most"), [(1, 0.7, 1.3), (0, 1.8, 5)])

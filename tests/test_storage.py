@@ -7,7 +7,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from bellwire_storage import database, files, tables
-from bellwire_storage.records import Contents, Counts, Episode, Identity, Saved, Superseded, Unreadable
+from bellwire_storage.records import Contents, Counts, Episode, Identity, Saved, Score, Superseded, Unreadable
 from bellwire_storage.store import Store
 
 SETTINGS = {"seed": 2**62 + 1, "gamma": 0.1, "lambda_": 1.0, "vtrace": False, "rule": "td"}
@@ -64,7 +64,27 @@ def test_retention_spares_what_was_asked_for_and_what_the_last_two_checkpoints_n
     ]
     assert np.concatenate(
         [segment["rows"] for segment in store.resume(store.id).saved.segments]
-    ).tolist() == list(range(30, 60))
+    ).tolist() == list(range(35, 60))
+
+
+def test_older_checkpoints_thin_out_and_hold_no_experience(store):
+    for version in range(1, 21):
+        rows = range(10 * version - 10, 10 * version)
+        listed = store.save(store.id, Counts(version=version), 0, saved(version, rows, rows.start), False)
+    # Counting the latest as 1, their ages are 20, 11, 5, 2 and 1.
+    assert [each.version for each in listed] == [1, 10, 16, 19, 20]
+    assert (store.tensors(store.id, 10)["w"], store.files.numbers("segment")) == (10, [190, 200])
+    assert [each.version for each in store.delete_checkpoint(store.id, 10)] == [1, 16, 19, 20]
+
+
+def test_a_damaged_peak_gives_way_to_the_one_before(store):
+    for version in (1, 2, 3):
+        store.keep(store.id, Counts(version=version), {"w": np.float32([version])}, Score(version, 0, 20, 1))
+    assert store.files.numbers("checkpoint") == [1, 3, 4]
+    store.files.file("checkpoint", 4).write_bytes(b"rot")
+    resumed = store.resume(store.id)
+    assert [(each.version, each.names) for each in resumed.checkpoints] == [(0, []), (2, ["peak"])]
+    assert resumed.saved.checkpoint.facts == {"label": 0}
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from bellwire import Box, Discrete, Trajectory, Transitions, experience
 from bellwire.v1.learning_service_pb2 import SendTrajectoriesRequest, UpdateRequest
 from bellwire.v1.learning_service_pb2_grpc import LearningServiceStub
-from bellwire_server.experience.tape import CUT, STEP
+from bellwire_server.experience.tape import CUT, STEP, TERMINAL, Lacks
+from bellwire_server.experience.uploads import Assembler, Upload
 from bellwire_server.runtime.blueprint import Blueprint
 from bellwire_server.runtime.stock import stock_for
 from helpers import invalid, refused, state
@@ -200,3 +201,20 @@ def test_an_update_in_auto_mode_learns_from_what_has_been_stepped(new_run):
         for _ in range(10):
             agents.step(np.zeros((64, 2)), np.ones(64))
         assert (len(run.update().td_errors), run.info().learned) == (640, 640)
+
+
+def test_an_episode_that_expires_frees_its_name_and_has_no_return_if_it_comes_back():
+    blueprint = Blueprint.resolve(Discrete(4), Discrete(2), {"rule": "monte_carlo"})
+
+    def part(first, role):
+        tape = blueprint.blank_tape(2)
+        tape.roles[:, 0], tape.observations[:, 0], tape.rewards[0] = (STEP, role), (first, first + 1), 1
+        tape.lacks[:] = Lacks.ENDING * (role == CUT)
+        return Upload(tape, ["robot"])
+
+    for first, returns in ((1, []), (0, [1])):
+        assembler = Assembler(whole_episodes=True, max_bytes=2**20)
+        assembler.add(part(0, CUT))
+        assert (assembler.silent(60), assembler.silent(-1)) == ([], ["robot"])
+        assert ([tape.transitions for tape in assembler.cut("robot")], assembler.waiting) == ([1], 0)
+        assert assembler.add(part(first, TERMINAL)).returns.tolist() == returns

@@ -23,7 +23,7 @@ from bellwire.v1.learning_service_pb2 import SendTrajectoriesRequest, UpdateRequ
 from bellwire.v1.learning_service_pb2_grpc import LearningServiceStub
 from bellwire_server.runtime import feed
 from conftest import Server
-from helpers import assert_export_agrees, eventually, refused
+from helpers import assert_export_agrees, eventually, refused, set_table
 from nodes import HEAD, Nodes
 
 pytestmark = [pytest.mark.skipif(not network.is_isolated(), reason=network.WHY_NOT), pytest.mark.timeout(400)]
@@ -158,6 +158,22 @@ def test_a_run_leaves_as_a_file_at_one_front_end_and_comes_back_at_the_other(bot
     copy.change(paused=True)
     assert_export_agrees(copy, np.float32(SEEN), np.ones((4, 2), bool))
     both[0].delete_run("copy")
+
+
+def test_a_peak_earned_at_one_front_end_is_served_and_forked_at_the_other(both):
+    here = both[0].create_run("peaked", Discrete(2), Discrete(2), rule="td", learning="manual", epsilon=0)
+    there = both[1].run("peaked")
+    for table in ([[0, 1]] * 2, [[1, 0]] * 2):
+        set_table(here, table)
+        with here.agents() as agents:
+            agents.step([1] * 40, agents.reset([0] * 40), terminated=True)
+    assert [each.policy([0]).actions[0] for each in (there.at("peak"), there)] == [1, 0]
+    assert there.fork("rescued", "peak").policy([0]).actions[0] == 1
+    with refused("ALREADY_EXISTS", "already"):
+        there.fork("rescued")
+    assert not [each for each in there.checkpoints() if each.kept]
+    for name in ("peaked", "rescued"):
+        both[0].delete_run(name)
 
 
 def test_a_long_update_costs_no_front_end_its_seat_or_its_steps(both):
