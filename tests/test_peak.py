@@ -9,7 +9,7 @@ import bellwire
 from bellwire import Discrete, Trajectory
 from bellwire_server.runtime.history import History
 from bellwire_storage import checkpoints
-from helpers import refused, result_of, set_table
+from helpers import eventually, refused, result_of, set_table
 
 GOOD, BAD = [[0, 1], [0, 1]], [[1, 0], [1, 0]]
 
@@ -186,7 +186,9 @@ def test_a_peak_and_its_score_outlive_the_server_and_the_run_does_not_resume_fro
         good = play(run, GOOD)
         set_table(run, BAD)
         if how == signal.SIGKILL:
-            run.checkpoints()
+            # No call asks for the peak, so housekeeping writes it.
+            (manifest,) = own_server.folder.glob("runs/*/run.json")
+            eventually(lambda: '"mean": 1.0' in manifest.read_text())
         own_server.restart(how)
         assert choice(run) == 0
         play(run, GOOD, scale=0.5)

@@ -1,7 +1,5 @@
 """The calls that make, show, change and remove runs."""
 
-import contextlib
-
 from google.protobuf import json_format
 
 from bellwire import settings, spaces
@@ -29,7 +27,7 @@ class RunCalls:
         return pb.GetRunResponse(run=_describe(run.identity, run))
 
     async def ListRuns(self, request: pb.ListRunsRequest) -> pb.ListRunsResponse:
-        return pb.ListRunsResponse(runs=[_describe(identity, run) for identity, run in self._runs.all()])
+        return pb.ListRunsResponse(runs=[_listed(identity, run) for identity, run in self._runs.all()])
 
     async def ChangeRun(self, request: pb.ChangeRunRequest) -> pb.ChangeRunResponse:
         stored, paused = self._runs[request.run], request.paused if request.HasField("paused") else None
@@ -75,21 +73,31 @@ def _limit(limit: int) -> int:
     return limit or 1000
 
 
+def _listed(identity: Identity, run: Run | Error) -> pb.Run:
+    """One run's damaged state must not fail the listing of all."""
+    try:
+        return _describe(identity, run)
+    except Exception as error:
+        message = pb.Run(name=identity.name, problem=f"the run cannot be described: {error!r:.300}")
+        if isinstance(run, Error):
+            message.problem = run.message
+        return message
+
+
 def _describe(identity: Identity, run: Run | Error) -> pb.Run:
     """A run that cannot be served is listed with the reason."""
-    message = pb.Run(name=identity.name, paused=identity.paused)
+    known = {name: value for name, value in identity.settings.items() if name in settings.FIELDS}
+    message = pb.Run(name=identity.name, settings=settings.to_message(known), paused=identity.paused)
+    json_format.ParseDict(identity.observation_space, message.observation_space)
+    json_format.ParseDict(identity.action_space, message.action_space)
     message.create_time.FromDatetime(identity.created_at)
     if isinstance(run, Error):
         message.problem = run.message
-        # One run's damaged rows must not fail the listing of all, here or in a client.
-        with contextlib.suppress(Exception):
-            described = _spaces_and_settings(identity)
-            for space in (described.observation_space, described.action_space):
-                spaces.from_message(space)
-            message.MergeFrom(described)
+        # A client could not read a listing that had a damaged space in it.
+        for space in (message.observation_space, message.action_space):
+            spaces.from_message(space)
         return message
-    message.MergeFrom(_spaces_and_settings(identity))
-    run.judge()
+    run.update_peak()
     progress = pb.Run(
         device=run.device.type,
         **run.counts._asdict(),
@@ -106,14 +114,6 @@ def _describe(identity: Identity, run: Run | Error) -> pb.Run:
         cut_episodes=run.progress.cut_episodes,
     )
     message.MergeFrom(progress)
-    return message
-
-
-def _spaces_and_settings(identity: Identity) -> pb.Run:
-    known = {name: value for name, value in identity.settings.items() if name in settings.FIELDS}
-    message = pb.Run(settings=settings.to_message(known))
-    json_format.ParseDict(identity.observation_space, message.observation_space)
-    json_format.ParseDict(identity.action_space, message.action_space)
     return message
 
 

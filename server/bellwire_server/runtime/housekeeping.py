@@ -24,7 +24,7 @@ async def attend(stored: StoredRun, healthy: bool, checkpoint_interval: float, i
     with _job(run, "recording episodes"):
         await stored.record()
     with _job(run, "keeping the peak"):
-        run.judge()
+        run.update_peak()
         if healthy and time.monotonic() >= stored.peak_due_at:
             await stored.keep_peak()
     stale = time.monotonic() - stored.saved_at > checkpoint_interval

@@ -59,8 +59,8 @@ class Peak:
         self._ended: list[Ended] = []
         self._window = np.zeros((3, 0))  # Its episodes' returns, lengths and versions.
         self._unscored = 0  # How many of those no score has covered.
-        self._agents = 0
-        self._enough = True  # Whether `recent` has an episode for each agent.
+        self._agents = 0  # At the last look.
+        self._least = MIN_EPISODES  # The fewest episodes that are typical of the agents now playing.
 
     @property
     def recent_return(self) -> float | None:
@@ -70,10 +70,10 @@ class Peak:
     @property
     def fallen(self) -> bool:
         """Whether the return has clearly fallen from its peak, by far more than noise would explain."""
-        if self.best is None or len(self.recent) < MIN_EPISODES or not self._enough:
+        if self.best is None or len(self.recent) < self._least:
             return False
         score, recent = self.best.score, _tame(self.recent)
-        # The peak is the best of many trials, so its own spread may be too small by luck.
+        # The peak is the best of many windows, so its own spread may be too small by luck.
         deviation = max(score.deviation, float(recent.std()))
         error = deviation * math.sqrt(1 / score.episodes + 1 / len(recent))
         scale = max(abs(score.mean), score.mean - score.baseline)
@@ -100,16 +100,17 @@ class Peak:
     def update(self, steps: int, agents: int) -> None:
         """Brings `best` and `fallen` up to date."""
         # The agents whose episodes have just ended may not have begun their next.
-        playing, self._agents = max(agents, self._agents), agents
+        playing = max(agents, self._agents)
+        self._agents = agents
         if not self._ended:
             return
         new = self._take_ended(playing)
         self.recent = np.concatenate([self.recent, new[0]])[-max(RECENT, playing) :]
-        self._enough = len(self.recent) >= playing
+        self._least = max(MIN_EPISODES, playing)
         self._unscored += new.shape[1]
         window = np.hstack([self._window, new])
         short = min(steps * STEP_SHARE, MAX_STEPS) / max(window[1].mean(), 1)
-        size = max(MIN_EPISODES, playing, int(short), new.shape[1])
+        size = max(self._least, int(short), new.shape[1])
         self._window = window[:, -size:]
         if window.shape[1] >= size and 2 * self._unscored >= min(size, RECENT):
             self._score()
@@ -117,7 +118,7 @@ class Peak:
     def conclude(self, steps: int, agents: int) -> None:
         """Scores the window as it is: at a stop, or because other weights have been put in place."""
         self.update(steps, agents)
-        if self._unscored and 2 * self._window.shape[1] >= MIN_EPISODES:
+        if self._unscored and 2 * self._window.shape[1] >= self._least:
             self._score()
         self._window = np.zeros((3, 0))
         self._unscored = 0
@@ -151,7 +152,8 @@ class Peak:
         # No later window will be credited to a version before this one.
         while len(self._held) > 1 and self._held[1].version <= median:
             del self._held[0]
-        (version, steps, weights), best = self._held[0], self.best
+        version, steps, weights = self._held[0]
+        best = self.best
         returns = _tame(returns)
         mean = float(returns.mean())
         score = Score(mean, float(returns.std()), len(returns), best.score.baseline if best else mean)

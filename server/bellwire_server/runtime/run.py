@@ -73,8 +73,7 @@ class Run(Front):
     def count_agents(self) -> int:
         return super().count_agents() + self.agents_elsewhere()
 
-    def judge(self) -> None:
-        """Brings `history.peak` up to date."""
+    def update_peak(self) -> None:
         self.history.peak.update(self.history.steps, self.count_agents())
 
     async def start(self, saved: Saved | None, version: int) -> None:

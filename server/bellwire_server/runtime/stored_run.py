@@ -14,16 +14,7 @@ from bellwire_server.runtime import tasks
 from bellwire_server.runtime.archive import SPARE_BYTES, Archive
 from bellwire_server.runtime.run import Run
 from bellwire_storage import transfers
-from bellwire_storage.records import (
-    PEAK,
-    Checkpoint,
-    Contents,
-    Counts,
-    Episode,
-    Metric,
-    Saved,
-    under,
-)
+from bellwire_storage.records import PEAK, Checkpoint, Contents, Counts, Episode, Metric, Saved, under
 from bellwire_storage.store import Store
 
 T = TypeVar("T")
@@ -188,7 +179,7 @@ class StoredRun:
     async def keep_peak(self) -> None:
         """Writes the best version so far, unless storage has it."""
         run, peak = self.run, self.run.history.peak
-        run.judge()
+        run.update_peak()
         async with self._keeping_peak:
             if (best := peak.best) is None or best.weights is None:
                 return
@@ -202,7 +193,7 @@ class StoredRun:
 
     async def _refresh_peak(self) -> None:
         """While storage fails, the last peak that it took will do."""
-        self.run.judge()
+        self.run.update_peak()
         if (best := self.run.history.peak.best) and best.weights is not None:
             with contextlib.suppress(Error):
                 await tasks.finish(self.keep_peak())
