@@ -7,7 +7,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from bellwire_storage import database, files, tables
-from bellwire_storage.records import Contents, Counts, Episode, Identity, Saved, Superseded, Unreadable
+from bellwire_storage.records import Contents, Counts, Episode, Identity, Saved, Score, Superseded, Unreadable
 from bellwire_storage.store import Store
 
 SETTINGS = {"seed": 2**62 + 1, "gamma": 0.1, "lambda_": 1.0, "vtrace": False, "rule": "td"}
@@ -44,7 +44,7 @@ def test_a_run_comes_back_exactly_with_counters_past_32_bits_and_goes_whole(stor
     counts = Counts(2**53 + 1, 2**40, 2**33, 2**34)
     store.record(store.identity, counts, [Episode(2**40, 1, -0.1, 3, 2**53 + 1)], {"loss": 0.25})
     assert store.save(store.id, counts, 0, saved(1), requested=True)[-1].steps == 2**53 + 1
-    assert (store.identities(), store.resume(store.id).version > 2**34) == ([store.identity], True)
+    assert (store.identities(), store.resume(store.id).counts.version > 2**34) == ([store.identity], True)
     assert store.episodes(store.id, 9) == [(2**40, 1, -0.1, 3, 2**53 + 1, False)]
     assert store.metrics(store.id, 9) == [("loss", 0.25, 2**53 + 1, 2**34)]
     store.delete(store.id)
@@ -58,13 +58,33 @@ def test_retention_spares_what_was_asked_for_and_what_the_last_two_checkpoints_n
         content = saved(number, rows, max(rows.stop - 25, 0))
         store.save(store.id, Counts(version=number), number, content, requested=number == 2)
     assert [store.files.numbers(kind) for kind in ("checkpoint", "segment", "upload")] == [
-        [3, 6, 7],
+        [2, 3, 6, 7],  # The first of the series, the one that was asked for, and the last two.
         [30, 40, 50, 60],
         [6],
     ]
     assert np.concatenate(
         [segment["rows"] for segment in store.resume(store.id).saved.segments]
-    ).tolist() == list(range(30, 60))
+    ).tolist() == list(range(35, 60))
+
+
+def test_older_checkpoints_thin_out_and_hold_no_experience(store):
+    for version in range(1, 21):
+        rows = range(10 * version - 10, 10 * version)
+        listed = store.save(store.id, Counts(version=version), 0, saved(version, rows, rows.start), False)
+    # Counting the latest as 1, their ages are 20, 11, 5, 2 and 1.
+    assert [each.version for each in listed] == [1, 10, 16, 19, 20]
+    assert (store.tensors(store.id, 10)["w"], store.files.numbers("segment")) == (10, [190, 200])
+    assert [each.version for each in store.delete_checkpoint(store.id, 10)] == [1, 16, 19, 20]
+
+
+def test_a_damaged_peak_gives_way_to_the_one_before(store):
+    for version in (1, 2, 3):
+        store.keep(store.id, Counts(version=version), {"w": np.float32([version])}, Score(version, 0, 20, 1))
+    assert store.files.numbers("checkpoint") == [1, 3, 4]
+    store.files.file("checkpoint", 4).write_bytes(b"rot")
+    resumed = store.resume(store.id)
+    assert [(each.version, each.names) for each in resumed.checkpoints] == [(0, []), (2, ["peak"])]
+    assert resumed.saved.checkpoint.facts == {"label": 0}
 
 
 @pytest.mark.parametrize(
@@ -77,7 +97,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before_and_to_the_uploads_sin
     path = store.files.path / "checkpoint-2.safetensors"
     path.write_bytes(harm(path.read_bytes()))
     resumed = store.resume(store.id)
-    assert (resumed.saved.checkpoint.facts, resumed.version) == ({"label": 0}, 6)
+    assert (resumed.saved.checkpoint.facts, resumed.counts.version) == ({"label": 0}, 6)
     assert ([upload.facts for upload in resumed.uploads], store.files.numbers("segment")) == (
         [{"number": 1}],
         [],
@@ -130,7 +150,7 @@ def test_once_another_store_has_resumed_a_run_the_first_can_change_nothing(store
             write()
     resumed = second.resume(store.id)
     assert [upload.facts["by"] for upload in resumed.uploads] == ["first", "second"]
-    assert (resumed.saved.checkpoint.facts, resumed.version) == ({"label": 0}, 2 * 10**9)
+    assert (resumed.saved.checkpoint.facts, resumed.counts.version) == ({"label": 0}, 2 * 10**9)
     assert (second.identities(), second.episodes(store.id, 9)) == ([store.identity], [])
     second.close()
 

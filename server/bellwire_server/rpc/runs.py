@@ -27,7 +27,7 @@ class RunCalls:
         return pb.GetRunResponse(run=_describe(run.identity, run))
 
     async def ListRuns(self, request: pb.ListRunsRequest) -> pb.ListRunsResponse:
-        return pb.ListRunsResponse(runs=[_describe(identity, run) for identity, run in self._runs.all()])
+        return pb.ListRunsResponse(runs=[_listed(identity, run) for identity, run in self._runs.all()])
 
     async def ChangeRun(self, request: pb.ChangeRunRequest) -> pb.ChangeRunResponse:
         stored, paused = self._runs[request.run], request.paused if request.HasField("paused") else None
@@ -73,6 +73,17 @@ def _limit(limit: int) -> int:
     return limit or 1000
 
 
+def _listed(identity: Identity, run: Run | Error) -> pb.Run:
+    """One run's damaged state must not fail the listing of all."""
+    try:
+        return _describe(identity, run)
+    except Exception as error:
+        message = pb.Run(name=identity.name, problem=f"the run cannot be described: {error!r:.300}")
+        if isinstance(run, Error):
+            message.problem = run.message
+        return message
+
+
 def _describe(identity: Identity, run: Run | Error) -> pb.Run:
     """A run that cannot be served is listed with the reason."""
     known = {name: value for name, value in identity.settings.items() if name in settings.FIELDS}
@@ -82,7 +93,11 @@ def _describe(identity: Identity, run: Run | Error) -> pb.Run:
     message.create_time.FromDatetime(identity.created_at)
     if isinstance(run, Error):
         message.problem = run.message
+        # A client could not read a listing that had a damaged space in it.
+        for space in (message.observation_space, message.action_space):
+            spaces.from_message(space)
         return message
+    run.update_peak()
     progress = pb.Run(
         device=run.device.type,
         **run.counts._asdict(),

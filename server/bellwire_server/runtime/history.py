@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bellwire.tensors import Array
+from bellwire_server.runtime.peak import Peak
 from bellwire_storage.records import Episode
 
 RECENT = 100
@@ -67,6 +68,7 @@ class History:
     def __init__(self) -> None:
         self.steps = 0
         self.training, self.evaluation = Episodes(), Episodes()
+        self.peak = Peak()
         self._ticks: deque[tuple[float, int]] = deque(maxlen=5)
 
     def tick(self) -> None:
@@ -79,9 +81,18 @@ class History:
         return (self.steps - steps) / max(time.monotonic() - then, 1e-3)
 
     def count(self, transitions: int, returns: Array, lengths: Array) -> None:
-        """Counts transitions, and the episodes that they finished."""
+        """Counts stepped transitions, and the episodes that they finished."""
+        self.steps += transitions
+        if len(returns):
+            self.training.add(returns, lengths, self.steps)
+            self.peak.add(returns, lengths, self.steps)
+
+    def count_upload(self, transitions: int, returns: Array, lengths: Array, version: int | None) -> None:
+        """An upload's episodes judge the `version` that played them. Another controller's judge none."""
         self.steps += transitions
         self.training.add(returns, lengths, self.steps)
+        if len(returns) and version is not None:
+            self.peak.add(returns, lengths, self.steps, version)
 
     def drain(self) -> list[Episode]:
         return self.training.drain() + [each._replace(evaluation=True) for each in self.evaluation.drain()]
@@ -90,10 +101,12 @@ class History:
         both = self.training, self.evaluation
         counts = {"steps": self.steps, "episodes": self.training.count, "evaluations": self.evaluation.count}
         recent = [list(episodes.recent) for episodes in both]
-        return {"counts": counts, "recent": recent, "evaluated": self.evaluation.version}
+        earned = self.peak.recent[-WHOLE:].tolist()
+        return {"counts": counts, "recent": recent, "evaluated": self.evaluation.version, "earned": earned}
 
     def restore(self, facts: dict[str, Any]) -> None:
         self.steps, self.training.count, self.evaluation.count = facts["counts"].values()
         self.evaluation.version = facts["evaluated"]
+        self.peak.recent = np.array(facts.get("earned", []), float)
         for episodes, returns in zip((self.training, self.evaluation), facts["recent"], strict=True):
             episodes.recent.extend(returns)
