@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from bellwire import Error
+from bellwire import Error, __version__
 from bellwire_server.cli.backup import backup
 from bellwire_server.cli.checkpoints import checkpoints
 from bellwire_server.cli.export import export
@@ -29,7 +29,7 @@ class Commands(click.Group):
     commands=[serve, train, evaluate, runs, checkpoints, backup, query, plot, export, health],
     context_settings={"show_default": True, "help_option_names": ["-h", "--help"]},
 )
-@click.version_option(package_name="bellwire")
+@click.version_option(__version__)
 def main() -> None:
     """A reinforcement-learning server that simulators in any language call over gRPC.
 

@@ -82,8 +82,7 @@ class Front(ABC):
                 self._ship()
         if patient and self._lag == 0:
             await self._catch_up()
-        assert ticket.reply is not None
-        return ticket.reply
+        return ticket.answer()
 
     def hand_in(self) -> None:
         """Sends the learner all steps so far, to keep."""

@@ -76,8 +76,8 @@ def _of_returns(blueprint: Blueprint, progress: Progress, history: History) -> I
     score = peak.best.score
     if peak.fallen:
         yield (
-            f"the return has fallen to {recent:.4g} from its peak of {score.mean:.4g}; "
-            'restore the checkpoint "peak" and lower learning_rate, or see whether the simulator has changed'
+            f"the return has fallen to {recent:.4g} from {score.mean:.4g} at version {peak.best.version}; "
+            'restore the checkpoint "peak" and lower learning_rate, or if the task has changed, unname it'
         )
     noise = 3 * peak.recent.std() / math.sqrt(MIN_EPISODES)
     if (

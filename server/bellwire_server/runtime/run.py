@@ -12,6 +12,7 @@ from bellwire.tensors import Array
 from bellwire_server.experience.tape import Lacks, Tape
 from bellwire_server.experience.uploads import Assembler, Upload
 from bellwire_server.rules.rule import Given, Rule
+from bellwire_server.runtime import health
 from bellwire_server.runtime.blueprint import Blueprint
 from bellwire_server.runtime.front import Front
 from bellwire_server.runtime.hosts import Host
@@ -68,7 +69,8 @@ class Run(Front):
 
     @property
     def problem(self) -> str:
-        return "\n".join(filter(None, (self.progress.problem, self.notice, *self.failures.values())))
+        failures = filter(None, (self.progress.problem, self.notice, *self.failures.values()))
+        return "\n".join([*failures, *health.faults(self.blueprint, self.progress, self.history)])
 
     def count_agents(self) -> int:
         return super().count_agents() + self.agents_elsewhere()
