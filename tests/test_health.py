@@ -63,7 +63,7 @@ def test_each_fault_is_named_alone_and_goes_when_its_cause_does(server, quick_ru
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"batch_size": 2000}, "no update yet, as a batch is not full"),
+        ({"batch_size": 2000}, "no update yet, as a batch is not complete"),
         ({"learning": "manual"}, "no update yet, as learning is manual"),
         ({"learning_rate": 0}, "learning_rate is 0"),
     ],

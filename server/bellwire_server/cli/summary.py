@@ -29,9 +29,9 @@ def trend_of(episodes: list[Episode]) -> tuple[str, float] | None:
 
 def concerns_of(info: RunInfo, trend: tuple[str, float] | None) -> list[str]:
     """The server's own findings, and then the milder signs that only someone who asks is told of."""
-    settings = info.settings
+    settings, unexplained = info.settings, bool(info.waiting and not info.updates and not info.problem)
     signs = {
-        f"there has been no update yet, {_first_update(info)}": bool(info.waiting and not info.updates),
+        f"there has been no update yet, {_first_update(info)}": unexplained,
         "learning_rate is 0, so updates change nothing; raise it to learn": settings["learning_rate"] == 0,
         "the return is falling; if that goes on, lower learning_rate": bool(trend and trend[0] == "falling"),
         "over a tenth of its steps were dropped: as outliers, for want of time or of room, or because their "
@@ -45,7 +45,7 @@ def _first_update(info: RunInfo) -> str:
         return "as the run is paused; resume it"
     if info.settings["learning"] == "manual":
         return "as learning is manual; call update"
-    return "as a batch is not full; step on, or create a run with a smaller batch_size and horizon"
+    return "as a batch is not complete; step on, or create a run with a smaller batch_size and horizon"
 
 
 def rows_of(info: RunInfo, trend: tuple[str, float] | None) -> list[tuple[str, Any]]:

@@ -71,10 +71,10 @@ def _without(tape: Tape, wild: Array) -> Tape:
 
     A row with no weight still passes through the network, so what was wild in it is zeroed too.
     """
-    wild_observations, wild_choices = wild[0, :, None], wild[:2].any(0)[:, None]
+    wild_observations, wild_choices = wild[0, :, None], wild[:2].T.any(1, keepdims=True)
     # Nothing bootstraps from a terminal observation, so a crash that ends in a wild one is still learned.
     leads_to_wild = np.roll(wild_observations & (tape.roles != TERMINAL), -1)
-    removed = (tape.roles == STEP) & (wild.any(0)[:, None] | leads_to_wild)
+    removed = (tape.roles == STEP) & (wild.T.any(1, keepdims=True) | leads_to_wild)
     return tape._replace(
         roles=np.where(removed, np.uint8(PAUSE), tape.roles),
         rewards=tape.rewards * ~removed,
