@@ -26,17 +26,18 @@ def values(
         q = critic.all(features)
         probs = model.probs(evaluated, features, masks, q)[:, :, arm]
         if model.value_range is not None:
-            q = model.value_range.clamp_q(q, model.probs("greedy", features, masks, q)[:, :, arm, None])
+            greedy = probs if evaluated == "greedy" else model.probs("greedy", features, masks, q)[:, :, arm]
+            q = model.value_range.clamp_q(q, greedy[:, :, None])
         heads = {"v": backups.expectation(q, probs), "q": q}
     elif model.settings.critic == "q":
-        heads = {"v": critic.expected(features, model.distribution(features, masks))}
+        heads = {"v": model.bounded(critic.expected(features, model.distribution(features, masks)))}
         if actions is not None:
-            heads["q"] = critic.forward(features, actions)
+            heads["q"] = model.bounded(critic.forward(features, actions))
     else:
-        heads = {"v": critic.forward(features)}
+        heads = {"v": model.bounded(critic.forward(features))}
     answer = {}
     for name, column in heads.items():
-        for label, head in by_head(model, arm, name, model.bounded(column)).items():
+        for label, head in by_head(model, arm, name, column).items():
             answer[label] = head.where(masks, -torch.inf) if masks is not None and head.ndim == 2 else head
     if "q" in answer:
         answer["advantages"] = (answer["q"].t() - answer["v"]).t()
