@@ -7,7 +7,7 @@ import pytest
 import safetensors.numpy
 import torch
 
-from bellwire import Box, Discrete, Error
+from bellwire import Box, Discrete, Error, Trajectory
 from bellwire.agents import FIRST, MID, TERMINATED
 from bellwire.v1.learning_service_pb2 import StepRequest
 from bellwire.v1.learning_service_pb2_grpc import LearningServiceStub
@@ -48,7 +48,7 @@ def test_a_run_that_learns_is_in_good_health(server, quick_run):
         ({}, {"reward": np.zeros_like}, "every reward has been 0 for 6,144 steps; check"),
         ({}, {"seen": np.ones_like}, "the observation has not changed for 6,144 steps; check"),
         ({}, {"taken_actions": np.zeros(512, int)}, "taught the policy nothing"),
-        ({"rule": "monte_carlo"}, {"terminated": False}, "no update, as monte_carlo waits for an episode"),
+        ({"rule": "monte_carlo"}, {"terminated": False}, "no update, as monte_carlo waits for episodes"),
     ],
 )
 def test_each_fault_is_named_alone_and_goes_when_its_cause_does(server, quick_run, settings, how, words):
@@ -73,10 +73,33 @@ def test_show_says_why_nothing_has_been_learned(server, quick_run, settings, wor
     assert words in health(server, run)
 
 
-def test_a_clock_that_float32_cannot_read_is_reported_where_no_bounds_gave_it_away(quick_run):
+@pytest.mark.parametrize(
+    ("offset", "spread", "reported"),
+    [(1.7e9, 10, True), (5e6, 0.1, True), (2e7, 0, False), (2e7, 1e3, False)],
+)
+def test_values_that_float32_cannot_tell_apart_are_reported_where_no_bounds_gave_them_away(
+    quick_run, offset, spread, reported
+):
     run = quick_run(Box(shape=(2,), dtype="float64"))
-    play(run, seen=lambda rows: rows + np.array([1.7e9, 0]))
-    assert "float32" in run.info().problem
+    play(run, seen=lambda rows: rows * np.array([1, spread]) + np.array([0, offset]))
+    assert ("element 1 of the observation varies too little" in run.info().problem) == reported
+
+
+def test_a_log_that_is_only_passed_to_updates_is_examined_too(quick_run):
+    run = quick_run(rule="td")
+    # Each episode is stuck on an observation of its own.
+    run.update([Trajectory(np.full((1001, 2), n), np.zeros(1000, int), np.zeros(1000)) for n in range(5)])
+    assert [fault.split(";")[0] for fault in run.info().problem.splitlines()] == [
+        "every reward has been 0 for 5,000 steps",
+        "the observation has not changed for 5,000 steps",
+    ]
+
+
+def test_episodes_that_a_teacher_took_over_do_not_make_an_untrained_version_the_peak(quick_run):
+    run = quick_run()
+    play(run, rounds=4, reward=np.ones_like, taken_actions=np.zeros(512, int))
+    play(run, rounds=30)
+    assert run.at("peak").policy([[-1, 0], [1, 0]]).probs.diagonal().min() > 0.9
 
 
 def test_a_fall_from_the_peak_is_reported(quick_run):

@@ -54,6 +54,26 @@ def test_real_rewards_are_learned_at_their_true_value(averager, batches):
     assert averager.info().outliers == 0
 
 
+def test_a_first_goal_that_dwarfs_the_cost_of_a_step_is_learned(new_run):
+    run = new_run(Discrete(2), rule="td", critic="v", learning="manual")
+    run.update([Trajectory([0] * 20 + [1, 0], [0] * 21, [-0.001] * 20 + [100], terminated=True)])
+    assert run.values([1]).v == pytest.approx([100])
+
+
+def test_a_wild_reward_is_set_aside_where_rewards_are_rare(averager):
+    averager.send(one_step_episodes([0] * 998 + [1, 1, 1e12]))
+    assert averager.values([0]).v == pytest.approx([0.002])
+
+
+def test_one_glitch_that_reaches_all_agents_has_not_recurred_but_a_lasting_change_has(new_run):
+    run, seen = new_run(horizon=1, learning="lockstep"), np.zeros((64, 2))
+    with run.agents() as agents:
+        for rewards in (1, -1e6, *[1] * 3, *[1e6] * 3):
+            agents.reset(seen)
+            agents.step(seen, np.full(64, rewards), terminated=True)
+            assert run.info().outliers == (64 if run.info().steps > 64 else 0)
+
+
 def test_a_jackpot_is_let_in_once_it_has_recurred(averager):
     for _ in range(20):
         averager.send(one_step_episodes([1] * 99 + [30_000]))
@@ -71,6 +91,7 @@ def test_the_step_before_an_outlier_bootstraps_however_often_its_log_is_passed_o
     run = new_run(Discrete(2), rule="monte_carlo", critic="v", gamma=0.5, learning="manual")
     clean, dirty = (Trajectory([0, 1, 0], [0, 0], [1, last], terminated=True) for last in (4, 1e5))
     for _ in range(10):
+        run.update([clean], learning_rate=1)
         errors = run.update([clean] * 10 + [dirty], learning_rate=1).td_errors
     # V(1) = 4, and so V(0) = 1 + 4 / 2 in the dirty episode too.
     assert run.values([0, 1]).v == pytest.approx([3, 4])

@@ -50,6 +50,25 @@ def test_an_input_that_was_constant_does_no_harm_when_it_trembles_in_serving_or_
         pick_sides(run, 30, lambda rows: rows + tremble * np.sign(np.sin(np.arange(len(rows))))[:, None])
 
 
+def test_a_rare_input_is_scaled_by_its_real_size(new_run):
+    run, random = new_run(rule="td", learning="manual"), np.random.default_rng(0)
+    for _ in range(40):
+        observations = random.normal(0, [1, 1e-3], (1001, 2))
+        observations[::200, 1] = 1
+        run.update(log_of([1] * 1000, observations))
+    assert tensors_of(run)["encoder.moments.std"][1] == pytest.approx((1 / 200) ** 0.5, rel=0.15)
+
+
+@pytest.mark.parametrize("factor", [1e-4, 1e4])
+def test_loaded_weights_follow_a_change_of_units(new_run, factor):
+    source, run = (new_run(horizon=1, learning="lockstep") for _ in range(2))
+    pick_sides(source, 10)
+    run.set_weights(source.weights())
+    pick_sides(run, 20, lambda rows: rows * factor)
+    # The inputs are ± a uniform draw from 0.5 to 1.5.
+    assert tensors_of(run)["encoder.moments.std"][0] == pytest.approx(factor * (13 / 12) ** 0.5, rel=0.1)
+
+
 @pytest.mark.parametrize("how", ["weights with a normaliser", "weights without one", "a fork"])
 def test_loaded_weights_keep_the_scale_that_they_were_made_for(new_run, client, how):
     source, run = (new_run(horizon=1, learning="lockstep") for _ in range(2))
@@ -65,9 +84,6 @@ def test_loaded_weights_keep_the_scale_that_they_were_made_for(new_run, client, 
     pick_sides(run, 10, lambda rows: rows / 10 + 3)
     for name in ("encoder.moments.mean", "encoder.moments.std"):
         assert tensors_of(run)[name].tolist() == before[name].tolist()
-    # Other units, in which the weights would see nothing, are still followed.
-    pick_sides(run, 30, lambda rows: rows * 1000)
-    assert tensors_of(run)["encoder.moments.std"][0] == pytest.approx(1040, rel=0.1)
 
 
 def test_the_scale_of_loaded_weights_widens_slowly_while_some_inputs_run_past_it(new_run):

@@ -8,62 +8,103 @@ from bellwire.tensors import Array
 from bellwire_server.experience.tape import PAUSE, STEP, TERMINAL, Tape
 from bellwire_server.models.layout import Layout
 
-# Magnitudes are counted by their float32 exponent, of which the first is that of zero.
+# Sizes are counted by their float32 exponent, of which the first is that of zero.
 EXPONENTS = 256
-# The counts cover about this many of the latest magnitudes.
+# The counts cover about this many of the latest sizes.
 MEMORY = 1e6
-# With fewer than this, nothing is known of what is usual.
+# With fewer sizes than this, little is known of what is usual.
 LEAST_EVIDENCE = 8
+# The rows of the counts. Those of the other heads' rewards follow.
+OBSERVATIONS, ACTIONS, LAST_REWARDS, REWARDS = range(4)
+NAMES = {OBSERVATIONS: "an observation", ACTIONS: "an action"}
 
 
-class Screened(NamedTuple):
+class Filtered(NamedTuple):
     tape: Tape
-    counts: Array  # The screen's, with this tape's taken in.
+    counts: Array  # The filter's, with this tape's taken in.
     outliers: int = 0  # Transitions that were taken out.
     example: str = ""  # What was wrong with one of them.
 
 
-class Screen:
-    """Counts how often each power of two comes up, in observations, actions and each head's rewards.
+class OutlierFilter:
+    """Counts how often each power of two comes up in observations, actions and each head's rewards.
 
-    A magnitude is wild if it is over `ratio` times any that is usual. Zeros say nothing of scale and are
-    not counted, so a first reward is never wild. A magnitude becomes usual by recurring: four times, or
-    more the wilder it is. So a real jackpot and a lasting change of scale are soon let in, and a sentinel
+    A size is wild if it is over `ratio` times any that is usual. Zeros say nothing of scale and are not
+    counted, so a first reward is never wild. A size becomes usual by recurring, and the wilder it is the
+    more often it must. So a real jackpot and a lasting change of scale are soon let in, and a sentinel
     such as 1e12 that a faulty simulator sends now and then is not.
     """
 
     def __init__(self, observations: Layout, actions: Layout, heads: int) -> None:
         self._observations, self._actions = observations, actions
-        self._kinds = ["an observation", "an action", *["a reward"] * heads]
-        self.counts = np.zeros((len(self._kinds), EXPONENTS))
+        self.counts = np.zeros((REWARDS + heads, EXPONENTS))
 
-    def apply(self, tape: Tape, ratio: float, new: bool = True) -> Screened:
+    def apply(self, tape: Tape, ratio: float, new: bool = True, stepped: bool = False) -> Filtered:
         """Takes outliers out, and changes nothing else. The step before one bootstraps, as at a truncation.
 
         A tape that is `new` is itself evidence of what is usual.
         """
         if not ratio:
-            return Screened(tape, self.counts)
+            return Filtered(tape, self.counts)
+        terminates = np.roll(tape.roles[:, 0] == TERMINAL, -1)
+        rewards = np.abs(tape.rewards.T)
         largest = _largest(tape.observations, self._observations), _largest(tape.actions, self._actions)
-        magnitudes = np.vstack([*largest, np.abs(tape.rewards.T)])
-        counts = self._counts_with(magnitudes) if new else self.counts
-        usual = np.array([_usual(each) for each in counts])
-        # A goal may well be worth thousands of steps, but nothing else need be so far above the rest.
-        limits = usual * [ratio if kind == "a reward" else max(ratio / 10, 1) for kind in self._kinds]
-        wild = magnitudes > limits[:, None]
+        sizes = np.vstack([*largest, rewards[0] * terminates, rewards])
+        counts = self._counts_with(sizes, ratio, stepped) if new else self.counts
+        wild = sizes > _limits(counts, ratio)[:, None]
+        wild[REWARDS] &= ~terminates
         if not wild.any():
-            return Screened(tape, counts)
+            return Filtered(tape, counts)
         kind, row = np.argwhere(wild)[0]
-        size = magnitudes[kind, row]
-        example = f"{self._kinds[kind]} of size {size:.3g}, where the usual are below {usual[kind]:g}"
-        screened = _without(tape, wild)
-        return Screened(screened, counts, tape.transitions - screened.transitions, example)
+        usual = _usual(counts[REWARDS if kind == LAST_REWARDS else kind])
+        example = (
+            f"{NAMES.get(kind, 'a reward')} of size {sizes[kind, row]:.3g} where up to {usual:g} is usual"
+        )
+        filtered = _without(tape, wild)
+        return Filtered(filtered, counts, tape.transitions - filtered.transitions, example)
 
-    def _counts_with(self, magnitudes: Array) -> Array:
-        seen = np.stack([np.bincount(each.view(np.int32) >> 23, minlength=EXPONENTS) for each in magnitudes])
+    def _counts_with(self, sizes: Array, ratio: float, stepped: bool) -> Array:
+        seen = np.stack([np.bincount(each.view(np.int32) >> 23, minlength=EXPONENTS) for each in sizes])
         seen[:, 0] = 0
+        if stepped:
+            # One glitch of a simulator may reach all its agents at once, so a batch of steps counts as one
+            # occurrence. It counts in full only where the size has come before, and is now in most steps.
+            beyond = 2.0 ** (np.arange(EXPONENTS) - 126) > _limits(self.counts, ratio)[:, None]
+            lasting = (2 * (seen * beyond).sum(1) > seen.sum(1)) & ((self.counts * beyond).sum(1) > 0.5)
+            seen = np.where(beyond & ~lasting[:, None], seen.clip(max=1), seen)
         counts: Array = self.counts * np.exp(-seen.sum(1, keepdims=True) / MEMORY) + seen
         return counts
+
+
+def _limits(counts: Array, ratio: float) -> Array:
+    """The greatest size of each kind that is not wild."""
+    limits: Array = ratio * np.array([_usual(each) for each in counts])
+    # A goal may well be worth thousands of steps, but nothing else need be so far above the rest.
+    limits[[OBSERVATIONS, ACTIONS]] /= min(ratio, 10)
+    limits *= np.where(counts.sum(1) < LEAST_EVIDENCE - 0.5, ratio, 1)
+    # A reward that ends an episode is judged by others that did, as a first goal may dwarf all step costs.
+    limits[LAST_REWARDS] = np.clip(limits[LAST_REWARDS], limits[REWARDS], 100 * limits[REWARDS])
+    return limits
+
+
+def _usual(counts: Array) -> float:
+    """The power of two just above what is usual: the median, and any greater size that has recurred."""
+    totals = counts.cumsum()
+    if not totals[-1]:
+        return np.inf
+    usual = int(totals.searchsorted(totals[-1] / 2))
+    for exponent in (usual + 1 + np.flatnonzero(counts[usual + 1 :] > 0.1)).tolist():
+        if counts[exponent - 1 : exponent + 2].sum() >= _occurrences_needed(exponent - usual):
+            usual = exponent
+    return float(2.0 ** (usual - 126))
+
+
+def _occurrences_needed(doublings: int) -> float:
+    """For a size that many doublings above the usual: 4 at first, 11 at 10⁶ times and 1,700 at 10¹².
+
+    Counts fade, so four occurrences add up to a little less than 4.
+    """
+    return float(max(2 ** ((doublings - 10) / 2.7), 3.5))
 
 
 def _without(tape: Tape, wild: Array) -> Tape:
@@ -71,7 +112,8 @@ def _without(tape: Tape, wild: Array) -> Tape:
 
     A row with no weight still passes through the network, so what was wild in it is zeroed too.
     """
-    wild_observations, wild_choices = wild[0, :, None], wild[:2].T.any(1, keepdims=True)
+    wild_observations = wild[OBSERVATIONS, :, None]
+    wild_choices = wild_observations | wild[ACTIONS, :, None]
     # Nothing bootstraps from a terminal observation, so a crash that ends in a wild one is still learned.
     leads_to_wild = np.roll(wild_observations & (tape.roles != TERMINAL), -1)
     removed = (tape.roles == STEP) & (wild.T.any(1, keepdims=True) | leads_to_wild)
@@ -79,13 +121,14 @@ def _without(tape: Tape, wild: Array) -> Tape:
         roles=np.where(removed, np.uint8(PAUSE), tape.roles),
         rewards=tape.rewards * ~removed,
         observations=tape.observations * ~wild_observations,
-        **{name: np.where(wild_choices, 0, getattr(tape, name)) for name in ("actions", "log_probs")},
+        actions=np.where(wild_choices, 0, tape.actions),
+        log_probs=np.where(wild_choices, 0, tape.log_probs),
         states=np.nan_to_num(tape.states),
     )
 
 
 def _largest(rows: Array, layout: Layout) -> Array:
-    """The greatest magnitude among each row's floats. Choices and bytes cannot be wild."""
+    """The greatest size among each row's floats. Choices and bytes cannot be wild."""
     floats = [part for part in layout.parts if not part.indexed and part.dtype == np.float32]
     if not floats:
         return np.zeros(len(rows), np.float32)
@@ -93,16 +136,3 @@ def _largest(rows: Array, layout: Layout) -> Array:
     # NumPy reduces along a short last axis a row at a time, which is far slower.
     largest: Array = np.abs(numbers, order="F" if numbers.shape[1] < 32 else "C").max(1)
     return largest
-
-
-def _usual(counts: Array) -> float:
-    """The power of two just above what is usual: the median, and any greater magnitude that has recurred."""
-    totals = counts.cumsum()
-    if totals[-1] < LEAST_EVIDENCE - 0.5:
-        return np.inf
-    usual = int(totals.searchsorted(totals[-1] / 2, "right"))
-    for exponent in np.flatnonzero(counts > 0.1).tolist():
-        needed = max(2 ** ((exponent - usual - 10) / 2.7), 3.5)
-        if exponent > usual and counts[exponent - 1 : exponent + 2].sum() >= needed:
-            usual = exponent
-    return 2.0 ** (usual - 126)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from bellwire_server.models.approximators import Shape, Table
 from bellwire_server.models.arms import Arms
 from bellwire_server.models.distributions import Categorical, ClippedNormal, Distribution
-from bellwire_server.models.inputs import SHRUNKEN
+from bellwire_server.models.inputs import UNITS_FACTOR
 from bellwire_server.models.layout import Layout
 from bellwire_server.models.moments import Moments
 from bellwire_server.models.policies import bounds_of
@@ -24,7 +24,9 @@ ADVANTAGE_GAINS = 0.2, 1.0
 class Critic(nn.Module):
     """V(s). Inside, values may be squashed by h and standardised. Outside, they are in reward units."""
 
-    statistics: Tensor
+    shrunken_rows: Tensor  # For each head, how many rows in a row have had targets far below its scale.
+
+    TRACKED = ("shrunken_rows",)
 
     def __init__(
         self, shape: Shape, arms: Arms, normalize: bool, transform: bool, outputs: int = 1, extra: int = 0
@@ -33,8 +35,7 @@ class Critic(nn.Module):
         self.heads, self.transform = arms.count * arms.heads, transform
         self.approximator = shape.build(outputs, extra, arms.count, arms.heads)
         self.moments = Moments(self.heads, memory=20_000) if normalize else None
-        # The rows for which each head's targets have been far below its scale.
-        self.register_buffer("statistics", torch.zeros(self.heads), persistent=False)
+        self.register_buffer("shrunken_rows", torch.zeros(self.heads), persistent=False)
 
     def raw(self, features: Tensor, actions: Tensor | None) -> Tensor:
         """The approximator's output for what was done: the part that a transition trains."""
@@ -73,23 +74,24 @@ class Critic(nn.Module):
             targets, values = h(targets), h(values)
         moments, errors = self.moments, targets - values
         mean, std = moments.mean.clone(), moments.std.clone()
-        kept = ~self._outgrown(targets, weights) if pace == 1 else torch.ones_like(mean, dtype=torch.bool)
+        kept = ~self._units_have_shrunk(targets, errors, weights * (pace == 1))
         moments.observe(targets, weights, slack=errors * kept, kept=kept)
         drift = pace * _shared_error(errors, weights, moments.std)
         self.approximator.rescale(
             kept * std / moments.std, kept * (mean + drift - moments.mean) / moments.std
         )
 
-    def _outgrown(self, targets: Tensor, weights: Tensor) -> Tensor:
-        """For each head, whether its targets have now been far below its scale for a long time.
+    def _units_have_shrunk(self, targets: Tensor, errors: Tensor, weights: Tensor) -> Tensor:
+        """For each head, whether its targets have long been so far below its scale that it cannot fit them.
 
         Its last layer then starts afresh. Kept, that would magnify the other layers' noise beyond any signal.
         """
         assert self.moments is not None
         rows, scale = weights.sum(), self.moments.mean.hypot(self.moments.std)
-        shrunken = ((SHRUNKEN * targets / scale).square() * weights).sum(0) < rows
-        lasting = self.statistics.add_(rows).mul_(shrunken) > self.moments.memory
-        self.statistics.mul_(~lasting)
+        size, error = (((each / scale).square() * weights).sum(0) for each in (targets, errors))
+        shrunken = (UNITS_FACTOR**2 * size < rows) & (UNITS_FACTOR**2 * error > size)
+        lasting = self.shrunken_rows.add_(rows).mul_(shrunken) > self.moments.memory
+        self.shrunken_rows.mul_(~lasting)
         return lasting
 
     def rescale_to(self, other: "Critic") -> float:

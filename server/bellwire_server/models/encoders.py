@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from bellwire.tensors import Array
-from bellwire_server.models.inputs import REACH, InputMoments
+from bellwire_server.models.inputs import CLIP, InputMoments
 
 
 class Vectors(nn.Module):
@@ -21,7 +21,7 @@ class Vectors(nn.Module):
 
     def forward(self, observations: Tensor) -> Tensor:
         moments = self.moments
-        return observations if moments is None else moments.standardize(observations).clamp_(-REACH, REACH)
+        return observations if moments is None else moments.standardize(observations).clamp_(-CLIP, CLIP)
 
     def observe(self, observations: Tensor, weights: Tensor, pace: float) -> None:
         if self.moments is not None:

@@ -43,10 +43,13 @@ class Flat(nn.Module):
                 parts[part] = list(named.values()), self.flat[spans[0].start : spans[-1].stop]
         return parts
 
-    def statistics(self) -> dict[str, Tensor]:
-        """What its parts keep track of in order to learn. A checkpoint has it, and a version does not."""
-        buffers = self.named_buffers()
-        return {f"tracked/{name}": each for name, each in buffers if name.endswith(".statistics")}
+    def tracked(self) -> dict[str, Tensor]:
+        """The buffers that its parts list as `TRACKED`. A checkpoint has them, and a version does not."""
+        return {
+            f"tracked/{path}.{name}": module.get_buffer(name)
+            for path, module in self.named_modules()
+            for name in getattr(module, "TRACKED", ())
+        }
 
     def named(self, flat: Array) -> dict[str, Array]:
         """Splits a copy of `flat` into views of its tensors."""

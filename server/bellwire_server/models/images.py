@@ -48,9 +48,9 @@ class Pixels(nn.Module):
                 images.view(len(images), -1, len(self.moments.mean)).transpose(1, 2).contiguous().double()
             )
             means = pixels.mean(2, keepdim=True)
-            within = (pixels - means).square_().mean(2).sqrt_()
+            stds = (pixels - means).square_().mean(2).sqrt_()
             weights = weights[some] * (weights.sum() / weights[some].sum().clamp(min=1e-9))
-            self.moments.follow(means[:, :, 0], weights, pace, within)
+            self.moments.follow(means[:, :, 0], weights, pace, stds)
 
     def _channels_last(self, rows: Tensor) -> Tensor:
         """Convolutions are fastest with the channels last in memory."""

@@ -5,101 +5,159 @@ from torch import Tensor
 
 from bellwire_server.models.moments import Moments
 
-# A row counts as lying no more than this many deviations from the mean.
-REACH = 10.0
-# The same for a column's first batch, in median distances from that batch's median.
-FIRST_REACH = 300.0
+# Inputs are clipped at this many deviations from the mean.
+CLIP = 10.0
+# In a column's first batch, a value is limited to this many median distances from the batch's median.
+FIRST_LIMIT = 300.0
+# Values beyond the clip are real, and widen the limit, if they come in more than this share of rows...
+RARE_SHARE = 0.002
+# ...and are within this factor of a usual row's largest element.
+RARE_FACTOR = 1000.0
 # A column that has been constant for this many rows keeps a floor under its deviation for good.
 CONSTANT_ROWS = 1000
 CONSTANT_FLOOR = 1e-3
-# A change of scale is lasting once it has held for this many rows, and for a tenth of all so far.
+# Values that have become this many times smaller are in other units.
+UNITS_FACTOR = 30.0
+# A change of units is lasting once it has held for this many rows, and for a tenth of the rows so far.
 LASTING_ROWS = 8000
-SHRUNKEN = 30.0
 # An anchored column that widens does so by a factor of e in this many rows.
 WIDENING_ROWS = 100_000
 
 
 class InputMoments(Moments):
-    """`mean` and `std` are what the network's inputs are scaled by. They follow the data's own statistics.
+    """`mean` and `std` scale the network's inputs. They follow the data's own, which are tracked apart.
 
-    Those are in `statistics`, which only the learner has and which is no part of a version. Its rows are
-    each column's count, mean and variance, the floor under its deviation, the rows for which its scale
-    has been another, whether it is anchored, and whether it may widen. An anchored column does not follow
-    the data. It only widens, slowly, while the data runs past the range for which it was measured.
+    An anchored column has the scale that loaded weights were made for, and does not follow the data.
     """
 
-    statistics: Tensor
+    data_rows: Tensor
+    data_mean: Tensor
+    data_variance: Tensor
+    limit: Tensor  # How far from the mean a value may count as lying, where that is beyond the clip.
+    floor: Tensor  # Under the deviation.
+    changed_rows: Tensor  # How many rows in a row have seemed to be in other units.
+    anchored: Tensor
+    may_widen: Tensor  # Whether an anchored scale was measured, and so may widen when the data runs past it.
+
+    TRACKED = (
+        "data_rows",
+        "data_mean",
+        "data_variance",
+        "limit",
+        "floor",
+        "changed_rows",
+        "anchored",
+        "may_widen",
+    )
 
     def __init__(self, columns: int) -> None:
         super().__init__(columns, memory=1e7)
-        self.register_buffer("statistics", torch.zeros(7, columns, dtype=torch.float64), persistent=False)
+        for name in self.TRACKED:
+            self.register_buffer(name, torch.zeros(columns, dtype=torch.float64), persistent=False)
 
     def anchor(self) -> None:
-        """Keeps the scale that loaded weights were made for, until the data's scale changes."""
-        *_, anchored, may_widen = self.statistics.zero_().unbind()
-        # A deviation at its floor was that of a constant, and would blow any noise up.
-        anchored.copy_(self.std > 1.01 * self.least_std(self.mean))
-        may_widen.copy_(self.count > 0)
+        """Keeps the present scale until the units change. If it was measured, it stands for the data."""
+        for name in self.TRACKED:
+            self.get_buffer(name).zero_()
+        measured = self.count > 0
+        # Bellwire 0.1 gave a constant the least deviation, which would blow any noise up.
+        least = self.std <= 1.01 * self.least_std(self.mean)
+        constant = least | (self.std == _scale_of_constant(self.mean))
+        self.data_rows.copy_(self.count)
+        self.data_mean.copy_(self.mean * measured)
+        self.data_variance.copy_(self.std.double().square() * (measured & ~constant))
+        self.floor.copy_(_floor_of_constant(self.mean) * (measured & constant))
+        self.anchored.copy_(~least)
+        self.may_widen.copy_(measured)
 
-    def follow(self, x: Tensor, weights: Tensor, pace: float, within: Tensor | None = None) -> None:
+    def follow(self, x: Tensor, weights: Tensor, pace: float, pixel_stds: Tensor | None = None) -> None:
         """Takes in rows by their weights, and moves `pace` of the way to the data's statistics.
 
-        A row may be the mean of an image's pixels, and `within` is then their deviation.
+        A row may hold the means of an image's channels, and `pixel_stds` then has their deviations.
         """
-        count, mean, variance, floor, streak, anchored, may_widen = self.statistics.unbind()
         rows, x = weights.sum(), x.double()
         shares = weights.ravel().double() / rows.clamp(min=1e-9)
-        clipped = shares @ ((x - self.mean).abs_() > REACH * self.std).double()
-
-        centre, reach = mean, REACH * self._deviation(mean, variance, floor)
-        # A GPU cannot be asked whether any column is new, so there the medians are always taken.
-        if not x.is_cpu or not count.all():
-            median, distance = _medians(x, weights, within)
-            centre, reach = centre.where(count > 0, median), reach.where(count > 0, FIRST_REACH * distance)
-        x = x.clamp(centre - reach, centre + reach)
-        batch_mean = shares @ x
-        squares = (x - batch_mean).square_()
-        batch_variance = shares @ (squares if within is None else squares + within.minimum(reach).square())
+        clipped = shares @ ((x - self.mean).abs_() > CLIP * self.std).double()
+        mean, variance = self._limited_moments(x, shares, rows, pixel_stds)
 
         # A change of units shows as inputs that the network cannot tell apart: all clipped, or all near 0.
-        shrunken = SHRUNKEN**2 * (batch_mean.square() + batch_variance) < mean.square() + variance
-        strange = (clipped > 0.9) | (shrunken & ~_constant(batch_mean, batch_variance))
-        streak.add_(rows).mul_(strange)
-        lasting = streak > (count / 10).clamp(min=LASTING_ROWS)
-
-        rate, moved = rows / (count + rows).clamp(min=1e-9), batch_mean - mean
-        variance.copy_(torch.lerp(variance + rate * moved.square(), batch_variance, rate))
-        mean.add_(rate * moved)
-        count.add_(rows).clamp_(max=self.memory)
-        long_constant = _constant(mean, variance) & (count >= CONSTANT_ROWS)
-        floor.copy_(floor.where(~long_constant, (1e-4 * mean.abs()).clamp(min=CONSTANT_FLOOR)))
+        shrunken = UNITS_FACTOR**2 * (mean.square() + variance) < self.data_mean.square() + self.data_variance
+        self.changed_rows.add_(rows).mul_((clipped > 0.9) | (shrunken & ~_is_constant(mean, variance)))
+        lasting = self.changed_rows > (self.data_rows / 10).clamp(min=LASTING_ROWS)
+        self._merge(mean, variance, rows)
 
         # Before its first batch a network ignores its inputs, so that move may be a whole one at any pace.
-        share = (1 - anchored) * (self.count == 0).double().clamp(min=pace)
-        self.mean.copy_(torch.lerp(self.mean.double(), mean, share))
-        self.std.copy_(torch.lerp(self.std.double(), self._deviation(mean, variance, floor), share))
-        self.std.mul_(
-            1 + anchored * may_widen * (clipped > 0.02) * (pace * rows / WIDENING_ROWS).clamp(max=0.1)
-        )
+        share = (1 - self.anchored) * (self.count == 0).double().clamp(min=pace)
+        widening = self.anchored * self.may_widen * (clipped > 0.02) * (pace * rows / WIDENING_ROWS)
+        self.mean.copy_(torch.lerp(self.mean.double(), self.data_mean, share))
+        self.std.copy_(torch.lerp(self.std.double(), self._data_std(), share) * (1 + widening.clamp(max=0.1)))
         self.count.add_(rows).clamp_(max=self.memory)
-        # After a lasting change the column starts afresh with the next batch.
-        for statistic in (count, streak, anchored):
-            statistic.mul_(~lasting)
+        # After a lasting change of units, the column is measured afresh from the next batch on.
+        for tracked in (self.data_rows, self.limit, self.changed_rows, self.anchored):
+            tracked.mul_(~lasting)
 
-    def _deviation(self, mean: Tensor, variance: Tensor, floor: Tensor) -> Tensor:
-        """A constant has no scale of its own, and is given one at which a small move means nothing."""
-        deviation = variance.sqrt().maximum(floor).maximum(self.least_std(mean))
-        return deviation.where(~_constant(mean, variance), mean.abs().clamp(min=1))
+    def _limited_moments(
+        self, x: Tensor, shares: Tensor, rows: Tensor, pixel_stds: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """The batch's mean and variance, with each value first brought within the column's limit."""
+        centre, limit = self.data_mean, self.limit.maximum(CLIP * self._data_std())
+        # A GPU cannot be asked whether any column is new, so there the medians are always taken.
+        if not x.is_cpu or not self.data_rows.all():
+            median, distance = _medians(x, shares, pixel_stds)
+            centre = centre.where(self.data_rows > 0, median)
+            limit = limit.where(self.data_rows > 0, FIRST_LIMIT * distance)
+        distances = (x - centre).abs_() if pixel_stds is None else (x - centre).abs_().maximum(pixel_stds)
+        # The limit tracks a high quantile: each row beyond it raises it, and all rows lower it a little.
+        beyond = (shares * _is_plausible(x, shares)) @ (distances > limit).double()
+        self.limit.copy_(
+            limit * (0.3 * rows * (beyond - RARE_SHARE)).clamp(-1, 1).exp() * (self.data_rows > 0)
+        )
+
+        x = x.clamp(centre - limit, centre + limit)
+        mean = shares @ x
+        squares = (x - mean).square_()
+        return mean, shares @ (
+            squares if pixel_stds is None else squares + pixel_stds.minimum(limit).square()
+        )
+
+    def _merge(self, mean: Tensor, variance: Tensor, rows: Tensor) -> None:
+        rate, moved = rows / (self.data_rows + rows).clamp(min=1e-9), mean - self.data_mean
+        self.data_variance.copy_(torch.lerp(self.data_variance + rate * moved.square(), variance, rate))
+        self.data_mean.add_(rate * moved)
+        self.data_rows.add_(rows).clamp_(max=self.memory)
+        long_constant = _is_constant(self.data_mean, self.data_variance) & (self.data_rows >= CONSTANT_ROWS)
+        self.floor.copy_(_floor_of_constant(self.data_mean).where(long_constant, self.floor))
+
+    def _data_std(self) -> Tensor:
+        std = self.data_variance.sqrt().maximum(self.floor).maximum(self.least_std(self.data_mean))
+        return _scale_of_constant(self.data_mean).where(_is_constant(self.data_mean, self.data_variance), std)
 
 
-def _constant(mean: Tensor, variance: Tensor) -> Tensor:
+def _is_constant(mean: Tensor, variance: Tensor) -> Tensor:
     """Whether a column varies by no more than float32's rounding."""
     return variance.sqrt() <= 1e-8 + 1e-7 * mean.abs()
 
 
-def _medians(x: Tensor, weights: Tensor, within: Tensor | None) -> tuple[Tensor, Tensor]:
+def _scale_of_constant(mean: Tensor) -> Tensor:
+    """A constant has no scale of its own, and is given one at which a small move means nothing."""
+    return mean.abs().clamp(min=1)
+
+
+def _floor_of_constant(mean: Tensor) -> Tensor:
+    return (1e-4 * mean.abs()).clamp(min=CONSTANT_FLOOR)
+
+
+def _is_plausible(x: Tensor, shares: Tensor) -> Tensor:
+    """Whether each row's largest element is within RARE_FACTOR of their geometric mean, zeros aside."""
+    sizes = x.abs().amax(1)
+    counted = shares * (sizes > 0)
+    usual = (counted @ sizes.clamp(min=1e-300).log() / counted.sum().clamp(min=1e-9)).exp()
+    return sizes <= RARE_FACTOR * usual
+
+
+def _medians(x: Tensor, shares: Tensor, pixel_stds: Tensor | None) -> tuple[Tensor, Tensor]:
     """Each column's median, and the median distance from it of the rows that are elsewhere."""
-    x = x.where(weights > 0, torch.nan)
+    x = x.where(shares[:, None] > 0, torch.nan)
     median = x.nanmedian(0).values
-    distances = (x - median).abs_() + (0 if within is None else within)
+    distances = (x - median).abs_() + (0 if pixel_stds is None else pixel_stds)
     return median.nan_to_num(), distances.where(distances > 0, torch.nan).nanmedian(0).values.nan_to_num()

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor, nn
 
 # Stands in for infinity, which a weights file may not hold.
-OPEN = 1e38
+UNBOUNDED = 1e38
 
 
-def for_ever(rewards: Tensor, discounts: Tensor | float) -> Tensor:
+def return_if_repeated(rewards: Tensor, discounts: Tensor | float) -> Tensor:
     """The return if a step were to repeat. One that terminates has a discount of 0."""
     return rewards / (1 - discounts + 1e-12)
 
@@ -21,33 +21,34 @@ class ValueRange(nn.Module):
 
     low: Tensor
     high: Tensor
-    statistics: Tensor
+    inherited: Tensor  # The range of a checkpoint of format 1, which the next update takes in.
+
+    TRACKED = ("inherited",)
 
     def __init__(self, heads: int) -> None:
         super().__init__()
-        self.register_buffer("low", torch.full((heads,), OPEN))
-        self.register_buffer("high", torch.full((heads,), -OPEN))
-        # Values that are known to be possible, and that the next update takes in.
-        self.register_buffer("statistics", torch.zeros(2, heads), persistent=False)
+        self.register_buffer("low", torch.full((heads,), UNBOUNDED))
+        self.register_buffer("high", torch.full((heads,), -UNBOUNDED))
+        self.register_buffer("inherited", torch.zeros(2, heads), persistent=False)
 
     def cover(self, rewards: Tensor, discounts: Tensor) -> None:
-        """Widens the range for these steps. As V ≤ max(r + γV), V ≤ max(r / (1 − γ)), and so from below."""
-        least, most = torch.cat([for_ever(rewards, discounts), self.statistics]).aminmax(dim=0)
+        """Widens the range for these steps. V lies between the least and the greatest r / (1 − γ)."""
+        least, most = torch.cat([return_if_repeated(rewards, discounts), self.inherited]).aminmax(dim=0)
         self.low.copy_(self.low.minimum(least))
         self.high.copy_(self.high.maximum(most))
 
     def open(self) -> None:
         """Binds nothing from now on, for a critic that learned from rewards of which nothing is known."""
-        self.low.fill_(-OPEN)
-        self.high.fill_(OPEN)
+        self.low.fill_(-UNBOUNDED)
+        self.high.fill_(UNBOUNDED)
 
     def clamp(self, values: Tensor) -> Tensor:
-        # The ends of an empty range, in order, are an open one.
+        # An empty range has low = +∞ and high = −∞. With its ends put in order, it clamps nothing.
         return values.clamp(self.low.minimum(self.high), self.high.maximum(self.low))
 
     def clamp_q(self, q: Tensor, greedy: Tensor) -> Tensor:
-        """`clamp` that leaves the `greedy` action a hair above the others, so that Q still names it."""
-        hair = 1e-6 * self.low.abs().maximum(self.high.abs())
+        """`clamp` that leaves the `greedy` action just above the others, so that Q still names it."""
+        margin = 1e-6 * self.low.abs().maximum(self.high.abs())
         return q.clamp(
-            self.low.minimum(self.high) + hair * greedy, self.high.maximum(self.low) - hair * (1 - greedy)
+            self.low.minimum(self.high) + margin * greedy, self.high.maximum(self.low) - margin * (1 - greedy)
         )

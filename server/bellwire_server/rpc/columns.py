@@ -24,12 +24,19 @@ KINDS = bytes(range(FIRST, TRUNCATED + 1))
 
 
 class Reader:
-    """Reads columns of equal length. `label` says in an error whose row is at fault."""
+    """Reads columns of equal length. `label` says in an error whose row is at fault.
+
+    The observations of `experience`, unlike a query's, are watched for values that float32 cannot resolve.
+    """
 
     def __init__(
-        self, run: Front, rows: int | None = None, label: Callable[[int], str] = "row {}".format
+        self,
+        run: Front,
+        rows: int | None = None,
+        label: Callable[[int], str] = "row {}".format,
+        experience: bool = False,
     ) -> None:
-        self._run = run
+        self._run, self._experience = run, experience
         self.rows = rows
         self.label = label
 
@@ -126,7 +133,9 @@ class Reader:
             if space.dtype.kind != "f" and (array.dtype != space.dtype or not isinstance(space, Box)):
                 self._whole(array, field, *range_of(space))
             if part.dtype != np.uint8:
-                array = self._finite(array, field)
+                given, array = array, self._finite(array, field)
+                if self._experience and not bounded and given.itemsize == space.dtype.itemsize == 8:
+                    self._run.history.precision[part.name("the observation")].add(given)
             if bounded:
                 fits = (array >= part.low.astype(np.float32)) & (array <= part.high.astype(np.float32))
                 self.require(array, fits, field, "a number within its bounds")

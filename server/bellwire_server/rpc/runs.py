@@ -86,7 +86,8 @@ def _listed(identity: Identity, run: Run | Error) -> pb.Run:
 
 def _describe(identity: Identity, run: Run | Error) -> pb.Run:
     """A run that cannot be served is listed with the reason."""
-    known = {name: value for name, value in identity.settings.items() if name in settings.FIELDS}
+    in_force = identity.settings if isinstance(run, Error) else run.blueprint.settings()
+    known = {name: value for name, value in in_force.items() if name in settings.FIELDS}
     message = pb.Run(name=identity.name, settings=settings.to_message(known), paused=identity.paused)
     json_format.ParseDict(identity.observation_space, message.observation_space)
     json_format.ParseDict(identity.action_space, message.action_space)

@@ -65,7 +65,7 @@ def _decode_step(run: Front, request: pb.StepRequest, saved: Queries | None) -> 
     evaluate = request.evaluate or saved is not None
     if request.arm and not evaluate:
         raise invalid("only an evaluation names its arm; in training the bandit picks one")
-    reader = Reader(run)
+    reader = Reader(run, experience=True)
     kinds = reader.kinds(request.kinds, "kind")
     ids = (
         reader.integers(request.agent_ids, "agent id")

@@ -47,7 +47,7 @@ def _trajectories(run: Run, message: Trajectories) -> Upload:
             index = int(np.searchsorted(sizes.cumsum(), row, side="right"))
             return f"step {row - int(sizes[:index].sum())} of trajectory {index}"
 
-        return Reader(run, int(sizes.sum()), label)
+        return Reader(run, int(sizes.sum()), label, experience=True)
 
     states, lasts = reader(lengths + 1), (lengths + 1).cumsum() - 1
     observations = states.observations(message.observations)
@@ -76,7 +76,7 @@ def _numbers(names: list[str], count: int) -> Array:
 
 
 def _transitions(run: Run, message: Transitions) -> Tape:
-    reader = Reader(run, label="transition {}".format)
+    reader = Reader(run, label="transition {}".format, experience=True)
     observations = reader.observations(message.observations)
     terminated = reader.integers(message.terminated, "terminated", 0, 1).astype(bool)
     tape, before, after = (

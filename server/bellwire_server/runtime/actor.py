@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bellwire.agents import FIRST, MID
 from bellwire.errors import Error, invalid, not_now, too_much
 from bellwire.tensors import Array
 from bellwire_server.experience.collector import Collector, Overrides, Rows
@@ -85,6 +86,7 @@ class Actor:
         self._history = history
         self._waiting: list[Ticket] = []
         self._next_episode = 0
+        self._assisted: set[int] = set()  # The open episodes in which an action was overridden.
         self.dropped = 0  # Transitions that never reached the learner.
         # Each open episode keeps its last observation.
         self._max_agents = min(max(run.experience_bytes // blueprint.blank_tape(1).nbytes, 1024), MAX_AGENTS)
@@ -202,7 +204,8 @@ class Actor:
         start, version = 0, self.queries.version
         for ticket in tickets:
             step, moves = ticket.step, ticket.moves
-            span = slice(start, start := start + len(step.ids))
+            span = slice(start, start + len(step.ids))
+            start = span.stop
             actions, log_probs = chosen["actions"][span], chosen["log_probs"][span]
             ticket.reply = Actions(actions, log_probs, version)
             sent = moves.episodes, step.kinds, step.observations, step.rewards
@@ -212,7 +215,9 @@ class Actor:
             if step.overrides:
                 self.collector.override(step.overrides)
             self.collector.add(rows, moves, step.simulator, ticket.agents)
-            self._history.count(moves.transitions, moves.returns, moves.lengths)
+            self._history.count(
+                moves.transitions, moves.returns, moves.lengths, self._assisted_in(step, moves)
+            )
 
     def forget(self, simulator_id: str) -> None:
         """Cuts the open episodes of a simulator that has gone."""
@@ -238,6 +243,17 @@ class Actor:
     def take(self) -> Tape | None:
         self.act()
         return self.collector.take()
+
+    def _assisted_in(self, step: Step, moves: Moves) -> Array | bool:
+        """For each episode that the message finished, whether an action in it was overridden."""
+        if step.overrides:
+            rows = step.overrides.rows
+            self._assisted.update(moves.episodes[rows[step.kinds[rows] != FIRST]].tolist())
+        if not self._assisted:
+            return False
+        assisted = np.array([episode in self._assisted for episode in moves.finished.tolist()], bool)
+        self._assisted.difference_update(moves.episodes[step.kinds > MID].tolist(), moves.abandoned.tolist())
+        return assisted
 
     def _forward(self, tickets: list[Ticket]) -> dict[str, Array]:
         observations = _stacked([ticket.step.observations for ticket in tickets])
@@ -267,6 +283,7 @@ class Actor:
 
     def _abandon(self, episodes: Array) -> None:
         self.collector.abandon(episodes)
+        self._assisted.difference_update(episodes.tolist())
         if self.minds and len(episodes):
             self.minds.drop(episodes)
 

@@ -34,9 +34,7 @@ class Curiosity:
         )
         self._parts = self.networks.parts()
         self._optimizers = {part: Adam(flat) for part, (_, flat) in self._parts.items()}
-        self._state = (
-            {"weights": self.networks.flat} | state_of(self._optimizers) | self.networks.statistics()
-        )
+        self._state = {"weights": self.networks.flat} | state_of(self._optimizers) | self.networks.tracked()
 
     @torch.no_grad()
     def reward(self, tape: Tape, keep: bool) -> Tape:

@@ -47,6 +47,7 @@ class Report(NamedTuple):
     evaluation: tuple[Array, Array]
     evaluated: int  # The version at which its latest evaluation began.
     bandit: Array | None
+    assisted: bool  # Whether one of those episodes of training had an overridden action.
     agents: int  # Its open episodes of training.
 
 
@@ -168,7 +169,7 @@ class Feed:
         seat.steps, seat.dropped = seat.steps + steps, seat.dropped + dropped
         seat.shipped, seat.heard, seat.late = max(seat.shipped, report.shipped), time.monotonic(), False
         seat.agents = report.agents
-        run.history.count(steps, *report.training)
+        run.history.count(steps, *report.training, report.assisted)
         run.history.evaluation.begin(report.evaluated)
         run.history.evaluation.add(*report.evaluation, run.history.steps)
         run.drop(dropped)

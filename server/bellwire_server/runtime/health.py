@@ -11,9 +11,8 @@ from bellwire_server.runtime.blueprint import Blueprint
 from bellwire_server.runtime.history import History
 from bellwire_server.runtime.peak import MIN_EPISODES
 from bellwire_server.runtime.progress import Progress
+from bellwire_server.runtime.symptoms import PATIENCE
 
-# A sign counts once it has shown for this many steps.
-PATIENCE = 4000
 # An outlier is reported until this many more steps have come.
 OUTLIER_STEPS = 100_000
 # With a mean importance weight below this, a batch taught the policy next to nothing.
@@ -30,36 +29,39 @@ def faults(blueprint: Blueprint, progress: Progress, history: History) -> Iterat
 
 def _of_experience(blueprint: Blueprint, progress: Progress, history: History) -> Iterator[str]:
     symptoms, observations = progress.symptoms, blueprint.observations
-    received = progress.learned + progress.waiting + progress.dropped
-    # Where all rewards are penalties, a good policy earns none. So only a run that never had one is ill.
-    if symptoms.get("no reward", 0) >= max(received, PATIENCE):
+    unrewarded = symptoms.unrewarded_steps
+    never = unrewarded >= max(symptoms.steps, PATIENCE)
+    # Where all rewards are penalties, a good policy earns none, and that is no fault.
+    no_longer = symptoms.most_reward > 0 and unrewarded >= max(symptoms.steps / 2, 5 * PATIENCE)
+    if never or no_longer:
         yield (
-            f"every reward has been 0 for {received:,} steps; check that the simulator sends them, "
+            f"every reward has been 0 for {unrewarded:,} steps; check that the simulator sends them, "
             'or if they are that rare, try preset="agent57" or rewards for progress'
         )
     stateless = observations.discrete and states_in(observations.sizes) == 1
-    if (steps := symptoms.get("same observation", 0)) >= PATIENCE and not stateless:
+    if (steps := symptoms.frozen_steps) >= PATIENCE and not stateless:
         yield (
             f"the observation has not changed for {steps:,} steps; check that the simulator fills it in, "
             "or if the task has no state, use Discrete(1)"
         )
-    if symptoms.get("coarse observation", 0) >= PATIENCE:
+    for name, precision in history.precision.items():
+        if precision.coarse is not None:
+            yield (
+                f"element {precision.coarse} of {name} varies too little for its size, so float32, in which "
+                "models compute, cannot tell its values apart; subtract an offset, such as a starting time"
+            )
+    if progress.outlier and symptoms.steps < progress.outlier_steps + OUTLIER_STEPS:
         yield (
-            "an element of the observation is so large that float32, in which models compute, cannot tell "
-            "its values apart; subtract an offset from it, such as a clock's starting time"
-        )
-    if progress.outlier and progress.since_outlier < OUTLIER_STEPS:
-        yield (
-            f"outliers were set aside, {progress.outliers:,} in all and lately for {progress.outlier}; "
+            f"outliers were set aside ({progress.outliers:,} so far), and the latest had {progress.outlier}; "
             "look for a glitch in the simulator, or if that was real, raise outlier_ratio"
         )
 
 
 def _of_updates(blueprint: Blueprint, progress: Progress, history: History) -> Iterator[str]:
-    ended = progress.updates or history.training.count
-    if blueprint.whole_episodes and history.steps >= PATIENCE and not ended:
+    unended = history.steps - progress.learned - progress.waiting - progress.dropped
+    if blueprint.whole_episodes and unended >= PATIENCE and not progress.updates:
         yield (
-            f"there has been no update, as {blueprint.run.rule} waits for an episode to end; "
+            f"there has been no update, as {blueprint.run.rule} waits for episodes to end; "
             "send terminated or truncated, or use actor_critic or td"
         )
     if progress.metrics.get("importance_weight", 1) < LEAST_WEIGHT:

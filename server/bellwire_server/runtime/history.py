@@ -1,13 +1,14 @@
 """A run's counts of steps and episodes, and the episodes that SQL has yet to be given."""
 
 import time
-from collections import deque
+from collections import defaultdict, deque
 from typing import Any
 
 import numpy as np
 
 from bellwire.tensors import Array
 from bellwire_server.runtime.peak import Peak
+from bellwire_server.runtime.symptoms import Precision
 from bellwire_storage.records import Episode
 
 RECENT = 100
@@ -69,6 +70,9 @@ class History:
         self.steps = 0
         self.training, self.evaluation = Episodes(), Episodes()
         self.peak = Peak()
+        # Whether some episode had an overridden action, since this was last cleared.
+        self.assisted = False
+        self.precision: dict[str, Precision] = defaultdict(Precision)
         self._ticks: deque[tuple[float, int]] = deque(maxlen=5)
 
     def tick(self) -> None:
@@ -80,11 +84,19 @@ class History:
         then, steps = self._ticks[0] if self._ticks else (0, self.steps)
         return (self.steps - steps) / max(time.monotonic() - then, 1e-3)
 
-    def count(self, transitions: int, returns: Array, lengths: Array) -> None:
-        """Counts stepped transitions, and the episodes that they finished."""
+    def count(self, transitions: int, returns: Array, lengths: Array, assisted: Array | bool = False) -> None:
+        """Counts stepped transitions, and the episodes that they finished.
+
+        An episode is `assisted` if one of its actions was overridden, and then says nothing of a version.
+        """
         self.steps += transitions
         if len(returns):
             self.training.add(returns, lengths, self.steps)
+            if assisted is not False and np.any(assisted):
+                self.assisted = True
+                own = ~np.broadcast_to(assisted, len(returns))
+                returns, lengths = returns[own], lengths[own]
+        if len(returns):
             self.peak.add(returns, lengths, self.steps)
 
     def count_upload(self, transitions: int, returns: Array, lengths: Array, version: int | None) -> None:

@@ -15,7 +15,7 @@ import torch
 
 from bellwire.errors import invalid, not_now
 from bellwire.tensors import Array
-from bellwire_server.experience.outliers import Screen, Screened
+from bellwire_server.experience.outliers import Filtered, OutlierFilter
 from bellwire_server.experience.replay import Replay
 from bellwire_server.experience.tape import CUT, PAUSE, STEP, Draw, Lacks, Tape
 from bellwire_server.rules.rule import Rule
@@ -25,7 +25,7 @@ from bellwire_server.runtime.curiosity import Curiosity
 from bellwire_server.runtime.progress import Progress
 from bellwire_server.runtime.recent import Recent
 from bellwire_server.runtime.stock import stock_for
-from bellwire_server.runtime.symptoms import symptoms_after
+from bellwire_server.runtime.symptoms import Symptoms
 from bellwire_server.runtime.trainer import Trainer
 from bellwire_server.runtime.upgrades import upgraded_weights
 from bellwire_storage.records import Contents, Saved, under, within
@@ -55,10 +55,10 @@ class Learner:
         self._experience = stock_for(blueprint, self._model.max_rows, device, self._random)
         curious = blueprint.exploration.novelty != "none"
         self._curiosity = Curiosity(blueprint, device, self._random) if curious else None
-        self._screen = Screen(blueprint.observations, blueprint.actions, blueprint.model.heads)
+        self._filter = OutlierFilter(blueprint.observations, blueprint.actions, blueprint.model.heads)
         self._progress = Progress()
         self._requests = Recent()
-        self._last_log = 0  # The checksum of what the latest update was given.
+        self._logs = Recent()  # The checksums of the experience that updates were given.
 
     def start(self, saved: Saved | None, version: int) -> Progress:
         """Begins afresh or from a checkpoint, and calls those weights `version`."""
@@ -73,11 +73,12 @@ class Learner:
             self._trainer.restore(tensors)
             if self._curiosity:
                 self._curiosity.restore(within("novelty", tensors))
-            self._screen.counts = tensors.get("magnitudes", self._screen.counts)
+            self._filter.counts = tensors.get("magnitudes", self._filter.counts)
             segments = [Tape(**segment) for segment in saved.segments]
             lost = self._experience.restore(tensors, facts["experience"], segments)
             self._random.bit_generator.state = facts["random"]
             self._progress, self._requests = Progress(**facts["progress"]), Recent(facts["updates"])
+            self._progress.symptoms = Symptoms(*self._progress.symptoms)
             self._progress.dropped += lost
         self._progress.version = version
         return self._report(weights=devices.to_array(self._trainer.published))
@@ -86,7 +87,7 @@ class Learner:
         """Of the experience, only the rows after the first `rows_saved` are returned, as a segment."""
         tensors, experience = self._experience.save()
         tensors |= self._trainer.save() | under("novelty", self._curiosity.save() if self._curiosity else {})
-        tensors["magnitudes"] = self._screen.counts
+        tensors["magnitudes"] = self._filter.counts
         facts = {
             "random": self._random.bit_generator.state,
             "progress": vars(self._progress).copy(),
@@ -102,11 +103,10 @@ class Learner:
         if tape is not None:
             lag = progress.version - float(tape.versions[tape.roles == STEP].mean())
             progress.metrics = progress.metrics | {"policy_lag": lag}
-            progress.symptoms = symptoms_after(tape, self._blueprint.observations, progress.symptoms)
-            screened = self._screen.apply(tape, self._blueprint.run.outlier_ratio)
-            self._count(screened)
-            progress.dropped += screened.outliers
-            tape = screened.tape
+            filtered = self._filter.apply(tape, self._blueprint.run.outlier_ratio, stepped=stepped)
+            self._note(filtered)
+            progress.dropped += filtered.outliers
+            tape = filtered.tape
         try:
             if tape is not None and tape.transitions:
                 tape = self._rewarded(tape if stepped else self._recalled(tape), keep=True)
@@ -146,7 +146,7 @@ class Learner:
             draws = self._draws(rule, steps)
         else:
             rows = np.flatnonzero(tape.roles == STEP)
-            tape = self._screened_log(tape)
+            tape = self._filtered_log(tape, learning=True)
             # The states within an upload are those of the weights that each step begins with.
             draws = map(Draw, map(self._recalled, itertools.repeat(self._rewarded(tape), steps)))
         progress = yield from self._learn(rule, draws, explained=steps - 1, rows=rows)
@@ -156,7 +156,7 @@ class Learner:
 
     def targets(self, rule: Rule, tape: Tape, arm: int) -> Progress:
         rows = np.flatnonzero(tape.roles == STEP)
-        tape = self._screen.apply(tape, self._blueprint.run.outlier_ratio).tape
+        tape = self._filtered_log(tape, learning=False)
         return self._report(
             answer=self._trainer.explain(rule, self._rewarded(self._recalled(tape)), rows, arm)
         )
@@ -193,25 +193,25 @@ class Learner:
             self._experience.settings = blueprint.replay
         return self._report()
 
-    def _screened_log(self, tape: Tape) -> Tape:
+    def _filtered_log(self, tape: Tape, learning: bool) -> Tape:
         """Further passes over the same log do not count again, or its outliers would come to be usual."""
-        checksum = zlib.crc32(tape.observations.tobytes(), zlib.crc32(tape.rewards.tobytes()))
-        new = checksum != self._last_log
-        screened = self._screen.apply(tape, self._blueprint.run.outlier_ratio, new)
-        if not screened.tape.transitions:
-            raise invalid(f"all its steps are outliers, as for {screened.example}; see outlier_ratio")
-        if new:
-            self._count(screened)
-        self._last_log = checksum
-        return screened.tape
+        checksum = str(zlib.crc32(tape.observations.tobytes(), zlib.crc32(tape.rewards.tobytes())))
+        new = checksum not in self._logs
+        filtered = self._filter.apply(tape, self._blueprint.run.outlier_ratio, new)
+        if learning and not filtered.tape.transitions:
+            raise invalid(f"all its steps are outliers: it has {filtered.example}; see outlier_ratio")
+        if learning and new:
+            self._note(filtered)
+            self._logs.add(checksum, None)
+        return filtered.tape
 
-    def _count(self, screened: Screened) -> None:
-        progress, self._screen.counts = self._progress, screened.counts
-        progress.outliers += screened.outliers
-        progress.outlier = screened.example if screened.outliers else progress.outlier
-        progress.since_outlier = (
-            0 if screened.outliers else progress.since_outlier + screened.tape.transitions
-        )
+    def _note(self, filtered: Filtered) -> None:
+        """Counts a new tape's outliers, and looks for symptoms in the rest of it."""
+        progress, self._filter.counts = self._progress, filtered.counts
+        progress.symptoms = progress.symptoms.after(filtered.tape)
+        if filtered.outliers:
+            progress.outliers += filtered.outliers
+            progress.outlier, progress.outlier_steps = filtered.example, progress.symptoms.steps
 
     def _recalled(self, upload: Tape) -> Tape:
         """Fills in its states, which it has only where sequences begin."""
@@ -246,7 +246,7 @@ class Learner:
     ) -> Work:
         """Makes an update of each draw.
 
-        Those that were asked for have an `explained` one, for the errors of its steps, or of those `rows`.
+        A caller gets the TD errors of draw number `explained`: of those `rows`, or of all its steps.
         """
         before, trainer, learns = self._progress, self._trainer, self._trainer.learns(rule)
         progress, period = replace(before, problem=""), self._blueprint.model.target_period

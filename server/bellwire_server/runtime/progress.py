@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bellwire.tensors import Array
+from bellwire_server.runtime.symptoms import Symptoms
 
 
 @dataclass
@@ -20,10 +21,10 @@ class Progress:
     cut_episodes: int = 0
     metrics: dict[str, float] = field(default_factory=dict)
     problem: str = ""
-    # What was wrong with the latest outlier, and how many transitions have come since.
+    # What was wrong with the latest outlier, and how many transitions had come by then.
     outlier: str = ""
-    since_outlier: int = 0
-    symptoms: dict[str, int] = field(default_factory=dict)
+    outlier_steps: int = 0
+    symptoms: Symptoms = field(default_factory=Symptoms)
     held_bytes: int = 0
     due: bool = False  # It has enough experience for another update.
     weights: Array | None = None  # Only if they are new.

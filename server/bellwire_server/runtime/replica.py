@@ -103,4 +103,7 @@ class Replica(Front):
         episodes = history.training.take(), history.evaluation.take()
         bandit = minds.bandit.window if minds and len(episodes[0][0]) else None
         counts = history.steps, self.actor.dropped, self._shipped
-        return Report(self._seat, *counts, *episodes, history.evaluation.version, bandit, self.count_agents())
+        assisted, history.assisted = history.assisted, False
+        return Report(
+            self._seat, *counts, *episodes, history.evaluation.version, bandit, assisted, self.count_agents()
+        )

@@ -1,40 +1,76 @@
-"""What a learner notices in the experience that reaches it, for the run's health to report."""
+"""What a run notices in its experience, for its health to report."""
 
 import zlib
+from typing import NamedTuple
 
 import numpy as np
 
-from bellwire_server.experience.tape import Tape
-from bellwire_server.models.layout import Layout
+from bellwire.tensors import Array
+from bellwire_server.experience.tape import STEP, Tape
 
-# From here on, float32 cannot hold every whole number.
-LARGE = 2.0**24
-
-
-def symptoms_after(tape: Tape, layout: Layout, symptoms: dict[str, int]) -> dict[str, int]:
-    """For each symptom, the transitions in a row that have now shown it.
-
-    "observation" is no symptom, but the checksum of a row, to compare the next tape with.
-    """
-    first, last = tape.observations[0], tape.observations[-1]
-    checksum = zlib.crc32(first.tobytes())
-    # The last row nearly always differs from the first, which saves looking at the others.
-    same = (first == last).all() and (tape.observations == first).all()
-    shown = {
-        "no reward": not tape.rewards[:, 0].any(),
-        "same observation": same and checksum == symptoms.get("observation", checksum),
-        "coarse observation": _too_coarse(tape, layout),
-    }
-    streaks = {name: symptoms.get(name, 0) + tape.transitions for name, there in shown.items() if there}
-    return streaks | {"observation": checksum}
+# A sign counts once it has shown for this many steps.
+PATIENCE = 4000
+# An element is too coarse if float32 has fewer values than this for all that it has been.
+LEAST_VALUES = 16
 
 
-def _too_coarse(tape: Tape, layout: Layout) -> bool:
-    """Whether an element of a finer dtype is so large that float32 leaves it only a few values."""
-    for part in layout.numeric:
-        if not np.can_cast(part.space.dtype, np.float32):
-            numbers = tape.observations.view(np.float32)[:, part.span]
-            numbers = numbers[:, abs(numbers[0]) >= LARGE]
-            if (np.ptp(numbers, axis=0) <= 4 * np.spacing(abs(numbers[0]))).any():
-                return True
-    return False
+class Symptoms(NamedTuple):
+    steps: int = 0
+    unrewarded_steps: int = 0  # The latest steps in a row whose reward was 0.
+    most_reward: float = 0
+    frozen_steps: int = 0  # The latest steps in a row in which the observation did not change.
+    last_observation: int | None = None  # Its checksum.
+
+    def after(self, tape: Tape) -> "Symptoms":
+        steps, rewards = tape.transitions, tape.rewards[:, 0]
+        checksum = zlib.crc32(tape.observations[-1].tobytes())
+        frozen = _is_frozen(tape, same_as_before=self.last_observation in (None, checksum))
+        return Symptoms(
+            steps=self.steps + steps,
+            unrewarded_steps=0 if rewards.any() else self.unrewarded_steps + steps,
+            most_reward=max(self.most_reward, float(rewards.max())),
+            frozen_steps=self.frozen_steps + steps if frozen else 0,
+            last_observation=checksum,
+        )
+
+
+def _is_frozen(tape: Tape, same_as_before: bool) -> bool:
+    """Whether no observation changes in mid-episode. If episodes are too short to tell, all must agree."""
+    steps, observations = tape.roles[:, 0] == STEP, tape.observations
+    if len(rows := np.flatnonzero(steps & np.roll(steps, 1) & np.roll(steps, -1))):
+        others = rows + 1
+    elif same_as_before:
+        rows = np.arange(len(steps))
+        others = np.roll(rows, 1)
+    else:
+        return False
+    # The first pair nearly always differs, which saves looking at the rest.
+    return all(np.array_equal(observations[rows[:end]], observations[others[:end]]) for end in (1, None))
+
+
+class Precision:
+    """The least and the greatest value of each element of an observation that is finer than float32."""
+
+    def __init__(self) -> None:
+        self._low = self._high = np.zeros(0)
+        self._rows = 0
+        # The first element that float32 cannot resolve, once enough rows have been seen.
+        self.coarse: int | None = None
+
+    def add(self, rows: Array) -> None:
+        """Once all elements have proved fine, it costs a step nothing more."""
+        if self._rows >= PATIENCE and self.coarse is None:
+            return
+        rows = rows.reshape(len(rows), -1)
+        self._low = rows.min(0) if not self._rows else np.minimum(self._low, rows.min(0))
+        self._high = rows.max(0) if not self._rows else np.maximum(self._high, rows.max(0))
+        self._rows += len(rows)
+        if self._rows >= PATIENCE:
+            spans, gaps = self._high - self._low, np.spacing(np.abs(self._high).astype(np.float32))
+            # A constant that trembles is no loss.
+            coarse = (
+                (spans > 1e-5 + 1e-14 * np.abs(self._high)) & (spans < LEAST_VALUES * gaps) & (gaps > 1e-6)
+            )
+            # Nor is anything lost of whole numbers that float32 holds exactly.
+            coarse &= (gaps > 1) | (rows.dtype.kind == "f")
+            self.coarse = int(coarse.argmax()) if coarse.any() else None

@@ -41,7 +41,7 @@ class Trainer:
         self._parts = self.model.parts()
         optimizer = TableSteps if blueprint.model.model == "table" else Adam
         self._optimizers = {part: optimizer(flat) for part, (_, flat) in self._parts.items()}
-        self.state = state_of(self._optimizers) | self.model.statistics()
+        self.state = state_of(self._optimizers) | self.model.tracked()
         if blueprint.model.target_period:
             self.target = blueprint.build(device)
             self.state["target"] = self.target.flat
@@ -109,7 +109,7 @@ class Trainer:
         period = min(model.settings.average_period, 1 + (all_updates / 200) ** 2)
         kept = (1 - 1 / period) ** averaged_updates
         if average.critic and model.critic:
-            # So does a run whose values have changed their scale.
+            # The old average also counts for less once the values have changed their scale.
             kept *= min(1.1 * average.critic.rescale_to(model.critic), 1)
         learned = model.learned_size
         average.flat[:learned].lerp_(model.flat[:learned], 1 - kept)
@@ -128,7 +128,7 @@ class Trainer:
             for epoch in range(rule.epochs):
                 pieces = self._minibatches(rule, weights)
                 if not epoch and isinstance(rule, PolicyRule) and rule.max_kl:
-                    stack.enter_context(self._trust_region.within(rule.max_kl, batch, pieces[0][0], totals))
+                    stack.enter_context(self._trust_region.bounding(rule.max_kl, batch, pieces[0][0], totals))
                 for rows, shares in pieces:
                     for name, value in self._descend.fetch(rule, batch, rows, shares).items():
                         totals[name] = totals.get(name, 0) + value.item() / (rule.epochs * len(pieces))

@@ -31,7 +31,9 @@ class TrustRegion:
         self._describe = Graphed(self._describe_policy, device)
 
     @contextlib.contextmanager
-    def within(self, max_kl: float, batch: Columns, rows: Array, metrics: dict[str, float]) -> Iterator[None]:
+    def bounding(
+        self, max_kl: float, batch: Columns, rows: Array, metrics: dict[str, float]
+    ) -> Iterator[None]:
         """Holds the gradient steps in the block to `max_kl`, and adds their "kl" to `metrics`."""
         rows = rows[:SAMPLE]
         start = [weights.clone() for weights in self._weights]

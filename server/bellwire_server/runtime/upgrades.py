@@ -9,7 +9,7 @@ import torch
 from bellwire.tensors import Array
 from bellwire_server.models.layout import Layout
 from bellwire_server.models.model import Model
-from bellwire_server.models.ranges import ValueRange, for_ever
+from bellwire_server.models.ranges import ValueRange, return_if_repeated
 from bellwire_server.models.torsos import Composite
 from bellwire_server.runtime.devices import to_array
 
@@ -32,9 +32,12 @@ def upgraded_checkpoint(tensors: dict[str, Array], model: Model, gamma: float) -
     for name in tensors.keys() & {"online", "target"}:
         upgraded[name] = np.concatenate([tensors[name], *empty.values()])
     going, ending = torch.from_numpy(tensors["rewards"]).to(model.flat.device).unbind(1)
-    going, ending = for_ever(model.arms.by_head(going), model.arms.gammas(gamma)), model.arms.by_head(ending)
+    going, ending = (
+        return_if_repeated(model.arms.by_head(going), model.arms.gammas(gamma)),
+        model.arms.by_head(ending),
+    )
     known = torch.stack(torch.cat([going, ending]).aminmax(dim=0))
-    return upgraded | {"tracked/value_range.statistics": to_array(known)}
+    return upgraded | {"tracked/value_range.inherited": to_array(known)}
 
 
 def upgraded_weights(named: dict[str, Array], model: Model) -> dict[str, Array]:
