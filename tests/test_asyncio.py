@@ -70,7 +70,9 @@ def test_a_task_goes_on_after_a_cancelled_step_and_after_a_crash(own_server):
                 action, _ = await asyncio.gather(agent.step([0, 0], 1), asyncio.to_thread(own_server.start))
                 assert action in (0, 1)
                 await agent.step([0, 0], 1)
-            assert (await run.info()).steps == 1
+            # The step across the crash is for an episode that the server had forgotten.
+            info = await run.info()
+            assert (info.steps, info.dropped) == (2, 1)
 
     asyncio.run(main())
 

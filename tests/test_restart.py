@@ -73,7 +73,7 @@ def test_after_a_kill_a_run_is_at_its_checkpoint_and_reuses_no_version(own_serve
             # The open episodes go on from here. Their returns are partial, and so are not reported.
             agents.step(OBSERVATIONS, np.ones(8))
             agents.step(OBSERVATIONS, np.ones(8), terminated=True)
-        assert (run.info().steps, run.info().episodes) == (16, 8)
+        assert (run.info().steps, run.info().dropped, run.info().episodes) == (24, 8, 8)
 
 
 def test_agents_that_lose_the_same_address_all_go_to_the_next(own_server, server, new_run):
@@ -92,7 +92,7 @@ def test_agents_that_lose_the_same_address_all_go_to_the_next(own_server, server
                     agent.step([0, 0], 1)
         with pytest.raises(BlockingIOError):
             third.accept()
-    assert run.info().steps == 2
+    assert (run.info().steps, run.info().dropped) == (4, 2)
 
 
 def test_a_run_with_a_setting_that_this_server_lacks_stops_no_other_and_can_be_deleted(own_server):

@@ -25,8 +25,9 @@ class Critic(nn.Module):
     """V(s). Inside, values may be squashed by h and standardised. Outside, they are in reward units."""
 
     shrunken_rows: Tensor  # For each head, how many rows in a row have had targets far below its scale.
+    error_variance: Tensor  # Within a batch, over as many rows as the moments cover.
 
-    TRACKED = ("shrunken_rows",)
+    TRACKED = "shrunken_rows", "error_variance"
 
     def __init__(
         self, shape: Shape, arms: Arms, normalize: bool, transform: bool, outputs: int = 1, extra: int = 0
@@ -35,7 +36,8 @@ class Critic(nn.Module):
         self.heads, self.transform = arms.count * arms.heads, transform
         self.approximator = shape.build(outputs, extra, arms.count, arms.heads)
         self.moments = Moments(self.heads, memory=20_000) if normalize else None
-        self.register_buffer("shrunken_rows", torch.zeros(self.heads), persistent=False)
+        for name in self.TRACKED:
+            self.register_buffer(name, torch.zeros(self.heads, dtype=torch.float64), persistent=False)
 
     def raw(self, features: Tensor, actions: Tensor | None) -> Tensor:
         """The approximator's output for what was done: the part that a transition trains."""
@@ -76,10 +78,25 @@ class Critic(nn.Module):
         mean, std = moments.mean.clone(), moments.std.clone()
         kept = ~self._units_have_shrunk(targets, errors, weights * (pace == 1))
         moments.observe(targets, weights, slack=errors * kept, kept=kept)
-        drift = pace * _shared_error(errors, weights, moments.std)
+        drift = pace * self._shared_error(errors, weights, kept)
         self.approximator.rescale(
             kept * std / moments.std, kept * (mean + drift - moments.mean) / moments.std
         )
+
+    def _shared_error(self, errors: Tensor, weights: Tensor, kept: Tensor) -> Tensor:
+        """The errors' mean, less two standard errors. A batch of a few rows says little about either.
+
+        Earlier batches count toward the errors' spread, or one that lacks a rare jackpot would seem certain.
+        """
+        assert self.moments is not None
+        rows, errors = weights.sum(), errors.double()
+        total = (errors * weights).sum(0)
+        variance = ((errors - total / rows.clamp(min=1e-9)).square() * weights).sum(0) / rows.clamp(min=1)
+        rate = (rows / self.moments.count).double().clamp(max=1)
+        self.error_variance.copy_(torch.lerp(self.error_variance * kept, variance, rate))
+        chance = 2 * (variance.maximum(self.error_variance) / (rows + 8)).sqrt() * rows / (rows + 32)
+        mean = total / (rows + 8)
+        return (mean - mean.clamp(-chance, chance)).float()
 
     def _units_have_shrunk(self, targets: Tensor, errors: Tensor, weights: Tensor) -> Tensor:
         """For each head, whether its targets have long been so far below its scale that it cannot fit them.
@@ -109,15 +126,6 @@ class Critic(nn.Module):
     def _in_reward_units(self, raw: Tensor) -> Tensor:
         values = raw if self.moments is None else self.moments.restore(raw)
         return h_inverse(values) if self.transform else values
-
-
-def _shared_error(errors: Tensor, weights: Tensor, least_spread: Tensor) -> Tensor:
-    """The errors' mean, less two standard errors. A batch of a few rows says little about either."""
-    rows = weights.sum()
-    mean = (errors * weights).sum(0) / (rows + 8)
-    spread = (((errors - mean).square() * weights).sum(0) / (rows + 8)).sqrt().maximum(least_spread)
-    chance = 2 * spread / (rows + 8).sqrt() * rows / (rows + 32)
-    return mean - mean.clamp(-chance, chance)
 
 
 class DiscreteQ(Critic):

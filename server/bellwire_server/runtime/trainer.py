@@ -176,10 +176,11 @@ class Trainer:
     def _explain_batch(self, rule: Rule, arm: int, *columns: Tensor) -> Columns:
         model, tape = self.model, Tape(*columns)
         batch, terms = self._targets(rule, tape, learning=False), rewards_of(model, tape, rule.gamma)
+        values = model.bounded(batch["values"])
         heads = {
-            "values": batch["values"],
+            "values": values,
             "returns": lambda_returns(*terms, batch["next_values"], tape.lambdas(1)),
-            "td_errors": td_errors(batch["values"], *terms, batch["next_values"]),
+            "td_errors": td_errors(values, *terms, batch["next_values"]),
         }
         mixed = {name: model.arms.mix(column)[:, arm] for name, column in heads.items()}
         mixed |= {name: batch[name][:, arm] for name in ("advantages", "traces")}
