@@ -40,6 +40,7 @@ def folder_of_only_run(server):
     return Folder(path)
 
 
+@pytest.mark.long
 def test_ten_updates_equal_five_a_restart_and_five_more(tmp_path, database_url):
     server = Server(tmp_path / "data", "--database", database_url).start()
     kinds = {
@@ -87,6 +88,7 @@ def test_ten_updates_equal_five_a_restart_and_five_more(tmp_path, database_url):
     assert server.log.read_text() == ""
 
 
+@pytest.mark.long
 def test_kills_at_random_moments_lose_and_double_nothing():
     script = Path(__file__).parent.parent / "benchmarks" / "crashes.py"
     result = subprocess.run([sys.executable, script, "--kills", "2"], capture_output=True, text=True)

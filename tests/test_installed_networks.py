@@ -61,6 +61,7 @@ def test_the_example_network_learns_what_ignores_order(equipped):
     assert run.values(things[:, ::-1]).v == pytest.approx(things.max((1, 2)), abs=0.1)
 
 
+@pytest.mark.long
 def test_tied_frozen_and_random_layers_train_restart_and_export(equipped):
     server, client = equipped
     space = Dict(

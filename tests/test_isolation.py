@@ -37,6 +37,7 @@ def impatient(tmp_path_factory):
     assert server.log.read_text() == ""
 
 
+@pytest.mark.long
 def test_ten_thousand_episodes_half_of_them_abandoned_are_learned_from_and_leave_nothing_behind(impatient):
     run = impatient.client.create_run("many", Box(shape=(1000,)), Discrete(2), gamma=0.5, hidden_size=4)
     process, observations, sizes = (

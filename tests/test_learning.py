@@ -147,12 +147,14 @@ def test_an_update_that_diverges_is_undone_and_the_run_says_so(new_run):
     assert (run.info().problem, run.info().updates) == ("", 2)
 
 
+@pytest.mark.long
 def test_catching_is_learned_from_pixels_with_defaults(new_run):
     env = gym.make_vec("envs:Catch-v0", 64, scale=2)
     run = new_run(env.single_observation_space, env.single_action_space)
     assert run.play(env, 150_000, target_return=0.8, seed=0).solved
 
 
+@pytest.mark.long
 def test_the_preset_takes_the_treasure_of_a_deep_sea_whose_actions_are_scrambled(new_run):
     # Random moves reach it once in 1,024 episodes.
     env = gym.make_vec("envs:DeepSea10Map0-v0", 8)
@@ -167,6 +169,7 @@ def test_the_preset_takes_the_treasure_of_a_deep_sea_whose_actions_are_scrambled
 
 
 @pytest.mark.parametrize(("memory", "least", "most"), [("gru", 1, 1), ("none", -0.3, 0.3)])
+@pytest.mark.long
 def test_a_cue_from_thirty_steps_ago_is_followed_only_with_memory(new_run, memory, least, most):
     env = gym.make_vec("envs:Memory30-v0", 32)
     run = new_run(env.single_observation_space, env.single_action_space, memory=memory, learning="lockstep")

@@ -110,6 +110,7 @@ def test_sequences_that_share_lanes_get_the_states_that_each_would_alone(lengths
     np.testing.assert_allclose(memory.recall(features, lengths, first), np.array(expected), atol=1e-6)
 
 
+@pytest.mark.long
 def test_an_export_takes_a_history_or_a_state(new_run):
     run = new_run(Dict({"a": Box(shape=(2,)), "b": Discrete(3)}), preset="agent57")
     scramble(run)
@@ -126,6 +127,7 @@ def test_an_export_takes_a_history_or_a_state(new_run):
     np.testing.assert_allclose(states, served.states, 1e-5, 1e-5)
 
 
+@pytest.mark.long
 def test_a_silent_agent_keeps_its_state_over_two_stops_but_not_over_a_crash_after_one(own_server):
     with bellwire.connect(own_server.address) as client:
         scramble(run := client.create_run("a", Box(shape=(2,)), Discrete(2), **FROZEN))

@@ -4,6 +4,7 @@ import os
 
 import gymnasium as gym
 import numpy as np
+import pytest
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array
 
 import bellwire
@@ -74,6 +75,7 @@ def assert_legal(space, actions, forbidden):
         assert (arrays_in(actions)[name] != values).all()
 
 
+@pytest.mark.long
 def test_random_nested_spaces_go_through_step_upload_update_query_restart_and_export(own_server):
     cases = []
     with bellwire.connect(own_server.address) as client:

@@ -87,6 +87,7 @@ def test_a_mixed_action_is_drawn_as_often_as_its_probabilities_say(new_run):
     np.testing.assert_allclose(np.exp(log_probs)[inside], (chances * density)[inside], rtol=1e-4)
 
 
+@pytest.mark.long
 def test_each_part_of_a_mixed_action_learns_to_follow_its_part_of_a_mixed_observation(new_run):
     seen = Tuple([Discrete(3), Box(-1, 1, ()), Box(0, 255, (7, 7), "uint8")])
     run = new_run(seen, Tuple([Box(0, 2, (), "int16"), Box(-2, 2, ()), MultiBinary(1)]), learning="lockstep")
@@ -120,6 +121,7 @@ def test_a_masked_action_is_left_out_of_an_exports_values(new_run):
     ("action_space", "settings"),
     [(Discrete(4), {"rule": "retrace", "value_transform": True}), (Box(-1, 3, (2,)), {"critic": "q"})],
 )
+@pytest.mark.long
 def test_an_export_has_the_scaling_of_a_trained_run_inside(new_run, action_space, settings):
     run, random = (
         new_run(action_space=action_space, learning="lockstep", horizon=16, batch_size=1024, **settings),

@@ -13,6 +13,7 @@ from mdps import ACTIONS, STATES, episodes, optimal_q, random_mdp
 
 
 @pytest.mark.parametrize("rule", ["td", "monte_carlo"])
+@pytest.mark.long
 def test_the_random_walk_is_valued_within_three_hundredths(new_run, rule):
     run = new_run(Discrete(7), rule=rule, critic="v", gamma=1, learning="lockstep")
     with run.agents() as agents:
@@ -25,6 +26,7 @@ def test_the_random_walk_is_valued_within_three_hundredths(new_run, rule):
     assert run.values([1, 2, 3, 4, 5]).v == pytest.approx(np.arange(1, 6) / 6, abs=0.03)
 
 
+@pytest.mark.long
 def test_q_learning_finds_the_path_along_the_cliff(new_run):
     env = gym.make_vec("CliffWalking-v1", 16, max_episode_steps=200)
     run = new_run(

@@ -140,8 +140,8 @@ def test_an_episode_goes_on_across_a_restart(tmp_path, how, kept):
         assert game.wait() == 0
         with bellwire.connect(server.address) as client:
             info = client.run("restart").info()
-        # The first observation after a restart picks the episode up, and two transitions follow it.
-        assert (info.steps, [info.version]) == (kept + 2, version)
+        # The first observation after a restart picks the episode up. Its step is dropped, and two follow it.
+        assert (info.steps, info.dropped, [info.version]) == (kept + 3, 1, version)
 
 
 def test_tls_needs_the_right_certificate_name_and_token(guarded, tmp_path):
