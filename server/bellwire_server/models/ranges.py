@@ -13,7 +13,7 @@ def return_if_repeated(rewards: Tensor, discounts: Tensor | float) -> Tensor:
 
 
 class ValueRange(nn.Module):
-    """A range for each head of a critic. It is empty until the first update, and then binds nothing.
+    """A range for each head of a critic. Until the first update it is empty, and binds nothing.
 
     A standardised critic's noise grows with its values, and a greedy backup turns noise into more value.
     Where rewards are rare or actions were never tried, nothing else stops that.
@@ -21,7 +21,7 @@ class ValueRange(nn.Module):
 
     low: Tensor
     high: Tensor
-    inherited: Tensor  # The range of a checkpoint of format 1, which the next update takes in.
+    inherited: Tensor  # The range of a checkpoint of format 1, which updates take in, or else zeros.
 
     TRACKED = ("inherited",)
 

@@ -12,7 +12,7 @@ from bellwire_server.exploration.episodic import EpisodicMemory
 from bellwire_server.exploration.novelty import Novelty
 from bellwire_server.runtime.blueprint import Blueprint
 from bellwire_server.runtime.devices import to_array
-from bellwire_server.runtime.optimizers import Adam, gradients, state_of
+from bellwire_server.runtime.optimizers import Adam, gradients, restore_state, state_of
 from bellwire_storage.records import under, within
 
 MINIBATCH = 128
@@ -83,9 +83,7 @@ class Curiosity:
         )
 
     def restore(self, tensors: dict[str, Array], memories: bool = True) -> None:
-        for name, tensor in self._state.items():
-            # Format 1 has no statistics of inputs, which then start afresh.
-            tensor.copy_(torch.from_numpy(tensors[name])) if name in tensors else tensor.zero_()
+        restore_state(self._state, tensors)
         if memories:
             self._memory.restore(within("memory", tensors))
 

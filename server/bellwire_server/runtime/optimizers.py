@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from bellwire.tensors import Array
+
 EPSILON = 1e-5
 ADAM: dict[str, Any] = {
     "beta1": 0.9,
@@ -30,6 +32,15 @@ def state_of(optimizers: Mapping[str, "Adam | TableSteps"]) -> dict[str, Tensor]
         for part, each in optimizers.items()
         for name, tensor in each.state.items()
     }
+
+
+def restore_state(state: Mapping[str, Tensor], saved: Mapping[str, Array]) -> None:
+    """A tensor that was not saved, as in format 1 or a checkpoint of weights alone, starts from zero."""
+    for name, tensor in state.items():
+        if name in saved:
+            tensor.copy_(torch.from_numpy(saved[name]))
+        else:
+            tensor.zero_()
 
 
 class Adam:

@@ -19,7 +19,7 @@ from bellwire_server.rules.policies import PolicyRule
 from bellwire_server.rules.rule import Columns, Rule, rewards_of
 from bellwire_server.runtime.blueprint import Blueprint
 from bellwire_server.runtime.devices import Graphed, to_array
-from bellwire_server.runtime.optimizers import Adam, TableSteps, gradients, state_of
+from bellwire_server.runtime.optimizers import Adam, TableSteps, gradients, restore_state, state_of
 from bellwire_server.runtime.trust_region import TrustRegion
 from bellwire_server.runtime.upgrades import upgraded_checkpoint
 from bellwire_storage.records import within
@@ -66,9 +66,7 @@ class Trainer:
         tensors = upgraded_checkpoint(tensors, self.model, self._gamma)
         for name, view in self.model.named(flat).items():
             view[...] = tensors[f"model/{name}"]
-        tensors = dict.fromkeys(("online", "target"), flat) | tensors | {"model": flat}
-        for name, tensor in self.state.items():
-            tensor.copy_(torch.from_numpy(tensors[name])) if name in tensors else tensor.zero_()
+        restore_state(self.state, dict.fromkeys(("online", "target"), flat) | tensors | {"model": flat})
         if not tracked:
             self.anchor()
 
