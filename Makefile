@@ -32,19 +32,19 @@ test-cluster: $(INSTALLED)
 # The SDK alone, at the oldest versions that it declares, against this server.
 test-oldest: $(INSTALLED)
 	$(PYTHON) -m venv .venv-oldest
-	$(BIN)/python tests/lower_bounds.py client/python/pyproject.toml > .venv-oldest/pins.txt
+	$(BIN)/python tests/support/lower_bounds.py client/python/pyproject.toml > .venv-oldest/pins.txt
 	.venv-oldest/bin/pip install -q -c .venv-oldest/pins.txt ./client/python
-	BELLWIRE_TEST_OLDEST=.venv-oldest/bin/python $(BIN)/python -m pytest tests/test_sdk_alone.py
+	BELLWIRE_TEST_OLDEST=.venv-oldest/bin/python $(BIN)/python -m pytest tests/sdk/test_sdk_alone.py
 
 # The server and its extras, with each dependency but torch at its lower bound.
 # These tests reach all of them but Ray, whose bound is the version that `make test-cluster` runs.
 test-lower-bounds: $(INSTALLED)
 	$(PYTHON) -m venv .venv-lowest
-	$(BIN)/python tests/lower_bounds.py pyproject.toml cluster tensorboard > .venv-lowest/pins.txt
+	$(BIN)/python tests/support/lower_bounds.py pyproject.toml cluster tensorboard > .venv-lowest/pins.txt
 	.venv-lowest/bin/pip install -q -c .venv-lowest/pins.txt -e ".[cluster,tensorboard]" \
 		hypothesis onnxruntime pettingzoo psutil pytest pytest-timeout
 	.venv-lowest/bin/python -m pytest -q -m "not long" --disable-warnings \
-		$(patsubst %,tests/test_%.py,cli cli_runs http play released storage watching)
+		$(wildcard $(patsubst %,tests/*/test_%.py,cli cli_runs http play released storage watching))
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -70,7 +70,7 @@ check-generated: generate
 
 # CHECKOUT is a checkout of the release, in which `make lint` or `make test` has made a .venv.
 record-release: $(INSTALLED)
-	PYTHONPATH=tests:benchmarks $(BIN)/python -m released.record $(CHECKOUT)
+	PYTHONPATH=tests:tests/support:benchmarks $(BIN)/python -m released.record $(CHECKOUT)
 
 benchmark: $(INSTALLED) .venv-rllib/.installed
 	$(BIN)/pip install -q -c constraints.txt -e ".[benchmarks]"

@@ -8,9 +8,9 @@ import torch
 import bellwire
 import echo
 import streams
-from bellwire_server.runtime import devices
-from bellwire_server.runtime.blueprint import Blueprint
-from bellwire_server.runtime.queries import Queries, Question
+from bellwire_server import devices
+from bellwire_server.acting.snapshot import Question, Snapshot
+from bellwire_server.settings.spec import RunSpec
 from common import Row, client_of_new_server, median_seconds, new_run, seconds, server
 from updates import trajectories
 
@@ -72,8 +72,8 @@ def values(repeats, rows=4096):
             run = new_run(client, "CartPole-v1", rule=rule)
             run.play(gym.make_vec("CartPole-v1", 64), 3000)
             run.change(paused=True)
-            local = Queries(
-                Blueprint.resolve(run.observation_space, run.action_space, run.info().settings), cpu
+            local = Snapshot(
+                RunSpec.create(run.observation_space, run.action_space, run.info().settings), cpu
             )
             local.model.assign(safetensors.numpy.load(run.weights()))
             calls = (run.values, observations), (local.values, Question(0, observations))

@@ -11,11 +11,11 @@ import bellwire
 import eager
 from bellwire import Box, Discrete
 from bellwire.agents import FIRST, MID
-from bellwire_server.runtime import devices
-from bellwire_server.runtime.actor import Actor, Step
-from bellwire_server.runtime.blueprint import Blueprint
-from bellwire_server.runtime.history import History
-from bellwire_server.runtime.learner import Learner
+from bellwire_server import devices
+from bellwire_server.acting.actor import Actor, Step
+from bellwire_server.acting.history import History
+from bellwire_server.learning.learner import Learner
+from bellwire_server.settings.spec import RunSpec
 from common import copies, median_seconds, new_run, server
 
 # The observations, the settings, the eager network, and the targets for acting and for an update.
@@ -40,7 +40,7 @@ def rows_of(space, *counts):
 def acting(name, device, quick):
     space, settings, network, target, _ = MODELS[name]
     actor, peer = (
-        Actor(Blueprint.resolve(space, Discrete(18), settings), device, History()),
+        Actor(RunSpec.create(space, Discrete(18), settings), device, History()),
         network().to(device),
     )
     for count in (1, 64) if quick else (1, 64, 1024):
@@ -57,10 +57,10 @@ def acting(name, device, quick):
 def updating(name, device, quick):
     (space, settings, network, _, target), (width, length) = MODELS[name], (2, 8) if quick else (64, 80)
     sample = {"rule": "retrace", "replay_sequences": width, "sequence_length": length, "learning": "manual"}
-    blueprint = Blueprint.resolve(space, Discrete(18), settings | sample | {"experience_bytes": 2**31})
+    spec = RunSpec.create(space, Discrete(18), settings | sample | {"experience_bytes": 2**31})
     actor, learner, ids = (
-        Actor(blueprint, device, History()),
-        Learner(blueprint, device),
+        Actor(spec, device, History()),
+        Learner(spec, device),
         map(str, itertools.count()),
     )
     for number, seen in enumerate(rows_of(space, length + 1, 2 * width)):
@@ -83,7 +83,7 @@ def updating(name, device, quick):
     peer, count = eager.Retrace(network, rows_of(space, length + 1, width), device), 2 if quick else 50
     compare(
         f"{count} Retrace updates, {name}, {width} × {length} steps",
-        lambda: list(learner.update(next(ids), blueprint.rule, None, count)),
+        lambda: list(learner.update(next(ids), spec.rule, None, count)),
         lambda: peer.update(count),
         target,
         2,

@@ -13,7 +13,7 @@ from bellwire.spaces import Box, Discrete
 from bellwire.v1.settings_pb2 import allowed
 from bellwire_server.rpc.access import NEEDS
 from bellwire_server.rules import RULES
-from bellwire_server.runtime.blueprint import Blueprint
+from bellwire_server.settings.spec import RunSpec
 
 MADE = "<!-- `make generate` writes this page from proto/bellwire/v1. -->"
 SETTINGS = """Give them to `create_run`, or to `bellwire train` as `--set KEY=VALUE` or in a
@@ -97,9 +97,9 @@ def api(files: list[File]) -> Iterator[str]:
 
 
 def settings(file: File) -> Iterator[str]:
-    runs = {rule: _blueprint(rule=rule) for rule in RULES}
+    runs = {rule: _spec(rule=rule) for rule in RULES}
     # These have the settings that no rule has by itself.
-    others = [_blueprint(preset="agent57"), _blueprint(rule="td", model="table")]
+    others = [_spec(preset="agent57"), _spec(rule="td", model="table")]
     m, message = next(each for each in enumerate(file.proto.message_type) if each[1].name == "Settings")
     yield from ("# Settings", "", MADE, "", file.prose(4, m), "", SETTINGS, "")
     yield from ("| Setting | Allowed | Default | |", "|---|---|---|---|")
@@ -116,8 +116,8 @@ def settings(file: File) -> Iterator[str]:
         yield f"| `{name}`{live} | {_allowed(name)} | {default} | {file.cell(4, m, 2, f)} |"
 
 
-def _blueprint(**given: str) -> Blueprint:
-    return Blueprint.resolve(Discrete(2) if "model" in given else Box(shape=(4,)), Discrete(2), given)
+def _spec(**given: str) -> RunSpec:
+    return RunSpec.create(Discrete(2) if "model" in given else Box(shape=(4,)), Discrete(2), given)
 
 
 def _allowed(name: str) -> str:

@@ -18,7 +18,7 @@ import bellwire
 from bellwire import Box, Discrete
 from bellwire.v1 import learning_service_pb2, run_service_pb2
 from bellwire_server.rpc import access
-from conftest import Server
+from servers import Server
 
 FOLDER = Path(__file__).parents[2] / "client/csharp"
 

@@ -16,8 +16,8 @@ from bellwire import Box, Discrete, tensors
 from bellwire.agents import FIRST, MID, TERMINATED, TRUNCATED
 from bellwire.v1 import run_service_pb2, run_service_pb2_grpc
 from bellwire_server.rpc import access
-from conftest import Server
 from helpers import eventually, invalid, refused
+from servers import Server
 
 LANGUAGES = "typescript", "cpp"
 ACTIONS = "0", "1"

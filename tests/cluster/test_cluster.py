@@ -21,10 +21,10 @@ from bellwire import Discrete, Trajectory, experience
 from bellwire.connection import open_channel
 from bellwire.v1.learning_service_pb2 import SendTrajectoriesRequest, UpdateRequest
 from bellwire.v1.learning_service_pb2_grpc import LearningServiceStub
-from bellwire_server.runtime import feed
-from conftest import Server
+from bellwire_server.runs import feed
 from helpers import assert_export_agrees, eventually, refused, set_table
 from nodes import HEAD, Nodes
+from servers import Server
 
 pytestmark = [pytest.mark.skipif(not network.is_isolated(), reason=network.WHY_NOT), pytest.mark.timeout(400)]
 

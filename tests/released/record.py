@@ -26,8 +26,8 @@ import safetensors.numpy
 
 import bellwire
 from bellwire import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Trajectory, Tuple
-from conftest import Server
 from released import task
+from servers import Server
 
 FLOATS, TWO, FOUR, LEVERS = Box(shape=(3,)), Discrete(2), Discrete(4, start=-1), Box(-1, 1, (2,))
 QUICK = {"learning": "lockstep", "horizon": task.EPISODE_STEPS, "batch_size": 128}

@@ -4,20 +4,24 @@ import grpc
 
 
 class Error(Exception):
-    """Any failure. `code` says which kind, and the text names the cause."""
+    """Any failure. `code` says which kind, and the text names the cause.
 
-    def __init__(self, code: grpc.StatusCode, message: str) -> None:
-        super().__init__(code, message)
+    `fields` names the parts of the request that are at fault, such as "settings.gamma", where they are known.
+    """
+
+    def __init__(self, code: grpc.StatusCode, message: str, fields: tuple[str, ...] = ()) -> None:
+        super().__init__(code, message, fields)
         self.code = code
         self.message = message
+        self.fields = fields
 
     def __str__(self) -> str:
         return self.message
 
 
-def invalid(message: str) -> Error:
-    """The request is wrong in itself."""
-    return Error(grpc.StatusCode.INVALID_ARGUMENT, message)
+def invalid(message: str, *fields: str) -> Error:
+    """The request is wrong in itself, in these fields."""
+    return Error(grpc.StatusCode.INVALID_ARGUMENT, message, fields)
 
 
 def not_now(message: str) -> Error:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bellwire.errors import invalid
+from bellwire.errors import Error, invalid
 from bellwire.v1.settings_pb2 import Settings
 
 
@@ -18,6 +18,11 @@ def python_name(field: str) -> str:
 
 
 FIELDS = {python_name(field.name): field for field in Settings.DESCRIPTOR.fields}
+
+
+def bad_settings(message: str, *names: str) -> Error:
+    """An error that is about these settings. Their fields are named as in the contract: `settings.lambda`."""
+    return invalid(message, *(f"settings.{FIELDS[name].name if name in FIELDS else name}" for name in names))
 
 
 def to_message(settings: Mapping[str, Any]) -> Settings:

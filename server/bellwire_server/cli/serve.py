@@ -14,8 +14,8 @@ import click
 
 from bellwire.client import DEFAULT_ADDRESS
 from bellwire.errors import unavailable
+from bellwire_server.learning.workers import ProcessHost
 from bellwire_server.options import Options, start_log
-from bellwire_server.runtime.hosts import ProcessHost
 
 DEFAULT_DATA_DIR = Path("bellwire-data")
 # The variables that a private server heeds. The others describe some other server.

@@ -16,7 +16,7 @@ from bellwire_server.cluster.registry import Registry
 from bellwire_server.cluster.remote import REGISTRY, ask, place
 from bellwire_server.options import Options
 from bellwire_server.rpc import access, listener
-from bellwire_server.runtime.archive import Archive
+from bellwire_server.runs.archive import Archive
 
 log = logging.getLogger(__name__)
 

@@ -9,15 +9,15 @@ import ray
 
 from bellwire.errors import Error, unavailable
 from bellwire.v1 import run_service_pb2 as pb
+from bellwire_server import tasks
 from bellwire_server.cluster.remote import REGISTRY, answering, ask
 from bellwire_server.options import Options, start_log
 from bellwire_server.rpc import calls, listener, server
 from bellwire_server.rpc.queries import QueryCalls
-from bellwire_server.rpc.runs import read_blueprint
+from bellwire_server.rpc.runs import read_spec
 from bellwire_server.rpc.steps import StepCalls
-from bellwire_server.runtime import tasks
-from bellwire_server.runtime.replica import Replica
-from bellwire_server.runtime.runs import PEAK, not_found
+from bellwire_server.runs.registry import PEAK, not_found
+from bellwire_server.runs.replica import Replica
 
 # How long a call waits for a home that Ray is starting, before its caller is told to try again.
 JOIN_SECONDS = 20
@@ -116,4 +116,4 @@ class FrontEnd:
         """What a file holds is not known until its home has it."""
         if call.name == "ForkRun":
             return bool(await ask(self._registry.is_table, request.run))
-        return call.name == "CreateRun" and read_blueprint(request).model.model == "table"
+        return call.name == "CreateRun" and not read_spec(request).wants_gpu

@@ -10,10 +10,10 @@ from bellwire.v1.run_service_pb2 import Run
 from bellwire_server.cluster.remote import answering
 from bellwire_server.options import Options, start_log
 from bellwire_server.rpc import server
-from bellwire_server.runtime.archive import Archive
-from bellwire_server.runtime.feed import Feed
-from bellwire_server.runtime.runs import Runs
-from bellwire_server.runtime.tasks import Shared
+from bellwire_server.runs.archive import Archive
+from bellwire_server.runs.feed import Feed
+from bellwire_server.runs.registry import Runs
+from bellwire_server.tasks import Shared
 
 
 class Home:

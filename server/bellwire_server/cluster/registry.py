@@ -8,11 +8,11 @@ import ray
 
 from bellwire.errors import Error, too_much, unavailable
 from bellwire.v1 import run_service_pb2 as pb
+from bellwire_server import tasks
 from bellwire_server.cluster.home import Home
 from bellwire_server.cluster.remote import answering, ask, place
 from bellwire_server.options import Options
-from bellwire_server.runtime import tasks
-from bellwire_server.runtime.runs import check_new, not_found
+from bellwire_server.runs.registry import check_new, not_found
 
 LIST = "/bellwire.v1.RunService/ListRuns"
 LIST_SECONDS, PLACING_SECONDS = 8, 120

@@ -117,7 +117,7 @@ def _without(tape: Tape, wild: Array) -> Tape:
     # Nothing bootstraps from a terminal observation, so a crash that ends in a wild one is still learned.
     leads_to_wild = np.roll(wild_observations & (tape.roles != TERMINAL), -1)
     removed = (tape.roles == STEP) & (wild.T.any(1, keepdims=True) | leads_to_wild)
-    return tape._replace(
+    return tape.with_columns(
         roles=np.where(removed, np.uint8(PAUSE), tape.roles),
         rewards=tape.rewards * ~removed,
         observations=tape.observations * ~wild_observations,

@@ -14,7 +14,7 @@ from bellwire_server.experience.priorities import Priorities
 from bellwire_server.experience.tape import PAUSE, STEP, Draw, Lacks, Tape
 
 # A tape's first columns are bookkeeping, and stay on the host.
-ON_HOST = 4
+ON_HOST = "roles", "lacks", "versions", "episodes"
 # So that every window keeps a chance.
 LEAST_ERROR = 1e-3
 SAVED = "added", "base", "drawn_at", "waiting", "credit", "highest"
@@ -59,10 +59,11 @@ class Replay:
         random: np.random.Generator,
     ) -> None:
         self.settings, self._capacity, self._gather, self._random = settings, capacity, gather, random
-        self._books = [np.zeros((capacity, 1), column.dtype) for column in blank[:ON_HOST]]
+        self._names = [name for name in blank.columns if name not in ON_HOST]
+        self._books = [np.zeros((capacity, 1), blank[name].dtype) for name in ON_HOST]
         self._columns = tuple(
             torch.empty((capacity, column.shape[1]), dtype=torch.from_numpy(column).dtype, device=device)
-            for column in blank[ON_HOST:]
+            for column in (blank[name] for name in self._names)
         )
         self.added = 0  # Rows, since the first `base` of all that it has ever had.
         self.base = 0
@@ -114,10 +115,10 @@ class Replay:
         dropped += tape.transitions - kept.transitions
         self.added += rows
         places = np.arange(self.added - len(kept.roles), self.added) % self._capacity
-        for book, column in zip(self._books, kept[:ON_HOST], strict=True):
+        for book, column in zip(self._books, (kept[name] for name in ON_HOST), strict=True):
             book[places] = column
         on_device = torch.from_numpy(places).to(self._columns[0].device)
-        for stored, column in zip(self._columns, kept[ON_HOST:], strict=True):
+        for stored, column in zip(self._columns, (kept[name] for name in self._names), strict=True):
             stored.index_copy_(0, on_device, torch.from_numpy(column).to(stored.device))
         if self._priorities:
             self._priorities.set(np.unique(places // self.settings.stride), self.highest)
@@ -155,7 +156,15 @@ class Replay:
         credit, new = self.credit, self.discard()
         self.credit = max(credit - self._sample, 0)
         books = [book.reshape(-1, 1) for book in (roles, *books)]
-        tape = Tape(*books, *self._gather(self._columns, places.ravel()))
+        tape = Tape(
+            **dict(
+                zip(
+                    [*ON_HOST, *self._names],
+                    [*books, *self._gather(self._columns, places.ravel())],
+                    strict=True,
+                )
+            )
+        )
         return Draw(tape, new, importance.reshape(-1, 1) if settings.burn_in or self._priorities else None)
 
     def prioritize(self, errors: Array) -> None:
@@ -179,7 +188,19 @@ class Replay:
         places = np.arange(min(max(row, self.span[0]) - self.base, self.added), self.added) % self._capacity
         on_device = torch.from_numpy(places).to(self._columns[0].device)
         columns = (column.index_select(0, on_device).cpu().numpy() for column in self._columns)
-        return Tape(*(book[places] for book in self._books), *columns) if len(places) else None
+        return (
+            Tape(
+                **dict(
+                    zip(
+                        [*ON_HOST, *self._names],
+                        [*(book[places] for book in self._books), *columns],
+                        strict=True,
+                    )
+                )
+            )
+            if len(places)
+            else None
+        )
 
     def save(self) -> tuple[dict[str, Array], dict[str, Any]]:
         tensors = {"priorities": self._priorities.values.flatten()} if self._priorities else {}

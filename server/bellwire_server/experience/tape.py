@@ -1,7 +1,7 @@
 """The one form that all experience takes, stepped or uploaded."""
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,23 +27,50 @@ class Lacks(enum.IntFlag):
     ENDING = 4  # Its episode goes on elsewhere.
 
 
-class Tape(NamedTuple):
+# What an upload with each lack is called in an error, and what to do about it.
+REMEDIES = {
+    Lacks.ORDER: "loose transitions; send trajectories, or use td with another backup than sarsa",
+    Lacks.ENDING: "parts of episodes; give it whole ones, or make it the run's own rule",
+    Lacks.LOG_PROBS: "actions without log_probs; send the log of the probability with which each was chosen",
+}
+
+
+def objection(needs: Lacks, lacks: Lacks) -> str | None:
+    """Why a rule with these needs cannot learn from experience with these lacks."""
+    return next((remedy for lack, remedy in REMEDIES.items() if lack & lacks & needs), None)
+
+
+class Tape:
     """Sequences laid end to end, one row for each observation. A sequence is STEP rows and one other.
 
     Any number of agents, with episodes of any length, fit in the same few columns. These are NumPy
     arrays on the way to the learner and tensors inside a rule. All are [rows, width].
+
+    Every tape has the columns below. It may have others, which travel with their rows through buffers
+    and files, and which a rule reads by name: `tape["noise"]`.
     """
 
     roles: Any
-    lacks: Any  # Marked on a sequence's last row at least.
-    versions: Any  # That chose the action.
+    lacks: Any  # A `Lacks`, marked on a sequence's last row at least.
+    versions: Any  # The version that chose the action.
     episodes: Any  # A number that no other open episode has.
     observations: Any  # As their Layout has them. So are actions.
     masks: Any  # A column for each value of each choice.
     actions: Any
     log_probs: Any  # Of the action, under the policy that chose it.
     rewards: Any  # One for each head.
-    states: Any  # Of the recurrent core, before the observation.
+    states: Any  # The recurrent state before the observation.
+
+    def __init__(self, **columns: Any) -> None:
+        self.__dict__ = columns
+
+    def __getitem__(self, name: str) -> Any:
+        return self.columns[name]
+
+    @property
+    def columns(self) -> Mapping[str, Any]:
+        """All columns by name. Files store them under these names."""
+        return self.__dict__
 
     @property
     def transitions(self) -> int:
@@ -51,13 +78,17 @@ class Tape(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return sum(column.nbytes for column in self)
+        return sum(column.nbytes for column in self.columns.values())
 
     def lacking(self) -> Lacks:
         return Lacks(int(np.bitwise_or.reduce(self.lacks, None)))
 
+    def with_columns(self, **columns: Any) -> "Tape":
+        """A tape in which these columns are added or replaced."""
+        return Tape(**{**self.columns, **columns})
+
     def rows(self, which: Any) -> "Tape":
-        return Tape(*(column[which] for column in self))
+        return Tape(**{name: column[which] for name, column in self.columns.items()})
 
     def weights(self) -> Tensor:
         """1 for the rows that are transitions, and 0 for the rest."""
@@ -103,4 +134,6 @@ def following(column: Tensor) -> Tensor:
 
 
 def join(tapes: Sequence[Tape]) -> Tape:
-    return tapes[0] if len(tapes) == 1 else Tape(*map(np.concatenate, zip(*tapes, strict=True)))
+    if len(tapes) == 1:
+        return tapes[0]
+    return Tape(**{name: np.concatenate([tape[name] for tape in tapes]) for name in tapes[0].columns})

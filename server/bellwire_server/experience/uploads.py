@@ -11,6 +11,7 @@ import numpy as np
 from bellwire.errors import not_now
 from bellwire.tensors import Array
 from bellwire_server.experience.tape import STEP, Lacks, Tape, join
+from bellwire_storage.records import within
 
 MAX_OPEN = 100_000
 # How many of the episodes that were cut are known again if they come back.
@@ -111,14 +112,14 @@ class Assembler:
         tapes = [_joined(episode.parts) for episode in self.open.values()]
         facts = {name: [episode.total_reward, episode.length] for name, episode in self.open.items()}
         return {
-            f"open/{name}": column for name, column in join(tapes)._asdict().items()
+            f"open/{name}": column for name, column in dict(join(tapes).columns).items()
         } if tapes else {}, facts
 
     def restore(self, tensors: dict[str, Array], facts: dict[str, Any]) -> None:
         start = 0
         for name, (total, length) in facts.items():
             rows = np.arange(start, start := start + (length + 1 if self._whole_episodes else 1))
-            tape = Tape(*(tensors[f"open/{column}"][rows] for column in Tape._fields))
+            tape = Tape(**within("open", tensors)).rows(rows)
             self._put(name, Open([tape], total, length, time.monotonic()))
 
     def _begin(self, name: str, part: Tape) -> Open:
@@ -143,7 +144,7 @@ class Assembler:
         if not self._whole_episodes:
             return []
         tape = _joined(episode.parts)
-        return [tape._replace(lacks=tape.lacks & ~np.uint8(Lacks.ENDING))]
+        return [tape.with_columns(lacks=tape.lacks & ~np.uint8(Lacks.ENDING))]
 
 
 def _joined(parts: list[Tape]) -> Tape:

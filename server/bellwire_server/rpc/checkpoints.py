@@ -3,8 +3,8 @@
 import safetensors.numpy
 
 from bellwire.v1 import run_service_pb2 as pb
-from bellwire_server.runtime.runs import Checkpoint, Runs
-from bellwire_server.runtime.tasks import finish
+from bellwire_server.runs.registry import Checkpoint, Runs
+from bellwire_server.tasks import finish
 
 
 class CheckpointCalls:
@@ -46,7 +46,7 @@ class CheckpointCalls:
         run = self._runs[request.run].run
         queries = await run.queries(request.checkpoint)
         version = queries.version
-        onnx = await self._runs.exporter.export(run.blueprint, queries.weights(), version)
+        onnx = await self._runs.exporter.export(run.spec, queries.weights(), version)
         return pb.ExportOnnxResponse(onnx=onnx, version=version)
 
 

@@ -16,7 +16,7 @@ from bellwire.tensors import Array
 from bellwire.v1.settings_pb2 import Settings
 from bellwire.v1.tensor_pb2 import Tensor
 from bellwire_server.models.layout import MAX_INTEGER, Layout, Part, range_of
-from bellwire_server.runtime.front import Front
+from bellwire_server.runs.front import Front
 
 # The square of a sum of such rewards still fits float32.
 MAX_REWARD = 1e15
@@ -51,13 +51,13 @@ class Reader:
         return self._whole(array, field, FIRST, TRUNCATED).astype(np.uint8)
 
     def observations(self, tensor: Tensor, field: str = "observation") -> Array:
-        return self._points(tensor, field, self._run.blueprint.observations, bounded=False)
+        return self._points(tensor, field, self._run.spec.observations, bounded=False)
 
     def actions(self, tensor: Tensor, field: str = "action") -> Array:
-        return self._points(tensor, field, self._run.blueprint.actions, bounded=True)
+        return self._points(tensor, field, self._run.spec.actions, bounded=True)
 
     def states(self, tensor: Tensor) -> Array:
-        if not (size := self._run.blueprint.model.state_size):
+        if not (size := self._run.spec.settings.state_size):
             raise invalid(f'run "{self._run.identity.name}" has no memory, and so no states')
         states = self._finite(self._shaped(tensor, "state", (size,)), "state")
         self.require(states, abs(states) <= 1.001, "state", "a number from -1 to 1, as the run gave it")
@@ -65,7 +65,7 @@ class Reader:
 
     def log_probs(self, tensor: Tensor, field: str) -> Array:
         log_probs = self._finite(self._shaped(tensor, field, ()), field)
-        if not self._run.blueprint.actions.numbers:
+        if not self._run.spec.actions.numbers:
             self.require(log_probs, log_probs <= 1e-5, field, "the log of a probability, so 0 or less")
         return log_probs
 
@@ -75,7 +75,7 @@ class Reader:
             self._reward(message.rewards, "reward")[:, None],
             message.HasField("intrinsic_rewards"),
         )
-        if self._run.blueprint.model.heads == 2:
+        if self._run.spec.settings.heads == 2:
             intrinsic = self._reward(message.intrinsic_rewards, "intrinsic reward") if given else 0 * rewards
             return np.column_stack([rewards, intrinsic])
         if given:
@@ -93,7 +93,7 @@ class Reader:
 
     def masks(self, tensor: Tensor, live: Array | None = None) -> Array:
         """All rows, or those that are `live`, must allow an action. Another that allows none allows all."""
-        layout = self._run.blueprint.actions
+        layout = self._run.spec.actions
         given = _arrays(tensor, layout.space, "mask", optional=True)
         if not layout.indexed or any(part.path in given for part in layout.numeric):
             raise invalid(
@@ -192,7 +192,7 @@ def read_settings(message: Settings) -> dict[str, Any]:
 
 
 def read_arm(run: Front, arm: int) -> int:
-    if arm >= (arms := run.blueprint.model.arms):
+    if arm >= (arms := run.spec.settings.arms):
         raise invalid(f'arm is {arm}, but those of run "{run.identity.name}" are 0 to {arms - 1}')
     return arm
 

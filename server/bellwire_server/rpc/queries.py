@@ -5,9 +5,9 @@ import numpy as np
 from bellwire import tensors
 from bellwire.errors import invalid
 from bellwire.v1 import query_service_pb2 as pb
+from bellwire_server.acting.snapshot import Question
 from bellwire_server.rpc.columns import Reader, read_arm, write_all, write_nested
-from bellwire_server.runtime.front import Front, Fronts
-from bellwire_server.runtime.queries import Question
+from bellwire_server.runs.front import Front, Fronts
 
 # A history is gone through a step at a time, while other calls wait.
 MAX_HISTORY = 10_000
@@ -22,7 +22,7 @@ class QueryCalls:
         queries = await run.queries(request.checkpoint)
         question = _decode(run, request)
         if request.HasField("actions"):
-            if run.blueprint.model.critic != "q" or run.blueprint.actions.indexed:
+            if run.spec.settings.critic != "q" or run.spec.actions.indexed:
                 raise invalid("actions are for a Q critic over a Box; over a Discrete, q has every action")
             rows = len(question.observations if question.lengths is None else question.lengths)
             question = question._replace(actions=Reader(run, rows).actions(request.actions))
@@ -37,12 +37,12 @@ class QueryCalls:
         columns = queries.policy(_decode(run, request))
         tensors.write(reply.states, columns.pop("states", None), "states")
         for name, column in columns.items():
-            write_nested(getattr(reply, name), run.blueprint.actions.unpack(name, column))
+            write_nested(getattr(reply, name), run.spec.actions.unpack(name, column))
         return reply
 
 
 def _decode(run: Front, request: pb.GetValuesRequest | pb.GetPolicyRequest) -> Question:
-    reader, size, lengths = Reader(run), run.blueprint.model.state_size, None
+    reader, size, lengths = Reader(run), run.spec.settings.state_size, None
     if request.HasField("lengths"):
         if not size:
             raise invalid(

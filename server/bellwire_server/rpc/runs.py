@@ -6,10 +6,10 @@ from bellwire import settings, spaces
 from bellwire.errors import Error, too_much
 from bellwire.v1 import run_service_pb2 as pb
 from bellwire_server.rpc.columns import read_id, read_settings
-from bellwire_server.runtime.blueprint import Blueprint
-from bellwire_server.runtime.run import Run
-from bellwire_server.runtime.runs import Identity, Runs
-from bellwire_server.runtime.tasks import finish
+from bellwire_server.runs.registry import Identity, Runs
+from bellwire_server.runs.run import Run
+from bellwire_server.settings.spec import RunSpec
+from bellwire_server.tasks import finish
 
 MAX_LISTED = 100_000
 
@@ -19,7 +19,7 @@ class RunCalls:
         self._runs = runs
 
     async def CreateRun(self, request: pb.CreateRunRequest) -> pb.CreateRunResponse:
-        run = await finish(self._runs.create(request.name, read_blueprint(request)))
+        run = await finish(self._runs.create(request.name, read_spec(request)))
         return pb.CreateRunResponse(run=_describe(run.identity, run))
 
     async def GetRun(self, request: pb.GetRunRequest) -> pb.GetRunResponse:
@@ -62,9 +62,9 @@ class RunCalls:
         return pb.ListMetricsResponse(metrics=[metric._asdict() for metric in metrics])
 
 
-def read_blueprint(request: pb.CreateRunRequest) -> Blueprint:
+def read_spec(request: pb.CreateRunRequest) -> RunSpec:
     both = spaces.from_message(request.observation_space), spaces.from_message(request.action_space)
-    return Blueprint.resolve(*both, read_settings(request.settings))
+    return RunSpec.create(*both, read_settings(request.settings))
 
 
 def _limit(limit: int) -> int:
@@ -86,7 +86,7 @@ def _listed(identity: Identity, run: Run | Error) -> pb.Run:
 
 def _describe(identity: Identity, run: Run | Error) -> pb.Run:
     """A run that cannot be served is listed with the reason."""
-    in_force = identity.settings if isinstance(run, Error) else run.blueprint.settings()
+    in_force = identity.settings if isinstance(run, Error) else run.spec.in_force()
     known = {name: value for name, value in in_force.items() if name in settings.FIELDS}
     message = pb.Run(name=identity.name, settings=settings.to_message(known), paused=identity.paused)
     json_format.ParseDict(identity.observation_space, message.observation_space)
@@ -120,7 +120,7 @@ def _describe(identity: Identity, run: Run | Error) -> pb.Run:
 
 def _arms(run: Run) -> list[pb.Arm]:
     arms, minds = run.actor.model.arms, run.actor.minds
-    if minds is None or isinstance(gammas := arms.gammas(run.blueprint.rule.gamma), int | float):
+    if minds is None or isinstance(gammas := arms.gammas(run.spec.settings.gamma), int | float):
         return []
     return [
         pb.Arm(beta=beta, gamma=gamma, episodes=episodes, mean_return=mean if episodes else None)

@@ -7,7 +7,9 @@ from collections.abc import AsyncIterator
 import numpy as np
 import torch
 
-from bellwire_server import signpost
+from bellwire_server import devices, signpost
+from bellwire_server.learning import worker_loop as workshop
+from bellwire_server.learning.workers import Host, ProcessHost, ThreadHost
 from bellwire_server.options import Options
 from bellwire_server.rpc import calls, listener
 from bellwire_server.rpc.checkpoints import CheckpointCalls
@@ -15,10 +17,8 @@ from bellwire_server.rpc.queries import QueryCalls
 from bellwire_server.rpc.runs import RunCalls
 from bellwire_server.rpc.steps import StepCalls
 from bellwire_server.rpc.updates import UpdateCalls
-from bellwire_server.runtime import devices, workshop
-from bellwire_server.runtime.archive import Archive
-from bellwire_server.runtime.hosts import Host, ProcessHost, ThreadHost
-from bellwire_server.runtime.runs import Runs
+from bellwire_server.runs.archive import Archive
+from bellwire_server.runs.registry import Runs
 
 
 async def serve(options: Options, process: ProcessHost) -> None:

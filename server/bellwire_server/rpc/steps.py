@@ -7,12 +7,12 @@ from bellwire import spaces, tensors
 from bellwire.agents import FIRST, MID
 from bellwire.errors import Error, invalid
 from bellwire.v1 import learning_service_pb2 as pb
+from bellwire_server.acting.actor import Step
+from bellwire_server.acting.snapshot import Snapshot
 from bellwire_server.experience.collector import Overrides
 from bellwire_server.experience.tape import UNKNOWN
 from bellwire_server.rpc.columns import Reader, read_arm, read_id, write_nested
-from bellwire_server.runtime.actor import Step
-from bellwire_server.runtime.front import Front, Fronts
-from bellwire_server.runtime.queries import Queries
+from bellwire_server.runs.front import Front, Fronts
 
 
 class StepCalls:
@@ -32,7 +32,7 @@ class StepCalls:
         reply = pb.StepResponse(version=version)
         if not request.run_id:
             reply.run_id = run.identity.id
-        write_nested(reply.actions, run.blueprint.actions.unpack("actions", actions))
+        write_nested(reply.actions, run.spec.actions.unpack("actions", actions))
         tensors.write(reply.log_probs, log_probs.ravel(), "log_probs")
         return reply
 
@@ -49,7 +49,7 @@ def _check_same_run(run: Front, request: pb.StepRequest) -> None:
                 "another run; find the run again, and open new agents",
             )
     elif request.HasField("action_space"):
-        expected, actual = spaces.from_message(request.action_space), run.blueprint.actions.space
+        expected, actual = spaces.from_message(request.action_space), run.spec.actions.space
         if expected != actual:
             raise Error(
                 grpc.StatusCode.NOT_FOUND,
@@ -58,7 +58,7 @@ def _check_same_run(run: Front, request: pb.StepRequest) -> None:
             )
 
 
-def _decode_step(run: Front, request: pb.StepRequest, saved: Queries | None) -> Step:
+def _decode_step(run: Front, request: pb.StepRequest, saved: Snapshot | None) -> Step:
     simulator = read_id(request.simulator_id, "simulator_id")
     if not request.sequence:
         raise invalid("sequence is missing; a simulator numbers its messages from 1")
@@ -77,7 +77,7 @@ def _decode_step(run: Front, request: pb.StepRequest, saved: Queries | None) -> 
     if request.HasField("rewards") or (kinds != FIRST).any():
         rewards = reader.rewards(request)
     else:
-        rewards = np.zeros((len(kinds), run.blueprint.model.heads), np.float32)
+        rewards = np.zeros((len(kinds), run.spec.settings.heads), np.float32)
     masks = reader.masks(request.masks, live=kinds <= MID) if request.HasField("masks") else None
     flags = request.realtime, evaluate
     return Step(

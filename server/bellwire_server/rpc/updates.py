@@ -5,7 +5,7 @@ from bellwire.v1 import learning_service_pb2 as pb
 from bellwire.v1.query_service_pb2 import ComputeTargetsRequest, ComputeTargetsResponse
 from bellwire_server.rpc.columns import read_arm, read_id, read_settings, write_all
 from bellwire_server.rpc.uploads import read_upload
-from bellwire_server.runtime.runs import Runs
+from bellwire_server.runs.registry import Runs
 
 
 class UpdateCalls:

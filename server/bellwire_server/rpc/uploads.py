@@ -12,7 +12,7 @@ from bellwire.v1.experience_pb2 import Experience, Trajectories, Transitions
 from bellwire_server.experience.tape import CUT, STEP, TERMINAL, Lacks, Tape
 from bellwire_server.experience.uploads import Upload
 from bellwire_server.rpc.columns import Reader, read_id
-from bellwire_server.runtime.run import Run
+from bellwire_server.runs.run import Run
 
 MAX_NAMED = 10_000
 
@@ -51,14 +51,14 @@ def _trajectories(run: Run, message: Trajectories) -> Upload:
 
     states, lasts = reader(lengths + 1), (lengths + 1).cumsum() - 1
     observations = states.observations(message.observations)
-    tape = run.blueprint.blank_tape(len(observations))._replace(observations=observations)
+    tape = run.spec.blank_tape(len(observations)).with_columns(observations=observations)
     tape.roles[:] = STEP
     tape.roles[lasts, 0] = np.where(endings == TERMINATED, TERMINAL, CUT)
     tape.lacks[lasts[endings == MID]] = Lacks.ENDING
     tape.episodes[:, 0] = _numbers(names, len(lengths)).repeat(lengths + 1)
     if message.HasField("states"):
         tape.states[lasts - lengths] = each.states(message.states)
-    elif named.any() and run.blueprint.model.state_size:
+    elif named.any() and run.spec.settings.state_size:
         raise invalid("in a run with memory, trajectories that have names need their states")
     if message.HasField("masks"):
         tape.masks[:] = states.masks(message.masks, live=tape.roles[:, 0] != TERMINAL)
@@ -80,7 +80,7 @@ def _transitions(run: Run, message: Transitions) -> Tape:
     observations = reader.observations(message.observations)
     terminated = reader.integers(message.terminated, "terminated", 0, 1).astype(bool)
     tape, before, after = (
-        run.blueprint.blank_tape(2 * len(observations)),
+        run.spec.blank_tape(2 * len(observations)),
         slice(0, None, 2),
         slice(1, None, 2),
     )
@@ -100,7 +100,7 @@ def _fill_steps(run: Run, tape: Tape, rows: Any, reader: Reader, message: Trajec
     tape.actions[rows] = actions = reader.actions(message.actions)
     tape.rewards[rows] = reader.rewards(message)
     if message.HasField("masks"):
-        allowed = np.take_along_axis(tape.masks[rows], run.blueprint.actions.columns_of(actions), 1)
+        allowed = np.take_along_axis(tape.masks[rows], run.spec.actions.columns_of(actions), 1)
         reader.require(np.full(allowed.shape, "masked"), allowed, "action", "one that its mask allows")
     if message.HasField("log_probs"):
         tape.log_probs[rows, 0] = reader.log_probs(message.log_probs, "log_prob")

@@ -1,0 +1,1 @@
+"""Steps agents and answers queries, from a published version of a run's model."""

@@ -1,0 +1,1 @@
+"""Writes a version as an ONNX model."""

@@ -1,0 +1,1 @@
+"""The learner, the workers that run learners, and the calls to them."""

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+import torch
+
+from bellwire_server.models.distributions import ClippedNormal
+from bellwire_server.models.moments import Moments
+from bellwire_server.rules.optimizers import EPSILON, Adam
+
+
+def test_adam_matches_torch():
+    generator = torch.Generator().manual_seed(0)
+    ours = torch.randn(50, generator=generator)
+    theirs = ours.clone().requires_grad_()
+    adam, reference = Adam(ours), torch.optim.Adam([theirs], lr=0.01, eps=EPSILON)
+    for _ in range(200):
+        theirs.grad = torch.randn(50, generator=generator) * torch.logspace(-6, 2, 50)
+        adam.step(3 * theirs.grad, 0.01, divisor=torch.tensor(3.0))
+        reference.step()
+    torch.testing.assert_close(ours, theirs.detach(), rtol=1e-4, atol=1e-5)
+
+
+def test_moments_over_batches_are_those_of_all_the_weighted_rows():
+    random, moments = np.random.default_rng(0), Moments(3, memory=1e9)
+    x = random.normal([1000, 0, -5], [1, 1e-4, 300], (900, 3)).astype(np.float32)
+    weights = random.random(900) < 0.7
+    for rows in np.split(np.arange(900), [1, 3, 300]):
+        moments.observe(torch.from_numpy(x[rows]), torch.from_numpy(weights[rows, None]).float())
+    np.testing.assert_allclose(moments.mean, x[weights].mean(0, np.float64), rtol=1e-5)
+    np.testing.assert_allclose(moments.std, x[weights].std(0, np.float64), rtol=1e-3)
+
+
+def test_a_clipped_normal_has_mass_one_and_its_bounds_come_up_as_often_as_it_says():
+    policy = ClippedNormal(*(torch.tensor([[value]]) for value in (0.6, 0.8, -1.0, 1.0)))
+    inside = torch.linspace(-1, 1, 20_001)[1:-1, None]
+    low, high = policy.log_prob(torch.tensor([[-1.0], [1.0]])).exp().ravel().tolist()
+    assert policy.log_prob(inside).exp().sum().item() * 1e-4 + low + high == pytest.approx(1, abs=1e-3)
+    draws = policy.sample(torch.randn(200_000, 1, generator=torch.Generator().manual_seed(0)))
+    assert [(draws == bound).float().mean().item() for bound in (-1, 1)] == pytest.approx(
+        [low, high], abs=3e-3
+    )
