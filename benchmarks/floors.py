@@ -9,7 +9,7 @@ import bellwire
 import echo
 import streams
 from bellwire_server import devices
-from bellwire_server.acting.snapshot import Question, Snapshot
+from bellwire_server.acting.snapshot import Query, Snapshot
 from bellwire_server.settings.spec import RunSpec
 from common import Row, client_of_new_server, median_seconds, new_run, seconds, server
 from updates import trajectories
@@ -76,7 +76,7 @@ def values(repeats, rows=4096):
                 RunSpec.create(run.observation_space, run.action_space, run.info().settings), cpu
             )
             local.model.assign(safetensors.numpy.load(run.weights()))
-            calls = (run.values, observations), (local.values, Question(0, observations))
+            calls = (run.values, observations), (local.values, Query(observations))
             pairs = [[1e6 * median_seconds(*call, repeats=100) for call in calls] for _ in range(3 * repeats)]
             yield Row(f"GetValues, {rows:,} rows, {rule}", "The model in process", "µs", pairs, 0.6)
 

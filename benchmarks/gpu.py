@@ -6,6 +6,7 @@ import multiprocessing
 
 import numpy as np
 import torch
+from bellwire_server.acting.history import History
 
 import bellwire
 import eager
@@ -13,7 +14,6 @@ from bellwire import Box, Discrete
 from bellwire.agents import FIRST, MID
 from bellwire_server import devices
 from bellwire_server.acting.actor import Actor, Step
-from bellwire_server.acting.history import History
 from bellwire_server.learning.learner import Learner
 from bellwire_server.settings.spec import RunSpec
 from common import copies, median_seconds, new_run, server

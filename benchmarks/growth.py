@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Discrete
 import bellwire
 import streams
 from bellwire_server.cli.serve import private_server
-from bellwire_storage.records import Counts, Episode
+from bellwire_storage.records import Contents, Counts, Episode, Saved
 from bellwire_storage.store import Store
 from common import machine, median_seconds, new_run, server
 from steps import blocking
@@ -57,7 +57,8 @@ def start_up(runs):
         for identity in store.identities():
             resumed, counts = store.resume(identity.id), Counts(records, records, 1, records)
             store.record(identity, counts, history, dict.fromkeys(map(str, range(records)), 0.0))
-            store.save(identity.id, counts, 0, resumed.saved, requested=False)
+            checkpoint = Contents(resumed.checkpoint.tensors, resumed.checkpoint.metadata)
+            store.save(identity.id, counts, 0, Saved(checkpoint, [], (0, 0)), requested=False)
         store.close()
         start = time.perf_counter()
         with private_server(folder) as address, bellwire.connect(address) as client:

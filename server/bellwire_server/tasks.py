@@ -1,4 +1,4 @@
-"""Work that goes on whether or not anyone waits for it."""
+"""Background tasks, which go on whether or not anyone waits for them."""
 
 import asyncio
 import logging
@@ -14,6 +14,7 @@ _running: set[asyncio.Task[Any]] = set()
 
 
 def start(work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
+    """Runs `work` in the background. If it fails with anything but an `Error`, that is logged."""
     task = asyncio.create_task(work)
     _running.add(task)
     task.add_done_callback(_done)
@@ -21,26 +22,27 @@ def start(work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
 
 
 def finish(work: Coroutine[Any, Any, T]) -> Awaitable[T]:
-    """For a change that must not be left halfway when its caller gives up."""
+    """Runs `work` to its end even if the caller is cancelled, so that no change is left half made."""
     return asyncio.shield(start(work))
 
 
 async def finish_all(works: Iterable[Awaitable[object]]) -> None:
-    """Lets each come to its end, and only then raises the first failure."""
+    """Waits until all have ended, and only then raises the first failure."""
     for outcome in await asyncio.gather(*works, return_exceptions=True):
         if isinstance(outcome, BaseException):
             raise outcome
 
 
 class Shared(Generic[T]):
-    """Work that many wait for. It begins at once, and again whenever it is asked for and has failed."""
+    """A task that starts at once, and that many can await. If it has failed, the next caller restarts it."""
 
-    def __init__(self, begin: Callable[[], Coroutine[Any, Any, T]]) -> None:
-        self._begin, self._task = begin, start(begin())
+    def __init__(self, work: Callable[[], Coroutine[Any, Any, T]]) -> None:
+        self._work = work
+        self._task = start(work())
 
-    def __call__(self) -> Awaitable[T]:
+    def result(self) -> Awaitable[T]:
         if self._task.done() and self._task.exception():
-            self._task = start(self._begin())
+            self._task = start(self._work())
         return asyncio.shield(self._task)
 
 

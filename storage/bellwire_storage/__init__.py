@@ -1,1 +1,1 @@
-"""Runs in SQL, and their checkpoints in files. It knows neither models nor gRPC."""
+"""Stores runs in SQL, and their checkpoints in files. It knows neither models nor gRPC."""

@@ -1,4 +1,4 @@
-"""Episodes and metrics as TensorBoard's event files."""
+"""Writes episodes and metrics as TensorBoard's event files."""
 
 import logging
 import re
@@ -10,13 +10,14 @@ from bellwire_storage.records import Counts, Episode, Identity
 
 
 class Boards:
-    """A folder for each run, and a point for each time that SQL is written.
+    """Keeps a folder for each run, and adds a point each time that the run's history is written to SQL.
 
     People delete such folders at will, so no file is held open, and a failure costs only the point.
     """
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._failing = folder, False
+        self._folder = folder
+        self._failing = False
         self._begun = time.time()
 
     def add(
@@ -24,7 +25,8 @@ class Boards:
     ) -> None:
         scalars = {f"learning/{name}": value for name, value in metrics.items()}
         for group, evaluation in (("training", False), ("evaluation", True)):
-            if some := [each for each in episodes if each.evaluation == evaluation]:
+            some = [each for each in episodes if each.evaluation == evaluation]
+            if some:
                 count = sum(each.merged for each in some)
                 scalars[f"{group}/return"] = sum(each.total_reward * each.merged for each in some) / count
                 scalars[f"{group}/length"] = sum(each.length * each.merged for each in some) / count
@@ -35,8 +37,9 @@ class Boards:
         except OSError as error:
             if not self._failing:
                 logging.getLogger(__name__).warning("TensorBoard's files cannot be written: %s", error)
-            # Nothing after half a record could be read, so a new file follows.
-            self._failing, self._begun = True, time.time()
+            self._failing = True
+            # TensorBoard cannot read past half a record, so the next point begins a new file.
+            self._begun = time.time()
 
     def _write(self, folder: Path, step: int, scalars: dict[str, float]) -> None:
         from tensorboard.compat.proto.event_pb2 import Event
@@ -44,7 +47,8 @@ class Boards:
 
         folder.mkdir(parents=True, exist_ok=True)
         with (folder / f"events.out.tfevents.{self._begun:.6f}").open("ab") as file:
-            records, now = RecordWriter(file), time.time()
+            records = RecordWriter(file)
+            now = time.time()
             if not file.tell():
                 records.write(Event(wall_time=now, file_version="brain.Event:2").SerializeToString())
             values = [{"tag": tag, "simple_value": value} for tag, value in scalars.items()]

@@ -15,36 +15,37 @@ from bellwire_storage.records import (
     Checkpoint,
     Contents,
     Counts,
+    Experience,
     Gone,
     InUse,
     Saved,
     Score,
-    Tensors,
+    Stored,
     Unreadable,
 )
-from bellwire_storage.tables import CheckpointRow, NameRow, in_utc
+from bellwire_storage.tables import CheckpointRow, NameRow, count_columns, in_utc
 
-# The latest checkpoints are kept with all that they need, in case the last one is damaged.
+# This many of the latest checkpoints are kept with their experience, in case the last one is damaged.
 RESUMABLE = 2
-# The peak before the latest stays too: in case of damage, and for a call that has just looked the name up.
+# This many peaks are kept. The older is for a call that has just looked it up, and in case of damage.
 PEAKS = 2
-# The most automatic checkpoints in the series, the latest among them.
+# The most automatic checkpoints that are kept, including the latest.
 SERIES = 10
-# The key, among a file's facts, of the columns of its row.
+# A checkpoint's file repeats the columns of its row, under this key of its metadata.
 ROW = "row"
 
 
 def rows(session: Session, run_id: str) -> list[CheckpointRow]:
-    """The latest first."""
+    """Returns the rows of a run's checkpoints, the latest first."""
     query = select(CheckpointRow).filter_by(run_id=run_id).order_by(CheckpointRow.number.desc())
     return list(session.scalars(query))
 
 
 def listed(session: Session, run_id: str) -> list[Checkpoint]:
-    """One for each version, oldest first. The peak has its name unless a user has taken that."""
+    """Lists one checkpoint for each version, oldest first. The name "peak" defaults to the best."""
     names = {row.name: row.version for row in session.scalars(select(NameRow).filter_by(run_id=run_id))}
     latest = {row.version: row for row in reversed(rows(session, run_id))}
-    scores = {version: Score(**row.score) for version, row in latest.items() if row.score}
+    scores = {version: _score_of(row.score) for version, row in latest.items() if row.score}
     if scores:
         names.setdefault(PEAK, max(scores))
     return [
@@ -61,34 +62,49 @@ def listed(session: Session, run_id: str) -> list[Checkpoint]:
 
 
 def rows_of(session: Session, run_id: str, version: int) -> list[CheckpointRow]:
-    if found := [row for row in rows(session, run_id) if row.version == version]:
-        return found
-    raise Gone(f"the checkpoint of version {version} has gone")
+    """Returns the rows of one version, the latest first, or raises if there are none."""
+    found = [row for row in rows(session, run_id) if row.version == version]
+    if not found:
+        raise Gone(f"the checkpoint of version {version} has gone")
+    return found
+
+
+def score_column(score: Score) -> dict[str, float]:
+    return {
+        "mean": score.mean,
+        "deviation": score.deviation,
+        "episodes": score.episodes,
+        "baseline": score.baseline,
+    }
+
+
+def _score_of(column: dict[str, Any]) -> Score:
+    return Score(column["mean"], column["deviation"], column["episodes"], column["baseline"])
 
 
 def add(session: Session, folder: Folder, run_id: str, counts: Counts, saved: Saved, **columns: Any) -> None:
-    """The file repeats its row, so that it can be listed again if the row is lost."""
+    """Writes a checkpoint's files and adds its row. The file repeats the row, in case that is lost."""
     taken = [row.number for row in rows(session, run_id)] + folder.numbers("checkpoint")
     number = max(taken, default=0) + 1
     first_row, end_row = saved.span
     defaults = {"requested": False, "resumable": True, "uploads": 0, "serial": None, "score": None}
-    columns = counts._asdict() | {"first_row": first_row, "end_row": end_row} | defaults | columns
+    columns = count_columns(counts) | {"first_row": first_row, "end_row": end_row} | defaults | columns
     for segment in saved.segments:
         folder.write("segment", end_row, Contents(segment, {}))
-    tensors, facts = saved.checkpoint
-    folder.write("checkpoint", number, Contents(tensors, facts | {ROW: columns}))
+    tensors, metadata = saved.checkpoint
+    folder.write("checkpoint", number, Contents(tensors, metadata | {ROW: columns}))
     session.add(CheckpointRow(run_id=run_id, number=number, created_at=datetime.now(UTC), **columns))
 
 
 def next_serial(session: Session, run_id: str, version: int) -> int:
-    """A run that saves one version again and again does not age its series."""
+    """Returns the serial number for an automatic checkpoint. Saving one version again does not raise it."""
     serials = [(row.serial, row.version) for row in rows(session, run_id) if row.serial]
     serial, latest = max(serials, default=(0, None))
     return serial + (version != latest)
 
 
 def name(session: Session, run_id: str, name: str, version: int | None) -> None:
-    """Removing the name of the server's own peak forgets all scores."""
+    """Moves a name to a version, or removes it. Removing the server's own "peak" forgets all scores."""
     mine = delete(NameRow).filter_by(run_id=run_id, name=name).returning(NameRow.name)
     removed = session.scalar(mine)
     if version is not None:
@@ -102,7 +118,8 @@ def name(session: Session, run_id: str, name: str, version: int | None) -> None:
 
 def discard(session: Session, run_id: str, version: int) -> None:
     """Stops keeping a version. One that a user kept, and that is also the peak, stays as the peak alone."""
-    found, known = rows_of(session, run_id, version), listed(session, run_id)
+    found = rows_of(session, run_id, version)
+    known = listed(session, run_id)
     names = next(each.names for each in known if each.version == version)
     if found[0].requested and not session.get(NameRow, (run_id, PEAK)):
         names = [each for each in names if each != PEAK]
@@ -116,16 +133,20 @@ def discard(session: Session, run_id: str, version: int) -> None:
 
 
 def prune(session: Session, run_id: str) -> list[CheckpointRow]:
-    """Deletes the rows of those that are no longer needed, and returns the others."""
+    """Deletes the rows of the checkpoints that are no longer needed, and returns the other rows."""
     latest_first = rows(session, run_id)
     by_version: dict[int, list[CheckpointRow]] = {}
     for row in latest_first:
         by_version.setdefault(row.version, []).append(row)
     for same in by_version.values():
-        for column in ("requested", "serial", "score"):
-            if values := [getattr(row, column) for row in same if getattr(row, column)]:
-                for row in same:
-                    setattr(row, column, values[0])
+        # All rows of a version share the reasons for keeping it.
+        requested = any(row.requested for row in same)
+        serial = next((row.serial for row in same if row.serial), None)
+        score = next((row.score for row in same if row.score), None)
+        for row in same:
+            row.requested = requested
+            row.serial = serial
+            row.score = score
     versions = [by_version[version][0] for version in sorted(by_version, reverse=True)]
     series = thinned([row.serial for row in versions if row.serial])
     needed = {
@@ -139,10 +160,10 @@ def prune(session: Session, run_id: str) -> list[CheckpointRow]:
 
 
 def thinned(serials: list[int]) -> set[int]:
-    """The serial numbers that stay: the first, the last, and between them ages that roughly double.
+    """Returns the serial numbers to keep: the first, the last, and between them ages that roughly double.
 
-    One goes when its two neighbours' ages are within a factor of three. Past SERIES, so does the one
-    whose neighbours are closest, and the series then spans the run's whole life in wider steps.
+    A number is dropped when its two neighbours' ages are within a factor of three. While there are more
+    than SERIES, the one whose neighbours are closest is dropped too, so the steps between them widen.
     """
     kept = sorted(set(serials), reverse=True)
     while len(kept) > 2:
@@ -155,7 +176,7 @@ def thinned(serials: list[int]) -> set[int]:
 
 
 def sweep(folder: Folder, kept: list[CheckpointRow]) -> None:
-    """Removes the files that those checkpoints do not need. Only the latest hold on to experience."""
+    """Removes the files that the `kept` checkpoints do not need. Only the latest keep their experience."""
     numbers = {row.number for row in kept}
     folder.remove("checkpoint", [number for number in folder.numbers("checkpoint") if number not in numbers])
     latest = [row for row in kept if row.resumable][:RESUMABLE]
@@ -165,28 +186,32 @@ def sweep(folder: Folder, kept: list[CheckpointRow]) -> None:
     folder.remove("upload", [number for number in folder.numbers("upload") if number <= uploads])
 
 
-def read(folder: Folder, row: CheckpointRow) -> Contents:
-    contents = folder.read("checkpoint", row.number)
-    contents.facts.pop(ROW, None)
-    return contents
+def read(folder: Folder, row: CheckpointRow) -> Stored:
+    stored = folder.read("checkpoint", row.number)
+    stored.metadata.pop(ROW, None)
+    return stored
 
 
-def tensors(session: Session, folder: Folder, run_id: str, version: int) -> Tensors:
+def read_version(session: Session, folder: Folder, run_id: str, version: int) -> Stored:
+    """Reads the latest intact checkpoint of that version."""
     for row in rows_of(session, run_id, version):
         try:
-            return read(folder, row).tensors
+            return read(folder, row)
         except Unreadable as error:
             damage = error
     raise Unreadable(f"the checkpoint of version {version} is lost, as {damage}")
 
 
-def read_experience(folder: Folder, row: CheckpointRow, checkpoint: Contents) -> tuple[Saved, list[str]]:
-    """Returns the checkpoint with what is left of its experience, and what is wrong with the rest.
+def read_experience(folder: Folder, row: CheckpointRow) -> tuple[Experience, list[str]]:
+    """Returns what is left of a checkpoint's experience, and what is wrong with the rest.
 
     Each segment begins where the one before it ends, so they are found from the last backward.
     """
-    segments, gaps, damage = [], [], []
-    ends, end = folder.numbers("segment"), row.end_row
+    segments = []
+    gaps = []
+    damage = []
+    ends = folder.numbers("segment")
+    end = row.end_row
     while end > row.first_row:
         try:
             segment = folder.read("segment", end).tensors
@@ -197,4 +222,4 @@ def read_experience(folder: Folder, row: CheckpointRow, checkpoint: Contents) ->
             gaps.append((start, end))
             damage.append(f"{end - start:,} rows of experience are lost, as {error}")
         end = start
-    return Saved(checkpoint, segments[::-1], (row.first_row, row.end_row), tuple(gaps[::-1])), damage
+    return Experience(segments[::-1], (row.first_row, row.end_row), tuple(gaps[::-1])), damage

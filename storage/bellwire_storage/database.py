@@ -55,7 +55,7 @@ def shrink(engine: Engine | None) -> None:
 
 
 def is_damaged(path: Path) -> bool:
-    """Whether an SQLite file is corrupt. One that is absent, or cannot be opened just now, is not."""
+    """Returns whether an SQLite file is corrupt. One that is absent, or cannot be opened just now, is not."""
     try:
         with contextlib.closing(
             sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True)
@@ -92,10 +92,8 @@ def _migrate(engine: Engine) -> None:
         with connection.begin():
             config.attributes["connection"] = connection
             known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
-            if (revision := MigrationContext.configure(connection).get_current_revision()) not in {
-                None,
-                *known,
-            }:
+            revision = MigrationContext.configure(connection).get_current_revision()
+            if revision is not None and revision not in known:
                 raise Unreadable(
                     f"the database has schema {revision}, which is from a newer Bellwire; upgrade"
                 )

@@ -9,19 +9,19 @@ from pathlib import Path
 RESERVE_BYTES = 2 * 2**20
 # How many deleted runs are remembered.
 MAX_TOMBSTONES = 10_000
-# A subfolder of transfers/ may be another process's work under way, so it gets this long.
+# A subfolder of transfers/ may be another process's work under way, so it expires only after this long.
 SCRATCH_SECONDS = 3600
 
 
 class Disk:
-    """A run's folder is built in transfers/, lives in runs/, and is renamed into deleted/ to end it.
+    """Moves runs' folders into and out of a data folder, so that a crash never leaves half of a run.
 
-    So a crash never leaves half of a run in runs/. What remains in deleted/ is an empty file, a tombstone,
-    which keeps an old database from bringing the run back.
+    A run's folder is built in transfers/, lives in runs/, and is renamed into deleted/ to end it. There it
+    is replaced by an empty file, a tombstone, which keeps an old database from bringing the run back.
     """
 
     def __init__(self, path: Path) -> None:
-        self.database = path / "bellwire.db"  # Unless the server is given another.
+        self.database = path / "bellwire.db"  # It is used unless the server is given another database.
         self.runs = path / "runs"
         self.transfers = path / "transfers"
         self._deleted = path / "deleted"
@@ -41,7 +41,7 @@ class Disk:
             sync(self.runs)
 
     def is_deleted(self, run_id: str) -> bool:
-        """A folder that has been put back from a backup outranks its tombstone."""
+        """Returns whether the run has a tombstone, and its folder has not been put back from a backup."""
         return (self._deleted / run_id).exists() and not (self.runs / run_id).exists()
 
     def mark_deleted(self, run_id: str) -> None:
@@ -80,7 +80,7 @@ class Disk:
                     remove(path)
 
     def fill_reserve(self) -> None:
-        """Takes as much of the reserve as there is room for. A file system could compress zeros away."""
+        """Grows the reserve file as far as there is room. It is random, as zeros could be compressed away."""
         with contextlib.suppress(OSError), self._reserve.open("ab", buffering=0) as file:
             file.write(os.urandom(max(RESERVE_BYTES - file.tell(), 0)))
 
@@ -88,7 +88,7 @@ class Disk:
         remove(self._reserve)
 
     def check_room(self, size: int) -> None:
-        """Fails unless the disk takes that many bytes. Only writing them also finds a quota."""
+        """Fails unless the disk takes that many bytes. It writes them, since only that detects a quota."""
         path = self.transfers / f"probe-{os.urandom(8).hex()}"
         try:
             with path.open("wb") as file:
@@ -106,7 +106,7 @@ def remove(path: Path) -> None:
 
 
 def sync(path: Path) -> None:
-    """A new name survives a power cut only once its folder has been synced."""
+    """Flushes a file or folder to disk. A new name survives a power cut only once its folder is synced."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

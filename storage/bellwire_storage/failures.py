@@ -9,12 +9,13 @@ from sqlalchemy.exc import SQLAlchemyError
 from bellwire_storage.files import NewerFormat
 from bellwire_storage.records import DiskFull, StorageError, Unreadable
 
-# The second is SQLite's word for having no room for the index of its write-ahead log.
+# SQLite's errors for a full disk. The second means that the index of its write-ahead log has no room.
 SQLITE_FULL = "SQLITE_FULL", "SQLITE_IOERR_SHMSIZE"
 
 
 @contextlib.contextmanager
 def failing() -> Iterator[None]:
+    """Raises a StorageError in place of any SQL or file error in the block."""
     try:
         yield
     except SQLAlchemyError as error:

@@ -1,4 +1,4 @@
-"""Episodes and metrics in SQL. Old ones are merged or thinned, so that a run's history stays small."""
+"""Keeps episodes and metrics in SQL. Old ones are merged or thinned, so that they stay few."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,7 +17,7 @@ RECENT_METRICS = 1000
 def add(
     session: Session, run_id: str, counts: Counts, episodes: list[Episode], metrics: Mapping[str, float]
 ) -> None:
-    """It may be repeated, as after a commit whose outcome was not heard."""
+    """Adds episodes and metrics. It is safe to repeat, as after a commit whose outcome is unknown."""
     if episodes:
         for evaluation, first in {each.evaluation: each.number for each in reversed(episodes)}.items():
             session.execute(delete(EpisodeRow).where(_of(run_id, evaluation), EpisodeRow.number >= first))
@@ -31,12 +31,14 @@ def add(
 
 
 def rewind(session: Session, run_id: str, counts: Counts) -> None:
+    """Removes the episodes and metrics that came after those counts."""
     for evaluation, last in ((False, counts.episodes), (True, counts.evaluations)):
         session.execute(delete(EpisodeRow).where(_of(run_id, evaluation), EpisodeRow.number > last))
     session.execute(delete(MetricRow).filter_by(run_id=run_id).where(MetricRow.version > counts.version))
 
 
 def compact(session: Session, run_id: str) -> None:
+    """Merges old episodes, and drops every other old version's metrics, if there are many."""
     for evaluation in (False, True):
         _merge_old(session, run_id, evaluation)
     versions = select(MetricRow.version).filter_by(run_id=run_id).distinct().order_by(MetricRow.version)

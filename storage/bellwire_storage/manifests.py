@@ -1,6 +1,6 @@
 """A run's manifest: a copy, in its folder, of the rows that say what it is and which checkpoints it has.
 
-It lets a run be taken up again when the database is lost, or is older than the files.
+It lets a run be resumed when the database is lost, or is older than the files.
 """
 
 import json
@@ -15,7 +15,7 @@ from bellwire_storage import files
 from bellwire_storage.records import Unreadable
 from bellwire_storage.tables import Base, in_utc
 
-# For each table by its name, a run's rows.
+# A run's rows, by the name of their table.
 Rows = dict[str, list[dict[str, Any]]]
 
 TABLES = Base.metadata.tables

@@ -20,7 +20,7 @@ class StorageError(Exception):
 
 
 class DiskFull(StorageError):
-    pass
+    """The disk, or the database's, has no room."""
 
 
 class Gone(StorageError):
@@ -32,6 +32,8 @@ class InUse(StorageError):
 
 
 class Superseded(StorageError):
+    """Another server has resumed the run, so this one may no longer write to it."""
+
     def __init__(self) -> None:
         super().__init__("another server has taken the run up")
 
@@ -41,27 +43,39 @@ class Unreadable(StorageError):
 
 
 class Contents(NamedTuple):
-    """What a file holds. The facts are anything that JSON can."""
+    """What is written to a file: named arrays, and metadata that JSON can hold."""
 
     tensors: Tensors
-    facts: dict[str, Any]
+    metadata: dict[str, Any]
+
+
+class Stored(NamedTuple):
+    """What is read from a file. An old `format` must be upgraded before the contents are used."""
+
+    tensors: Tensors
+    metadata: dict[str, Any]
+    format: int
 
 
 def under(group: str, tensors: Tensors) -> Tensors:
+    """Returns the tensors with "group/" before each name."""
     return {f"{group}/{name}": array for name, array in tensors.items()}
 
 
 def within(group: str, tensors: Tensors) -> Tensors:
-    """The inverse of `under`."""
+    """Returns the tensors whose names begin with "group/", without that prefix."""
     return {name.partition("/")[2]: array for name, array in tensors.items() if name.startswith(f"{group}/")}
 
 
 class Saved(NamedTuple):
-    """A run's state. Its experience is kept in segments, so that no checkpoint writes any of it twice."""
+    """A run's whole state. Its experience is kept in segments, so that no row is written twice.
+
+    Rows of experience are numbered from the first that the run ever had.
+    """
 
     checkpoint: Contents
-    segments: list[Tensors]  # Rows, of which the last is the last of the span.
-    span: tuple[int, int]  # Of all rows that the run has ever had, those that it holds.
+    segments: list[Tensors]  # Consecutive rows, which end where the span does.
+    span: tuple[int, int]  # The first row that the run holds, and the one after its last.
     gaps: tuple[tuple[int, int], ...] = ()  # The parts of the span whose segments are lost.
 
     @property
@@ -72,7 +86,7 @@ class Saved(NamedTuple):
 
 
 class Identity(NamedTuple):
-    """What a run is, apart from what it has learned. Its id, not its name, names its folder."""
+    """A run's name, spaces and settings. Its folder is named after its id."""
 
     id: str
     name: str
@@ -81,7 +95,7 @@ class Identity(NamedTuple):
     settings: dict[str, Any]
     created_at: datetime
     paused: bool = False
-    damage: str = ""  # Why its spaces and settings could not be read.
+    damage: str = ""  # Why its spaces and settings could not be read, if they could not.
 
     @classmethod
     def new(
@@ -95,6 +109,8 @@ class Identity(NamedTuple):
 
 
 class Counts(NamedTuple):
+    """How far a run has got."""
+
     steps: int = 0
     episodes: int = 0
     updates: int = 0
@@ -103,12 +119,12 @@ class Counts(NamedTuple):
 
 
 class Score(NamedTuple):
-    """The returns of the training episodes by which a version was judged."""
+    """A summary of the returns of the training episodes that are credited to one version."""
 
     mean: float
     deviation: float
     episodes: int
-    baseline: float  # The mean of the first version that the run judged.
+    baseline: float  # The mean of the run's first score.
 
     @property
     def low(self) -> float:
@@ -117,22 +133,35 @@ class Score(NamedTuple):
 
 
 class Checkpoint(NamedTuple):
+    """An entry in the list of a run's checkpoints."""
+
     version: int
     steps: int
     created_at: datetime
-    kept: bool
+    kept: bool  # A user asked for it, so it is not thinned out.
     names: list[str]
-    score: Score | None = None  # If it is the peak, or has been.
+    score: Score | None = None  # Only the peak and former peaks have one.
+
+
+class Experience(NamedTuple):
+    """What could be read of a checkpoint's experience. The fields are those of `Saved`."""
+
+    segments: list[Tensors]
+    span: tuple[int, int]
+    gaps: tuple[tuple[int, int], ...] = ()
 
 
 class Resumed(NamedTuple):
+    """All that a run is started again from."""
+
     identity: Identity
     checkpoints: list[Checkpoint]
-    counts: Counts  # Their version is what to call the saved weights.
-    saved: Saved
-    weights_only: bool  # No checkpoint with the run's state was intact.
-    uploads: list[Contents]  # That came after the checkpoint.
-    last_upload: int  # Its number, whether or not it could be read.
+    counts: Counts  # The checkpoint's weights get the version number in here.
+    checkpoint: Stored
+    experience: Experience
+    weights_only: bool  # True if no checkpoint with the run's whole state was intact.
+    uploads: list[Stored]  # The uploads that came after the checkpoint.
+    last_upload: int  # The number of the latest upload, whether or not it could be read.
     damage: list[str]  # What was wrong with the database or the files.
 
 

@@ -10,8 +10,8 @@ from sqlalchemy.orm import Session
 
 from bellwire_storage import checkpoints, manifests
 from bellwire_storage.files import Folder
-from bellwire_storage.records import RESERVED_VERSIONS, Contents, Counts, Identity, Saved, Unreadable
-from bellwire_storage.tables import CheckpointRow, RunRow, in_utc
+from bellwire_storage.records import RESERVED_VERSIONS, Counts, Identity, Stored, Unreadable
+from bellwire_storage.tables import CheckpointRow, RunRow, count_columns, in_utc
 
 OLD_DATABASE = (
     "the database lacked the run or was older than its files, so the run was taken up from its files, and "
@@ -20,7 +20,7 @@ OLD_DATABASE = (
 
 
 def identity(session: Session, run_id: str, name: str) -> Identity:
-    """A run whose rows cannot be decoded still has an identity, which says so."""
+    """Reads a run's identity. If its rows cannot be decoded, the identity's `damage` says so."""
     try:
         run = session.get_one(RunRow, run_id)
         settings = {setting.name: json.loads(setting.value) for setting in run.settings}
@@ -32,7 +32,7 @@ def identity(session: Session, run_id: str, name: str) -> Identity:
 
 
 def register(session: Session, folder: Folder) -> None:
-    """Gives a folder its rows from its manifest, at a revision that `reconcile` will find too old."""
+    """Recreates a run's rows from its manifest. They get an old revision, so the loss is reported."""
     run_id = folder.path.name
     if not re.fullmatch("[0-9a-f]{32}", run_id):
         raise Unreadable("its name is not a run's id")
@@ -45,10 +45,11 @@ def register(session: Session, folder: Folder) -> None:
 
 
 def reconcile(session: Session, folder: Folder, run: RunRow) -> bool:
-    """Gives the database what only the files know. Returns whether it was older than they are."""
+    """Adds to the database what only the run's files have. Returns whether it was older than they are."""
     manifest = manifests.read_if_intact(folder)
     behind = False
-    if manifest and (described := manifest["runs"][0])["revision"] > run.revision:
+    if manifest and manifest["runs"][0]["revision"] > run.revision:
+        described = manifest["runs"][0]
         ceiling = max(described["version_ceiling"], run.version_ceiling)
         described.update(name=run.name, writer=run.writer, version_ceiling=ceiling)
         manifests.replace_rows(session, run.id, manifest)
@@ -60,7 +61,7 @@ def reconcile(session: Session, folder: Folder, run: RunRow) -> bool:
     # A crash between a file and its row leaves one such file. Any more mean that rows were lost.
     if len(newer) > 1 or any(not manifest or row.version >= run.version_ceiling for row in newer):
         behind = True
-        # Nothing says which of them were named since, so all are kept.
+        # It is not known which checkpoints a user has named since, so all are kept.
         present = folder.numbers("checkpoint")
         for row in checkpoints.rows(session, run.id):
             row.requested |= row.number in present
@@ -69,25 +70,23 @@ def reconcile(session: Session, folder: Folder, run: RunRow) -> bool:
     return behind
 
 
-def latest_state(session: Session, folder: Folder, run_id: str) -> tuple[CheckpointRow, Saved, list[str]]:
-    """The latest intact checkpoint, and what was wrong on the way to it. Weights alone are a last resort."""
-    damage = []
+def latest_intact(session: Session, folder: Folder, run_id: str) -> tuple[CheckpointRow, Stored, list[str]]:
+    """Returns the latest intact checkpoint, and what is wrong with later ones.
+
+    One that holds only weights is returned only if no other is intact.
+    """
+    damage: list[str] = []
     for row in sorted(checkpoints.rows(session, run_id), key=lambda row: not row.resumable):
         try:
-            checkpoint = checkpoints.read(folder, row)
+            return row, checkpoints.read(folder, row), damage
         except Unreadable as error:
             damage.append(str(error))
             _set_aside(session, row)
-        else:
-            if not row.resumable:
-                return row, Saved(checkpoint, [], (0, 0)), damage
-            saved, lost = checkpoints.read_experience(folder, row, checkpoint)
-            return row, saved, damage + lost
     raise Unreadable("; ".join(damage) or "the run has no checkpoint")
 
 
 def check_peak(session: Session, folder: Folder, run_id: str) -> list[str]:
-    """A damaged peak gives way to the one before it. Returns what was wrong."""
+    """Replaces a damaged peak with the one before it, and returns what was wrong."""
     damage = []
     for row in sorted(checkpoints.rows(session, run_id), key=lambda row: row.version, reverse=True):
         if row.score:
@@ -100,9 +99,10 @@ def check_peak(session: Session, folder: Folder, run_id: str) -> list[str]:
     return damage
 
 
-def later_uploads(folder: Folder, taken: int) -> tuple[list[Contents], list[str]]:
-    """The uploads after the first `taken`, and what is wrong with those that are not among them."""
-    uploads, damage = [], []
+def later_uploads(folder: Folder, taken: int) -> tuple[list[Stored], list[str]]:
+    """Returns the intact uploads after the first `taken`, and what is wrong with the others."""
+    uploads = []
+    damage = []
     for number in folder.numbers("upload"):
         if number > taken + 1:
             damage.append(f"uploads {taken + 1} to {number - 1} are missing")
@@ -116,7 +116,7 @@ def later_uploads(folder: Folder, taken: int) -> tuple[list[Contents], list[str]
 
 
 def _set_aside(session: Session, row: CheckpointRow) -> None:
-    """A damaged checkpoint that a user kept stays listed, so that its file can be put back."""
+    """Removes a damaged checkpoint's row. One that a user kept stays, so that its file can be put back."""
     if row.requested and len(checkpoints.rows_of(session, row.run_id, row.version)) == 1:
         row.resumable = False
         row.score = None
@@ -125,12 +125,12 @@ def _set_aside(session: Session, row: CheckpointRow) -> None:
 
 
 def _unlisted(folder: Folder, run_id: str, listed: set[int]) -> list[CheckpointRow]:
-    """Rows for the intact checkpoint files that have none."""
+    """Returns new rows for the intact checkpoint files that have none."""
     found = []
     for number in sorted(set(folder.numbers("checkpoint")) - listed):
         try:
-            facts = folder.read("checkpoint", number).facts
-            columns = facts.get(checkpoints.ROW) or _columns_of_format_1(folder, facts)
+            metadata = folder.read("checkpoint", number).metadata
+            columns = metadata.get(checkpoints.ROW) or _columns_of_format_1(folder, metadata)
         except (Unreadable, KeyError, TypeError):
             continue
         written = datetime.fromtimestamp(folder.file("checkpoint", number).stat().st_mtime, UTC)
@@ -138,14 +138,15 @@ def _unlisted(folder: Folder, run_id: str, listed: set[int]) -> list[CheckpointR
     return found
 
 
-def _columns_of_format_1(folder: Folder, facts: dict[str, Any]) -> dict[str, Any]:
-    """A file of format 1 does not repeat its row, but the learner's facts give most of it."""
-    progress, experience = facts["progress"], facts["experience"]
-    counts = Counts(**facts["history"]["counts"], updates=progress["updates"], version=progress["version"])
+def _columns_of_format_1(folder: Folder, metadata: dict[str, Any]) -> dict[str, Any]:
+    """Works out the row of a checkpoint of format 1, whose file does not repeat it."""
+    progress = metadata["progress"]
+    experience = metadata["experience"]
+    counts = Counts(**metadata["history"]["counts"], updates=progress["updates"], version=progress["version"])
     # A replay does not say where it began, so it is taken to hold all segments that are left.
     first_row, end_row = experience.get("span") or (_first_row(folder), experience["added"])
-    needs = {"first_row": min(first_row, end_row), "end_row": end_row, "uploads": facts["uploads"]}
-    return counts._asdict() | needs | {"requested": True, "resumable": True}
+    needs = {"first_row": min(first_row, end_row), "end_row": end_row, "uploads": metadata["uploads"]}
+    return count_columns(counts) | needs | {"requested": True, "resumable": True}
 
 
 def _first_row(folder: Folder) -> int:

@@ -1,4 +1,4 @@
-"""What the process that holds a data folder does before any run is served."""
+"""Repairs a data folder and its database, before any run is served."""
 
 import contextlib
 
@@ -35,10 +35,16 @@ def start(store: Store) -> list[str]:
 
 
 def _check_database(store: Store) -> list[str]:
-    """Notes for commands where the database is, and sets a damaged one aside if manifests can replace it."""
+    """Moves a damaged SQLite file aside if manifests can replace it, and returns what it found.
+
+    It also leaves a marker that tells commands whether the database is outside the data folder.
+    """
     with contextlib.suppress(OSError):
         marker = store.data_dir / "database-elsewhere"
-        marker.touch() if store.url else marker.unlink()
+        if store.url:
+            marker.touch()
+        else:
+            marker.unlink()
     path = store.disk.database
     if store.url or not any(store.disk.runs.glob(f"*/{files.MANIFEST}")) or not database.is_damaged(path):
         return []

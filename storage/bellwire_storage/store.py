@@ -1,4 +1,4 @@
-"""What the server asks of storage. Each method is one transaction."""
+"""The interface through which the server uses storage. Each method is one transaction."""
 
 import contextlib
 import functools
@@ -22,29 +22,34 @@ from bellwire_storage.records import (
     Counts,
     DiskFull,
     Episode,
+    Experience,
     Identity,
     Metric,
     Resumed,
     Saved,
     Score,
     StorageError,
+    Stored,
     Superseded,
     Tensors,
     Unreadable,
 )
-from bellwire_storage.tables import RunRow, SettingRow
+from bellwire_storage.tables import RunRow, SettingRow, count_columns
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
-# Or else a writer that is cut off within a transaction would keep the next one out.
-LET_GO = text("SET LOCAL idle_in_transaction_session_timeout = '300s'")
+# Without this, a writer that is cut off in mid-transaction would keep its locks, and block the next writer.
+IDLE_TIMEOUT = text("SET LOCAL idle_in_transaction_session_timeout = '300s'")
 
 
 def essential(method: Callable[Concatenate["Store", P], T]) -> Callable[Concatenate["Store", P], T]:
-    """Marks the small writes that start a server or make room. On a full disk they get the reserve."""
+    """Retries a method with the disk's reserve freed, if the disk is full.
+
+    It is for the small writes that start a server or that make room.
+    """
 
     @functools.wraps(method)
     def attempt(store: "Store", /, *arguments: P.args, **named: P.kwargs) -> T:
@@ -57,21 +62,25 @@ def essential(method: Callable[Concatenate["Store", P], T]) -> Callable[Concaten
 
 
 class Store:
-    """For use from one thread. A file is written before the row that names it, and removed after it.
+    """Keeps runs in a database and a data folder. It must be used from one thread.
 
-    It writes only to the runs that it has created or resumed, and only until another store resumes them.
+    A file is written before the row that names it, and removed after it. A store writes only to the runs
+    that it has created or resumed, and only until another store resumes them.
     """
 
     def __init__(self, data_dir: Path, url: str | None = None, tensorboard: Path | None = None) -> None:
-        self.data_dir, self.url = data_dir, url
+        self.data_dir = data_dir
+        self.url = url
         self.disk = disk.Disk(data_dir)
         self._engine: Engine | None = None
         self._lock = filelock.FileLock(data_dir / "lock", blocking=False, thread_local=False)
         self._boards = Boards(tensorboard) if tensorboard else None
+        # For each run, this store's number as its writer, and the last revision that it wrote.
         self._writers: dict[str, int] = {}
         self._revisions: dict[str, int] = {}
 
     def lock(self) -> None:
+        """Takes the data folder's lock, or fails if another server has it."""
         with failing():
             self.data_dir.mkdir(parents=True, exist_ok=True)
             try:
@@ -80,7 +89,7 @@ class Store:
                 raise StorageError(f"another server is using the data folder {self.data_dir}") from None
 
     def open(self, lock: bool = True) -> None:
-        """Of a cluster's processes, only the first takes the `lock`."""
+        """Connects to the database. In a cluster, only the first process takes the data folder's `lock`."""
         if lock:
             self.lock()
         self._connect()
@@ -101,21 +110,32 @@ class Store:
     def create(self, identity: Identity, counts: Counts, saved: Saved) -> list[Checkpoint]:
         """Stores a run with its first checkpoint."""
         with self.adding(identity.id, identity.name) as (session, folder):
-            columns = identity._asdict() | _reserving(counts) | {"settings": _setting_rows(identity)}
-            del columns["damage"]
-            session.add(RunRow(**columns, writer=0, revision=0))
+            row = RunRow(
+                id=identity.id,
+                name=identity.name,
+                observation_space=identity.observation_space,
+                action_space=identity.action_space,
+                settings=_setting_rows(identity),
+                created_at=identity.created_at,
+                paused=identity.paused,
+                writer=0,
+                revision=0,
+                **_reserving(counts),
+            )
+            session.add(row)
             session.flush()
             checkpoints.add(session, folder, identity.id, counts, saved)
             return checkpoints.listed(session, identity.id)
 
     def identities(self, name: str | None = None) -> list[Identity]:
-        """Of all runs, or of the one with that name."""
+        """Returns the identities of all runs, oldest first, or just that of the run with this name."""
         query = select(RunRow.id, RunRow.name).order_by(RunRow.created_at)
         with self.transaction() as session:
             found = session.execute(query if name is None else query.filter_by(name=name)).all()
             return [recovery.identity(session, *each) for each in found if not self.disk.is_deleted(each.id)]
 
     def change(self, identity: Identity) -> None:
+        """Stores a run's settings, and whether it is paused."""
         with self._revising(identity.id) as session:
             run = session.get_one(RunRow, identity.id)
             run.paused = identity.paused
@@ -123,14 +143,14 @@ class Store:
 
     @essential
     def delete(self, run_id: str, tombstone: bool = True) -> None:
-        """A run that no caller has heard of needs no `tombstone`."""
+        """Deletes a run's rows and files. A run that no client has ever seen needs no `tombstone`."""
         with failing():
             was_deleted = self.disk.is_deleted(run_id)
             self.disk.mark_deleted(run_id)
             try:
                 self._delete_rows(run_id)
             except DiskFull:
-                # The files make room for the rows to go. If even that fails, the tombstone hides them.
+                # Erasing the files makes room to delete the rows. Failing that, the tombstone hides them.
                 self.disk.erase_deleted(run_id)
                 with contextlib.suppress(StorageError), self.using_reserve():
                     self._delete_rows(run_id)
@@ -149,12 +169,18 @@ class Store:
         with self.transaction() as session:
             run = session.get_one(RunRow, run_id, with_for_update=True)
             self.disk.admit(run_id)
-            run.writer = self._writers[run_id] = max(run.writer, self.folder(run_id).last_writer()) + 1
-            (folder := self.folder(run_id)).claim()
+            run.writer = max(run.writer, self.folder(run_id).last_writer()) + 1
+            self._writers[run_id] = run.writer
+            folder = self.folder(run_id)
+            folder.claim()
             damage = [recovery.OLD_DATABASE] if recovery.reconcile(session, folder, run) else []
-            # After a clean stop the ceiling is the last version, which older weights must not take.
             newest = max((row.version for row in checkpoints.rows(session, run_id)), default=0)
-            last, saved, lost = recovery.latest_state(session, folder, run_id)
+            last, checkpoint, lost = recovery.latest_intact(session, folder, run_id)
+            experience = Experience([], (0, 0))
+            if last.resumable:
+                experience, lost_experience = checkpoints.read_experience(folder, last)
+                lost += lost_experience
+            # After a clean stop the ceiling is the newest version, which older weights must not be called.
             version = run.version_ceiling + (last.version < newest == run.version_ceiling)
             uploads, lost_uploads = recovery.later_uploads(folder, last.uploads)
             damage += lost + lost_uploads + recovery.check_peak(session, folder, run_id)
@@ -167,7 +193,8 @@ class Store:
                 identity=recovery.identity(session, run_id, run.name),
                 checkpoints=checkpoints.listed(session, run_id),
                 counts=counts,
-                saved=saved,
+                checkpoint=checkpoint,
+                experience=experience,
                 weights_only=not last.resumable,
                 uploads=uploads,
                 last_upload=max([last.uploads, *folder.numbers("upload")]),
@@ -175,23 +202,24 @@ class Store:
             )
         with failing():
             folder.publish(files.MANIFEST)
-            folder.remove("segment", [end for end in folder.numbers("segment") if end > saved.span[1]])
+            folder.remove("segment", [end for end in folder.numbers("segment") if end > experience.span[1]])
         return resumed
 
     @essential
     def release_versions(self, run_id: str, version: int) -> None:
-        """At a clean stop, with `version` saved, gives back the reserved versions that were not used."""
+        """Gives back the reserved version numbers above `version`, which a clean stop has just saved."""
         with self._writing(run_id, version_ceiling=version):
             pass
 
     def log_upload(self, run_id: str, number: int, upload: Contents) -> None:
-        """Keeps an upload until the checkpoints that the run could go back to have taken it in."""
+        """Writes an upload to disk. It stays until every checkpoint that could be resumed includes it."""
         with failing():
             self.folder(run_id).write("upload", number, upload)
 
     def record(
         self, identity: Identity, counts: Counts, episodes: list[Episode], metrics: Mapping[str, float]
     ) -> None:
+        """Writes a run's counts, and adds to its episodes and metrics."""
         with self._writing(identity.id, **_reserving(counts)) as session:
             history.add(session, identity.id, counts, episodes, metrics)
         if self._boards:
@@ -200,7 +228,7 @@ class Store:
     def save(
         self, run_id: str, counts: Counts, uploads: int, saved: Saved, requested: bool, name: str = ""
     ) -> list[Checkpoint]:
-        """Adds a checkpoint that has taken in that many uploads, and returns all that there are then."""
+        """Adds a checkpoint that includes the first `uploads` uploads, and returns the run's checkpoints."""
         with self._pruning(run_id) as (session, remaining):
             serial = None if requested else checkpoints.next_serial(session, run_id, counts.version)
             columns = {"uploads": uploads, "requested": requested, "serial": serial}
@@ -211,8 +239,11 @@ class Store:
         return remaining
 
     def keep(self, run_id: str, counts: Counts, tensors: Tensors, score: Score | None) -> list[Checkpoint]:
-        """Keeps a version without its run's state: as the peak if it has a `score`, or else for a user."""
-        columns: dict[str, Any] = {"score": score._asdict()} if score else {"requested": True}
+        """Adds a checkpoint that has only tensors, and returns the run's checkpoints.
+
+        With a `score` it is the peak. Without one it is kept as a user's.
+        """
+        columns: dict[str, Any] = {"score": checkpoints.score_column(score)} if score else {"requested": True}
         with self._pruning(run_id) as (session, remaining):
             same = [row for row in checkpoints.rows(session, run_id) if row.version == counts.version]
             for row in same:
@@ -234,6 +265,7 @@ class Store:
 
     @essential
     def delete_checkpoint(self, run_id: str, version: int) -> list[Checkpoint]:
+        """Stops keeping a version, and returns the run's checkpoints."""
         with self._pruning(run_id) as (session, remaining):
             checkpoints.discard(session, run_id, version)
         return remaining
@@ -242,18 +274,19 @@ class Store:
         with self.transaction() as session:
             return checkpoints.listed(session, run_id)
 
-    def tensors(self, run_id: str, version: int) -> Tensors:
-        """Those of the checkpoint of that version."""
+    def read_checkpoint(self, run_id: str, version: int) -> Stored:
         with self.transaction() as session:
-            return checkpoints.tensors(session, self.folder(run_id), run_id, version)
+            return checkpoints.read_version(session, self.folder(run_id), run_id, version)
 
     def is_intact(self, run_id: str) -> bool:
-        """Whether the run could be resumed from its last checkpoint with nothing lost."""
+        """Returns whether the run could be resumed from its last checkpoint with nothing lost."""
         with self.transaction() as session, contextlib.suppress(Unreadable):
             folder = self.folder(run_id)
             for row in checkpoints.rows(session, run_id):
                 if row.resumable:
-                    return not checkpoints.read_experience(folder, row, checkpoints.read(folder, row))[1]
+                    checkpoints.read(folder, row)
+                    _, damage = checkpoints.read_experience(folder, row)
+                    return not damage
         return False
 
     def episodes(self, run_id: str, limit: int, evaluation: bool = False) -> list[Episode]:
@@ -271,13 +304,14 @@ class Store:
     def transaction(self) -> Iterator[Session]:
         with failing(), Session(self._engine, expire_on_commit=False) as session, session.begin():
             if session.get_bind().dialect.name == "postgresql":
-                session.execute(LET_GO)
+                session.execute(IDLE_TIMEOUT)
             yield session
 
     @contextlib.contextmanager
     def adding(self, run_id: str, name: str) -> Iterator[tuple[Session, files.Folder]]:
         """Yields a transaction and a folder for a new run. Either both take effect, or neither does."""
-        folder, complete = files.Folder(self.disk.staging(run_id)), False
+        folder = files.Folder(self.disk.staging(run_id))
+        complete = False
         try:
             with self.transaction() as session:
                 self._free_name(session, name)
@@ -293,13 +327,14 @@ class Store:
         except BaseException as error:
             disk.remove(folder.path)
             if complete and not isinstance(error, DiskFull):
-                # A database that went silent may have committed the rows.
+                # The database may have committed the rows before it failed, so a tombstone hides them.
                 with contextlib.suppress(OSError):
                     self.disk.mark_deleted(run_id)
             raise
 
     @contextlib.contextmanager
     def using_reserve(self) -> Iterator[None]:
+        """Frees the disk's reserve for the length of the block."""
         self.disk.release_reserve()
         database.shrink(self._engine)
         try:
@@ -316,7 +351,7 @@ class Store:
             self._engine = database.connect(self.url or own)
 
     def _free_name(self, session: Session, name: str) -> None:
-        """A deleted run may still have rows, after a full disk or a crash."""
+        """Removes the rows that a deleted run of this name left behind, after a full disk or a crash."""
         holder = session.scalar(select(RunRow.id).filter_by(name=name))
         if holder and self.disk.is_deleted(holder):
             session.execute(delete(RunRow).filter_by(id=holder))
@@ -327,7 +362,7 @@ class Store:
 
     @contextlib.contextmanager
     def _writing(self, run_id: str, **columns: Any) -> Iterator[Session]:
-        """Sets those columns of the run's row, whose lock then keeps any other writer waiting."""
+        """Yields a transaction that has locked the run's row and set these columns, if this is its writer."""
         writer = self.folder(run_id).writer
         with self.transaction() as session:
             mine = update(RunRow).filter_by(id=run_id, writer=writer).values(writer=writer, **columns)
@@ -337,17 +372,21 @@ class Store:
 
     @contextlib.contextmanager
     def _revising(self, run_id: str) -> Iterator[Session]:
-        """For a change to the rows that the manifest repeats. If it fails, the files that it added go."""
+        """Yields a transaction for changing the rows that the manifest repeats, and then rewrites that.
+
+        If the change fails, the files that it added are removed.
+        """
         folder = self.folder(run_id)
         with folder.undone_on_failure(), self._writing(run_id) as session:
             run = session.get_one(RunRow, run_id)
             if run.revision < self._revisions.get(run_id, 0):
-                # As after a failover to a replica that lagged. Pruning by its rows would remove later files.
+                # This happens after a failover to a lagging database. Pruning by it would remove newer files.
                 log.error(
                     "Run %r: the database has gone back, and is being caught up from the files", run.name
                 )
                 recovery.reconcile(session, folder, run)
-            run.revision = revision = run.revision + 1
+            revision = run.revision + 1
+            run.revision = revision
             yield session
             manifests.stage(session, folder, run_id)
         self._revisions[run_id] = revision
@@ -357,7 +396,10 @@ class Store:
 
     @contextlib.contextmanager
     def _pruning(self, run_id: str) -> Iterator[tuple[Session, list[Checkpoint]]]:
-        """For a change to the checkpoints. The list gets those that remain after it."""
+        """Yields a transaction for changing checkpoints, and then removes those that are not needed.
+
+        It also yields a list, which is filled with the remaining checkpoints when the block ends.
+        """
         remaining: list[Checkpoint] = []
         with self._revising(run_id) as session:
             yield session, remaining
@@ -372,4 +414,5 @@ def _setting_rows(identity: Identity) -> list[SettingRow]:
 
 
 def _reserving(counts: Counts) -> dict[str, int]:
-    return counts._asdict() | {"version_ceiling": counts.version + RESERVED_VERSIONS}
+    """Returns the columns for a run's counts, with the next version numbers reserved."""
+    return count_columns(counts) | {"version_ceiling": counts.version + RESERVED_VERSIONS}

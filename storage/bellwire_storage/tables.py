@@ -6,11 +6,13 @@ from typing import Annotated, Any
 from sqlalchemy import JSON, BigInteger, DateTime, Double, ForeignKey, MetaData, String, true
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
+from bellwire_storage.records import Counts
+
 RunId = Annotated[str, mapped_column(String(32), ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True)]
 
 
 def in_utc(stored: datetime) -> datetime:
-    """SQLite keeps no time zone."""
+    """Marks a stored time as UTC, since SQLite keeps no time zone."""
     return stored if stored.tzinfo else stored.replace(tzinfo=UTC)
 
 
@@ -31,11 +33,23 @@ class Base(DeclarativeBase):
 
 
 class Counted:
+    """The columns that hold `Counts`."""
+
     steps: Mapped[int]
     episodes: Mapped[int]
     updates: Mapped[int]
     version: Mapped[int]
     evaluations: Mapped[int]
+
+
+def count_columns(counts: Counts) -> dict[str, int]:
+    return {
+        "steps": counts.steps,
+        "episodes": counts.episodes,
+        "updates": counts.updates,
+        "version": counts.version,
+        "evaluations": counts.evaluations,
+    }
 
 
 class RunRow(Counted, Base):
@@ -46,9 +60,10 @@ class RunRow(Counted, Base):
     observation_space: Mapped[dict[str, Any]]
     action_space: Mapped[dict[str, Any]]
     created_at: Mapped[datetime]
-    # What a restored run calls its version. It is far ahead while the server runs, in case of a crash.
+    # The version that the run gets when it is resumed. It is far ahead while the server runs, so that no
+    # number is used twice after a crash.
     version_ceiling: Mapped[int]
-    # Rises whenever a server takes the run up. Only the latest may write.
+    # Rises whenever a server resumes the run. Only the server with the latest number may write.
     writer: Mapped[int]
     # Rises with each change that the run's manifest repeats, so that an old database is noticed.
     revision: Mapped[int] = mapped_column(server_default="0")
@@ -61,7 +76,7 @@ class SettingRow(Base):
 
     run_id: Mapped[RunId]
     name: Mapped[str] = mapped_column(String(64), primary_key=True)
-    # JSON in a text column: SQLite would turn a bare number in a JSON column into its own idea of it.
+    # This is JSON in a text column, because SQLite would convert a bare number in a JSON column.
     value: Mapped[str]
 
 
@@ -71,16 +86,16 @@ class CheckpointRow(Counted, Base):
     run_id: Mapped[RunId]
     number: Mapped[int] = mapped_column(primary_key=True)
     requested: Mapped[bool]
-    # The rows of experience that it needs, and how many uploads it has taken in.
+    # The rows of experience that the checkpoint needs, and how many uploads it includes.
     first_row: Mapped[int]
     end_row: Mapped[int]
     uploads: Mapped[int]
     created_at: Mapped[datetime]
-    # It has the run's whole state, and not just what was learned.
+    # Whether it has the run's whole state, and not just what was learned.
     resumable: Mapped[bool] = mapped_column(server_default=true())
-    # Its place among the automatic checkpoints, while it may stay in their series.
+    # Its number in the series of automatic checkpoints, or None if it is not in that series.
     serial: Mapped[int | None]
-    # The fields of a Score, if it is the peak or has been.
+    # Its score, if it is the peak or has been.
     score: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
 
 

@@ -1,6 +1,7 @@
-"""A run as one file: a zip of a data folder that holds just that run, in SQLite.
+"""Exports and imports a run as one file, a chunk at a time.
 
-So the migrations that open an old data folder open an old file too.
+The file is a zip of a data folder that holds just that run, in SQLite. So the migrations that open an old
+data folder open an old export too.
 """
 
 import contextlib
@@ -20,7 +21,7 @@ from bellwire_storage.failures import failing
 from bellwire_storage.records import DiskFull, Identity, StorageError, Unreadable
 from bellwire_storage.store import Store
 
-PIECE = 3 * 2**20
+CHUNK_BYTES = 3 * 2**20
 # What opening a file that is not an export may raise.
 NOT_AN_EXPORT = zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, ValueError, StorageError
 
@@ -34,7 +35,7 @@ class Forgotten(StorageError):
 
 
 class Copy(NamedTuple):
-    """Of a run: each table's rows, its files, and what was wrong with the checkpoints that it leaves out."""
+    """All that is stored of a run, with what was wrong with any checkpoints that were left out."""
 
     rows: manifests.Rows
     files: list[Path]
@@ -42,11 +43,11 @@ class Copy(NamedTuple):
 
 
 def pack(store: Store, run_id: str, transfer_id: str) -> None:
-    """Makes the file. Its versions go on from above those that the run here has reserved."""
-    copy = _get(store, run_id)
+    """Writes a run's export file. An import of it numbers its versions above those reserved here."""
+    copy = _copy_of(store, run_id)
     with failing(), _scratch(store) as folder:
         with _opened(folder / "run") as packed:
-            _put(packed, copy._replace(files=[]), run_id, copy.rows["runs"][0]["name"])
+            _add(packed, copy._replace(files=[]), run_id, copy.rows["runs"][0]["name"])
         with zipfile.ZipFile(folder / "zip", "w") as archive:
             archive.write(packed.disk.database, "bellwire.db")
             for path in copy.files:
@@ -55,7 +56,10 @@ def pack(store: Store, run_id: str, transfer_id: str) -> None:
 
 
 def read(store: Store, transfer_id: str, offset: int) -> bytes:
-    """The file goes once its end has been asked for. An empty one stays, to answer a retry of that."""
+    """Returns the chunk of an export at that offset. The chunk at the end is empty.
+
+    Reading that one removes the file, and leaves an empty marker to answer a retry.
+    """
     path = _path(store, transfer_id)
     ended = path.with_suffix(f".{offset}")
     with failing():
@@ -66,7 +70,7 @@ def read(store: Store, transfer_id: str, offset: int) -> bytes:
         path.touch()
         with path.open("rb") as file:
             file.seek(offset)
-            data = file.read(PIECE)
+            data = file.read(CHUNK_BYTES)
         if not data:
             os.truncate(path, 0)
             path.replace(ended)
@@ -74,9 +78,11 @@ def read(store: Store, transfer_id: str, offset: int) -> bytes:
 
 
 def write(store: Store, transfer_id: str, offset: int, data: bytes) -> None:
+    """Writes the chunk of an import at that offset, and drops anything that was after it."""
     path = _path(store, transfer_id)
     with failing():
-        if offset and offset > (size := _size(path)):
+        size = _size(path) if offset else 0
+        if offset > size:
             raise BadTransfer(f"offset is {offset:,}, but the transfer has had {size:,} bytes")
         # The file is unpacked beside itself. Refusing it early leaves the room to the other runs.
         _check_room(path.parent, offset + 2 * len(data))
@@ -86,7 +92,7 @@ def write(store: Store, transfer_id: str, offset: int, data: bytes) -> None:
 
 
 def unpack(store: Store, transfer_id: str, name: str) -> Identity:
-    """Adds the run in a file that has been written whole."""
+    """Adds the run in a finished import, under that name and a new id."""
     with failing(), _scratch(store) as folder:
         try:
             identity, copy = _extracted(_path(store, transfer_id), folder)
@@ -96,7 +102,7 @@ def unpack(store: Store, transfer_id: str, name: str) -> Identity:
             raise BadTransfer(f"the file is not a whole export of a run: {error}") from None
         discard(store, transfer_id)
         identity = identity._replace(id=uuid.uuid4().hex, name=name)
-        _put(store, copy, identity.id, name)
+        _add(store, copy, identity.id, name)
     return identity
 
 
@@ -117,15 +123,18 @@ def _extracted(path: Path, folder: Path) -> tuple[Identity, Copy]:
         archive.extractall(folder)
     with _opened(folder) as packed:
         (identity,) = packed.identities()
-        copy = _get(packed, uuid.UUID(identity.id).hex)
-    if damage := identity.damage or "; ".join(copy.damage):
+        copy = _copy_of(packed, uuid.UUID(identity.id).hex)
+    damage = identity.damage or "; ".join(copy.damage)
+    if damage:
         raise Unreadable(damage)
     return identity, copy
 
 
-def _get(store: Store, run_id: str) -> Copy:
-    """Leaves out a damaged checkpoint, unless it is the only one of a version that a user kept."""
-    folder, intact, damage = store.folder(run_id), [], []
+def _copy_of(store: Store, run_id: str) -> Copy:
+    """Gathers a run's rows and files, without damaged checkpoints. It fails if a kept version is lost."""
+    folder = store.folder(run_id)
+    intact = []
+    damage = []
     with store.transaction() as session:
         rows = manifests.select_rows(session, run_id, tuple(manifests.TABLES))
         for row in rows["checkpoints"]:
@@ -135,13 +144,13 @@ def _get(store: Store, run_id: str) -> Copy:
             except Unreadable as error:
                 damage.append(str(error))
     for version in {row["version"] for row in rows["checkpoints"] if row["requested"] and row not in intact}:
-        store.tensors(run_id, version)
+        store.read_checkpoint(run_id, version)
     paths = [folder.file("checkpoint", row["number"]) for row in intact]
     paths += [folder.file(kind, number) for kind in ("segment", "upload") for number in folder.numbers(kind)]
     return Copy(rows | {"checkpoints": intact}, paths, damage)
 
 
-def _put(store: Store, copy: Copy, run_id: str, name: str) -> None:
+def _add(store: Store, copy: Copy, run_id: str, name: str) -> None:
     """Adds the run under that id and name, and moves its files in."""
     with store.adding(run_id, name) as (session, folder):
         run = copy.rows["runs"][0] | {"name": name, "writer": 0}

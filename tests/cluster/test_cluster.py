@@ -21,7 +21,7 @@ from bellwire import Discrete, Trajectory, experience
 from bellwire.connection import open_channel
 from bellwire.v1.learning_service_pb2 import SendTrajectoriesRequest, UpdateRequest
 from bellwire.v1.learning_service_pb2_grpc import LearningServiceStub
-from bellwire_server.runs import feed
+from bellwire_server.cluster import feed
 from helpers import assert_export_agrees, eventually, refused, set_table
 from nodes import HEAD, Nodes
 from servers import Server
@@ -182,7 +182,7 @@ def test_a_long_update_costs_no_front_end_its_seat_or_its_steps(both):
         fork.change(paused=True)
         agent.reset(SEEN[0])
         start, updates = time.monotonic(), []
-        while time.monotonic() - start < feed.PATIENCE + 2:
+        while time.monotonic() - start < feed.WAIT_SECONDS + 2:
             agent.step(SEEN[0], 1)
             updates.append(pool.submit(fork.update, [EPISODE], steps=10_000) if len(updates) < 2 else None)
             time.sleep(0.5)

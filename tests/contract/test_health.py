@@ -11,8 +11,9 @@ from bellwire import Box, Discrete, Error, Trajectory
 from bellwire.agents import FIRST, MID, TERMINATED
 from bellwire.v1.learning_service_pb2 import StepRequest
 from bellwire.v1.learning_service_pb2_grpc import LearningServiceStub
-from bellwire_server.acting.actor import Actor, Step
-from bellwire_server.acting.history import History
+from bellwire_server.acting.actor import Actor
+from bellwire_server.acting.statistics import Statistics
+from bellwire_server.acting.step import Step
 from bellwire_server.settings.spec import RunSpec
 from helpers import command
 
@@ -131,13 +132,13 @@ def test_a_reward_for_an_episode_that_the_server_has_forgotten_counts_as_dropped
 
 
 def test_a_failed_forward_pass_records_no_transition_that_did_not_happen():
-    history = History()
-    actor = Actor(RunSpec.create(Box(shape=(1,)), Discrete(2), {}), torch.device("cpu"), history)
+    statistics = Statistics()
+    actor = Actor(RunSpec.create(Box(shape=(1,)), Discrete(2), {}), torch.device("cpu"), statistics)
     actor.model.requires_grad_(False)
 
     def step(sequence, kind, position):
-        columns = np.arange(1), np.uint8([kind]), np.float32([[position]]), np.ones((1, 1)), None
-        ticket = actor.admit(Step("game", sequence, False, False, *columns))
+        rows = {"ids": np.arange(1), "kinds": np.uint8([kind]), "observations": np.float32([[position]])}
+        ticket = actor.admit(Step(simulator="game", sequence=sequence, rewards=np.ones((1, 1)), **rows))
         actor.act()
         return ticket.answer()
 
@@ -153,4 +154,4 @@ def test_a_failed_forward_pass_records_no_transition_that_did_not_happen():
     tape = actor.take()
     # The walk went 0, 1, 2, 3, 4. What the server did not act on is cut out, and 1 does not lead to 3.
     assert (tape.observations[:, 0].tolist(), tape.transitions) == ([0, 1, 3, 4], 2)
-    assert history.steps == 2 + actor.dropped == 3
+    assert statistics.steps == 2 + statistics.dropped == 3

@@ -48,7 +48,7 @@ def prepare(client):
     set_table(run, [7, 0, 0, 0])
     run.send(visits(0, 30), version=1)
     run.checkpoints()
-    for name in ("rows", "facts"):
+    for name in ("rows", "metadata"):
         create(name)
     run = create("upload")
     run.send([*part([0, 1], [1], partial=True), *visits(0, 1)])
@@ -78,9 +78,9 @@ def harm(data):
         flip_a_bit(folders["checkpoints"].file("checkpoint", number))
     folders["weights"].file("checkpoint", 1).unlink()
     flip_a_bit(folders["upload"].file("upload", 2))
-    checkpoint = folders["facts"].read("checkpoint", 1)
-    del checkpoint.facts["history"]
-    folders["facts"].write("checkpoint", 1, checkpoint)
+    checkpoint = folders["metadata"].read("checkpoint", 1)
+    del checkpoint.metadata["statistics"]
+    folders["metadata"].write("checkpoint", 1, checkpoint)
 
 
 @pytest.fixture(scope="module")
@@ -151,7 +151,7 @@ def test_an_uploaded_episode_that_expired_is_cut_again_when_the_uploads_are_repl
     assert (run.values(range(3)).v, run.info().mean_return) == (pytest.approx([5, 0, 7]), 7)
 
 
-@pytest.mark.parametrize("name", ["rows", "facts"])
+@pytest.mark.parametrize("name", ["rows", "metadata"])
 def test_an_unreadable_run_is_listed_with_the_reason_and_can_be_deleted(harmed, name):
     (info,) = [each for each in harmed.runs() if each.name == name]
     assert (info.device, bool(info.problem)) == ("", True)

@@ -146,7 +146,7 @@ def test_counters_stay_exact_past_32_bits(own_server):
         own_server.stop()
         folder = folder_of_only_run(own_server)
         checkpoint = folder.read("checkpoint", 1)
-        checkpoint.facts["history"]["counts"] |= {"steps": 2**53 - 1, "episodes": 2**31 - 1}
+        checkpoint.metadata["statistics"] |= {"steps": 2**53 - 1, "episodes": 2**31 - 1}
         folder.write("checkpoint", 1, checkpoint)
         own_server.start()
         run.send(episode(0, steps=2))

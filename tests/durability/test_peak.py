@@ -7,7 +7,7 @@ import pytest
 
 import bellwire
 from bellwire import Discrete, Trajectory
-from bellwire_server.acting.history import History
+from bellwire_server.acting.statistics import Statistics
 from bellwire_storage import checkpoints
 from helpers import eventually, refused, result_of, set_table
 
@@ -15,21 +15,23 @@ GOOD, BAD = [[0, 1], [0, 1]], [[1, 0], [1, 0]]
 
 
 class Training:
-    """Feeds a History as a run does. Each version's weights are its number."""
+    """Feeds Statistics as a run does. Each version's weights are its number."""
 
     def __init__(self, agents=1):
-        self.history, self.agents, self.version = History(), agents, -1
-        self.peak = self.history.peak
+        self.statistics, self.agents, self.version = Statistics(), agents, -1
+        self.peak = self.statistics.peak
         self.publish()
 
     def publish(self):
         self.version += 1
-        self.peak.publish(self.version, np.float32([self.version]), self.history.steps, self.agents)
+        self.peak.publish(self.version, np.float32([self.version]), self.statistics.steps, self.agents)
 
     def play(self, returns, length=1, steps=None):
         """Those episodes end, and then another version is published."""
         steps = length * len(returns) if steps is None else steps
-        self.history.count(steps, np.array(returns, float), np.full(len(returns), length))
+        self.statistics.count_steps(
+            steps, np.array(returns, float), np.full(len(returns), length), np.zeros(len(returns), bool)
+        )
         self.publish()
 
 

@@ -23,8 +23,8 @@ def started(folder, url=None):
         yield store
 
 
-def state(version, facts=None):
-    return Saved(Contents({"w": np.float32([version])}, facts or {}), [], (0, 0))
+def state(version, metadata=None):
+    return Saved(Contents({"w": np.float32([version])}, metadata or {}), [], (0, 0))
 
 
 def create(store, name="shop"):
@@ -74,7 +74,7 @@ def test_a_run_comes_back_from_its_files_with_its_settings_names_and_peak(tmp_pa
         resumed = store.resume(run.id)
         assert (resumed.identity, resumed.checkpoints) == (run, listed)
         assert names(listed) == {"production": 1, "peak": 2}
-        assert resumed.saved.checkpoint.tensors["w"] == 5
+        assert resumed.checkpoint.tensors["w"] == 5
         # Versions after 5 may have been published and never saved.
         assert resumed.counts.version >= 10**9
         assert "older than its files" in resumed.damage[0]
@@ -87,11 +87,11 @@ def test_an_old_database_with_no_manifest_keeps_every_checkpoint_that_it_finds(t
         put_back = snapshot(store, run)
         save(store, run, 1)
         store.name(run.id, "production", 1)
-        # As format 1 has it: the learner's facts, and no copy of the row.
+        # As format 1 has it: the learner's metadata, and no copy of the row.
         counts = {"steps": 7, "episodes": 1, "evaluations": 0}
-        facts = {"history": {"counts": counts}, "progress": {"updates": 2, "version": 2}}
-        facts |= {"experience": {"added": 0}, "uploads": 0}
-        store.folder(run.id).write("checkpoint", 3, state(2, facts).checkpoint)
+        metadata = {"history": {"counts": counts}, "progress": {"updates": 2, "version": 2}}
+        metadata |= {"experience": {"added": 0}, "uploads": 0}
+        store.folder(run.id).write("checkpoint", 3, state(2, metadata).checkpoint)
         put_back()
         (store.folder(run.id).path / files.MANIFEST).write_text("rot")
         resumed = store.resume(run.id)
@@ -107,7 +107,10 @@ def test_a_database_that_goes_back_under_a_running_server_costs_no_checkpoint(tm
         put_back = snapshot(store, run)
         save(store, run, 1, "production")
         put_back()
-        assert (names(save(store, run, 2)), store.tensors(run.id, 1)["w"]) == ({"production": 1}, 1)
+        assert (names(save(store, run, 2)), store.read_checkpoint(run.id, 1).tensors["w"]) == (
+            {"production": 1},
+            1,
+        )
     assert "the database has gone back" in caplog.text
 
 
@@ -120,7 +123,7 @@ def test_a_checkpoint_whose_row_a_crash_cut_off_is_used_with_no_alarm(tmp_path):
         put_back()
         manifest.write_bytes(before)
         resumed = store.resume(run.id)
-        assert (resumed.saved.checkpoint.tensors["w"], resumed.damage) == (1, [])
+        assert (resumed.checkpoint.tensors["w"], resumed.damage) == (1, [])
 
 
 def test_an_old_database_does_not_bring_a_deleted_run_back(tmp_path, database_url):
@@ -159,7 +162,7 @@ def test_the_wrong_database_destroys_nothing_on_either_side(tmp_path, database_u
     with started(tmp_path / "ours") as store:
         resumed = store.resume(ours.id)
         assert (resumed.identity, names(resumed.checkpoints)) == (ours, {"production": 1})
-        assert resumed.saved.checkpoint.tensors["w"] == 2
+        assert resumed.checkpoint.tensors["w"] == 2
     with started(tmp_path / "theirs", database_url) as store:
         assert store.resume(theirs.id).damage == []
 

@@ -63,7 +63,7 @@ def test_retention_spares_what_was_asked_for_and_what_the_last_two_checkpoints_n
         [6],
     ]
     assert np.concatenate(
-        [segment["rows"] for segment in store.resume(store.id).saved.segments]
+        [segment["rows"] for segment in store.resume(store.id).experience.segments]
     ).tolist() == list(range(35, 60))
 
 
@@ -73,7 +73,10 @@ def test_older_checkpoints_thin_out_and_hold_no_experience(store):
         listed = store.save(store.id, Counts(version=version), 0, saved(version, rows, rows.start), False)
     # Counting the latest as 1, their ages are 20, 11, 5, 2 and 1.
     assert [each.version for each in listed] == [1, 10, 16, 19, 20]
-    assert (store.tensors(store.id, 10)["w"], store.files.numbers("segment")) == (10, [190, 200])
+    assert (store.read_checkpoint(store.id, 10).tensors["w"], store.files.numbers("segment")) == (
+        10,
+        [190, 200],
+    )
     assert [each.version for each in store.delete_checkpoint(store.id, 10)] == [1, 16, 19, 20]
 
 
@@ -84,7 +87,7 @@ def test_a_damaged_peak_gives_way_to_the_one_before(store):
     store.files.file("checkpoint", 4).write_bytes(b"rot")
     resumed = store.resume(store.id)
     assert [(each.version, each.names) for each in resumed.checkpoints] == [(0, []), (2, ["peak"])]
-    assert resumed.saved.checkpoint.facts == {"label": 0}
+    assert resumed.checkpoint.metadata == {"label": 0}
 
 
 @pytest.mark.parametrize(
@@ -97,8 +100,8 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before_and_to_the_uploads_sin
     path = store.files.path / "checkpoint-2.safetensors"
     path.write_bytes(harm(path.read_bytes()))
     resumed = store.resume(store.id)
-    assert (resumed.saved.checkpoint.facts, resumed.counts.version) == ({"label": 0}, 6)
-    assert ([upload.facts for upload in resumed.uploads], store.files.numbers("segment")) == (
+    assert (resumed.checkpoint.metadata, resumed.counts.version) == ({"label": 0}, 6)
+    assert ([upload.metadata for upload in resumed.uploads], store.files.numbers("segment")) == (
         [{"number": 1}],
         [],
     )
@@ -135,7 +138,7 @@ def test_once_another_store_has_resumed_a_run_the_first_can_change_nothing(store
     store.log_upload(store.id, 1, Contents({}, {"by": "first"}))
     second = Store(store.data_dir, database_url)
     second.open(lock=False)
-    assert [upload.facts for upload in second.resume(store.id).uploads] == [{"by": "first"}]
+    assert [upload.metadata for upload in second.resume(store.id).uploads] == [{"by": "first"}]
     second.log_upload(store.id, 2, Contents({}, {"by": "second"}))
     for write in (
         lambda: store.log_upload(store.id, 2, Contents({}, {"by": "first"})),
@@ -149,8 +152,8 @@ def test_once_another_store_has_resumed_a_run_the_first_can_change_nothing(store
         with pytest.raises(Superseded):
             write()
     resumed = second.resume(store.id)
-    assert [upload.facts["by"] for upload in resumed.uploads] == ["first", "second"]
-    assert (resumed.saved.checkpoint.facts, resumed.counts.version) == ({"label": 0}, 2 * 10**9)
+    assert [upload.metadata["by"] for upload in resumed.uploads] == ["first", "second"]
+    assert (resumed.checkpoint.metadata, resumed.counts.version) == ({"label": 0}, 2 * 10**9)
     assert (second.identities(), second.episodes(store.id, 9)) == ([store.identity], [])
     second.close()
 

@@ -69,10 +69,10 @@ def test_after_a_gap_only_the_rows_that_came_since_the_last_draw_are_waiting():
     first.discard()
     for _ in range(2):
         first.add(segment)
-    tensors, facts = first.save()
+    tensors, metadata = first.save()
     second = replay_of(0, 100)
     # Of four segments with nine transitions each, one that was drawn from and one that waited are lost.
-    lost = second.restore(tensors, facts | {"gaps": [(10, 30)]}, [segment, segment])
+    lost = second.restore(tensors, metadata | {"gaps": [(10, 30)]}, [segment, segment])
     assert (lost, second.waiting, second.span, len(second.since(40).roles)) == (9, 9, (40, 60), 20)
 
 

@@ -10,12 +10,12 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from bellwire_server.acting.history import History
 
 from bellwire import Box, Dict, Discrete, MultiDiscrete, Tuple
 from bellwire.agents import FIRST, MID, TERMINATED
 from bellwire_server import devices
 from bellwire_server.acting.actor import Actor, Step
-from bellwire_server.acting.history import History
 from bellwire_server.acting.snapshot import Question
 from bellwire_server.learning.learner import Learner
 from bellwire_server.settings.spec import RunSpec

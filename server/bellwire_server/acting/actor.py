@@ -1,66 +1,39 @@
-"""The side of a run that answers: it steps agents, and collects what they do."""
+"""Chooses the actions for a run's simulators, and records what happened for the learner."""
 
 import logging
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import grpc
 import numpy as np
 import torch
-from torch import Tensor
 
-from bellwire.agents import FIRST, MID
 from bellwire.errors import Error, invalid, not_now, too_much
 from bellwire.tensors import Array
-from bellwire_server.acting.history import History
-from bellwire_server.acting.minds import Mind, Minds
-from bellwire_server.acting.parking import Parking
-from bellwire_server.acting.snapshot import Question, Snapshot
-from bellwire_server.devices import Graphs
-from bellwire_server.experience.collector import Collector, Overrides, Rows
-from bellwire_server.experience.roster import Moves, Roster
+from bellwire_server.acting.open_episodes import Advance, OpenEpisodes, PolicyState
+from bellwire_server.acting.snapshot import Query, Snapshot
+from bellwire_server.acting.statistics import Statistics
+from bellwire_server.acting.step import Actions, Step
+from bellwire_server.experience.collector import Collector, Message
 from bellwire_server.experience.tape import Tape
 from bellwire_server.models.policies import noise_for
 from bellwire_server.settings.spec import RunSpec
-from bellwire_storage.records import under, within
+from bellwire_storage.records import Contents, under, within
 
 MAX_SIMULATORS = 65_536
-MAX_AGENTS = 2**20
-
-
-class Step(NamedTuple):
-    """A step message, decoded and checked."""
-
-    simulator: str
-    sequence: int
-    realtime: bool
-    evaluate: bool
-    ids: Array
-    kinds: Array
-    observations: Array
-    rewards: Array  # One for each head.
-    masks: Array | None
-    overrides: Overrides | None = None
-    arm: int = 0
-    saved: Snapshot | None = None  # The checkpoint that is to act, in an evaluation.
-
-
-class Actions(NamedTuple):
-    actions: Array
-    log_probs: Array
-    version: int
+# With more simulators than this, their agents are counted only once a second.
+FEW_SIMULATORS = 64
+# How many episode numbers are reserved for each replica of an actor.
+REPLICA_EPISODES = 2**36
 
 
 @dataclass(slots=True)
 class Ticket:
-    """An admitted message. It has its reply once the actor has acted, unless the forward pass failed."""
+    """A message that has been admitted. It has a reply once the actor has acted, unless that failed."""
 
     step: Step
-    moves: Moves
-    agents: int
-    mind: Mind | None
+    advance: Advance
     reply: Actions | None = None
 
     def answer(self) -> Actions:
@@ -71,239 +44,257 @@ class Ticket:
         return self.reply
 
 
-class Simulator(NamedTuple):
-    roster: Roster
-    latest: Ticket
-    seen: float
+@dataclass(slots=True)
+class Session:
+    """What the actor remembers of a simulator."""
+
+    latest: Ticket  # A retry of the latest message gets the same reply.
+    heard: float  # When that message came, by the monotonic clock.
+    may_resume: bool  # The server may have lost some of its episodes, in a restart or a silence.
 
 
 class Actor:
-    """Holds the published version. It is used from one thread, and never waits."""
+    """Holds the live version and the open episodes. It is used from one thread, and never waits.
 
-    def __init__(self, spec: RunSpec, device: torch.device, history: History) -> None:
-        run = spec.settings
-        self._actions = spec.actions
-        self._history = history
-        self._waiting: list[Ticket] = []
-        self._next_episode = 0
-        self._assisted: set[int] = set()  # The open episodes in which an action was overridden.
-        self.dropped = 0  # Transitions that never reached the learner.
-        # Each open episode keeps its last observation.
-        self._max_agents = min(max(run.experience_bytes // spec.blank_tape(1).nbytes, 1024), MAX_AGENTS)
-        self.random = np.random.default_rng([spec.settings.seed, 1])
-        self.queries = Snapshot(spec, device)
-        self.model, settings = self.queries.model, spec.settings
+    A message is first admitted, which checks it and advances its episodes. Then `act` answers all
+    admitted messages together.
+    """
+
+    def __init__(self, spec: RunSpec, device: torch.device, statistics: Statistics) -> None:
+        settings = spec.settings
+        self.snapshot = Snapshot(spec, device)
+        self.model = self.snapshot.model
+        self.sessions: dict[str, Session] = {}
+        self.all_realtime = True  # Whether all steps recorded since the last `take` were realtime.
         self.collector = Collector(
-            run.horizon,
-            run.batch_size,
-            run.experience_bytes // 2,
-            self.model.choices,
-            spec.whole_episodes,
+            horizon=settings.horizon,
+            batch_size=settings.batch_size,
+            max_bytes=settings.experience_bytes // 2,
+            mask_width=self.model.choices,
+            whole_episodes=spec.whole_episodes,
         )
-        self.simulators: dict[str, Simulator] = {}
-        self._sample = Graphs(device).wrap(self._sample_actions)
-        self.minds = None
-        if settings.state_size or settings.arms > 1 or settings.epsilon_spread:
-            self.minds = Minds(spec, len(self.model.exponents), self.random)
-        self._parked, self._started = Parking(), time.monotonic()
-        self._parting: dict[str, Array] = {}
-
-    def save(self) -> tuple[dict[str, Array], dict[str, Any]]:
-        tensors = {"bandit": self.minds.bandit.window} if self.minds else {}
-        facts = {"random": self.random.bit_generator.state, "episode": self._next_episode}
-        return tensors | self._parting, facts
-
-    def restore(self, tensors: dict[str, Array], facts: dict[str, Any], clean: bool) -> None:
-        self.random.bit_generator.state, self._next_episode = facts["random"], facts["episode"]
-        self._parked = Parking(within("parked", tensors) if clean else {})
-        if self.minds:
-            self.minds.bandit.window = tensors["bandit"]
-            if self._parked:
-                self.minds.restore(within("minds", tensors))
-
-    def branch(self) -> tuple[dict[str, Array], dict[str, Any]]:
-        """What `save` would give for another actor of the run, with episode numbers and draws of its own."""
-        tensors, facts = self.save()
-        facts["random"] = np.random.default_rng(self.random.integers(2**62)).bit_generator.state
-        self._next_episode += 2**36
-        return tensors, facts
-
-    def park(self) -> bool:
-        """Has `save` keep the open episodes, if there are any. After a crash they would be out of date."""
-        self.act()
-        for name, simulator in self.simulators.items():
-            self._parked.add(name, simulator.roster)
-        self._parting = under("parked", self._parked) | under(
-            "minds", self.minds.save() if self.minds else {}
-        )
-        return bool(self._parked)
+        self._random = np.random.default_rng([settings.seed, 1])
+        self.episodes = OpenEpisodes(spec, len(self.model.exponents), self._random)
+        self._action_layout = spec.actions
+        self._statistics = statistics
+        self._admitted: list[Ticket] = []
+        self._parked: Contents | None = None
+        self._agents = 0
+        self._agents_counted_at = 0.0
 
     def publish(self, weights: Array, version: int) -> None:
+        """Makes these weights the live version."""
         self.model.flat.copy_(torch.from_numpy(weights))
-        self.queries.version = version
+        self.snapshot.version = version
 
     def admit(self, step: Step) -> Ticket:
-        """Takes in a message, or raises and changes nothing. A repeated one gets its first ticket."""
-        simulator = self.simulators.get(step.simulator)
-        if simulator:
-            last = simulator.latest.step
+        """Queues a message for `act`, or raises and changes nothing. A retry gets the original's ticket."""
+        session = self.sessions.get(step.simulator)
+        if session:
+            last = session.latest.step
             if step.sequence == last.sequence:
-                return simulator.latest
+                return session.latest
             if step.sequence != last.sequence + 1:
                 raise not_now(
                     f"simulator {step.simulator!r} sent message {step.sequence} after {last.sequence}; "
                     f"expected {last.sequence + 1}"
                 )
-            if simulator.latest.reply is None:
+            if session.latest.reply is None:
                 self.act()
                 return self.admit(step)
-            if step.evaluate != last.evaluate:
+            if step.greedy != last.greedy or step.record != last.record:
                 raise invalid(f"simulator {step.simulator!r} changed evaluate; use another simulator id")
-        elif len(self.simulators) >= MAX_SIMULATORS:
+        elif len(self.sessions) >= MAX_SIMULATORS:
             raise too_much(f"a run may have {MAX_SIMULATORS:,} simulators; let those that are done leave")
         now = time.monotonic()
-        roster = simulator.roster if simulator else Roster(step.sequence > 1, self._max_agents)
-        parked = self._parked.get(step.simulator)
-        moves = roster.advance(step.ids, step.kinds, step.rewards[:, 0], self._next_episode, now, parked)
-        self._next_episode += moves.begun
-        if not step.evaluate and (forgotten := len(moves.picked_up)):
-            # Their rewards are for actions that the server no longer knows.
-            self._history.steps += forgotten
-            self.dropped += forgotten
-        if parked is not None:
-            self._abandon(np.setdiff1d(self._parked.release(step.simulator, step.ids), moves.episodes))
-        minds = self.minds
-        mind = minds.advance(step.simulator, step.ids, step.kinds, moves, step.evaluate) if minds else None
-        ticket = Ticket(step, moves, len(roster.ids), mind)
-        self.simulators[step.simulator] = Simulator(roster, ticket, now)
-        if step.evaluate:
-            try:
-                self._evaluate(ticket, begins=not simulator)
-            except Exception:
-                self.forget(step.simulator)
-                raise
-        else:
-            self._waiting.append(ticket)
+        may_resume = session.may_resume if session else step.sequence > 1
+        ticket = Ticket(step, self.episodes.advance(step, may_resume, now))
+        self.sessions[step.simulator] = Session(ticket, now, may_resume)
+        self._admitted.append(ticket)
+        if step.record:
+            self.all_realtime &= step.realtime
+            # The rewards of resumed episodes are for actions that the server no longer knows.
+            self._statistics.steps += ticket.advance.resumed
+            self._statistics.dropped += ticket.advance.resumed
+        if not session and _evaluates_live_version(step):
+            self._statistics.begin_evaluation(self.snapshot.version)
         return ticket
 
     def act(self) -> None:
-        """Answers all admitted messages in one forward pass, and records them."""
-        tickets, self._waiting = self._waiting, []
-        if not tickets:
-            return
-        try:
-            chosen = self._forward(tickets)
-        except Exception:
-            logging.getLogger(__name__).exception("A forward pass failed")
-            for ticket in tickets:
-                # Its rows are not recorded, so the next would seem to follow from the ones before.
-                self.forget(ticket.step.simulator)
-                self._abandon(ticket.moves.episodes)
-                self._abandon(ticket.moves.abandoned)
-            return
-        start, version = 0, self.queries.version
-        for ticket in tickets:
-            step, moves = ticket.step, ticket.moves
-            span = slice(start, start + len(step.ids))
-            start = span.stop
-            actions, log_probs = chosen["actions"][span], chosen["log_probs"][span]
-            ticket.reply = Actions(actions, log_probs, version)
-            sent = moves.episodes, step.kinds, step.observations, step.rewards
-            rows = Rows(*sent, actions, log_probs, step.masks, version, ticket.mind and ticket.mind.states)
-            if self.minds and "states" in chosen:
-                self.minds.remember(moves.episodes, step.kinds, chosen["states"][span])
-            if step.overrides:
-                self.collector.override(step.overrides)
-            self.collector.add(rows, moves, step.simulator, ticket.agents)
-            self._history.count(
-                moves.transitions, moves.returns, moves.lengths, self._assisted_in(step, moves)
-            )
-
-    def forget(self, simulator_id: str) -> None:
-        """Cuts the open episodes of a simulator that has gone."""
-        self.act()
-        self._abandon(self._parked.release(simulator_id))
-        if simulator := self.simulators.pop(simulator_id, None):
-            self.collector.leave(simulator_id)
-            self._abandon(simulator.roster.episodes)
-
-    def expire(self, idle_seconds: float) -> None:
-        """Cuts the episodes of agents that have been silent for that long, and forgets such simulators."""
-        self.act()
-        cutoff = time.monotonic() - idle_seconds
-        for name, simulator in list(self.simulators.items()):
-            if simulator.seen < cutoff or len(simulator.roster.ids) > 1:
-                self._set_aside(name, *simulator.roster.expire(cutoff))
-            if simulator.seen < cutoff:
-                self.forget(name)
-        while self._parked and self._started < cutoff:
-            name, agents = self._parked.popitem()
-            self._set_aside(name, *agents)
+        """Answers all admitted messages. Those that ask the same of one version share a forward pass."""
+        batches: dict[tuple[Snapshot, bool, int], list[Ticket]] = {}
+        for ticket in self._admitted:
+            step = ticket.step
+            batches.setdefault((step.snapshot or self.snapshot, step.greedy, step.arm), []).append(ticket)
+        self._admitted.clear()
+        for (snapshot, greedy, arm), tickets in batches.items():
+            try:
+                chosen = self._choose(tickets, snapshot, greedy, arm)
+            except Exception:
+                logging.getLogger(__name__).exception("A forward pass failed")
+                self._discard(tickets)
+            else:
+                self._reply(tickets, chosen, snapshot.version)
 
     def take(self) -> Tape | None:
+        """Returns the transitions that have been recorded since the last call."""
         self.act()
+        self.all_realtime = True
         return self.collector.take()
 
-    def _assisted_in(self, step: Step, moves: Moves) -> Array | bool:
-        """For each episode that the message finished, whether an action in it was overridden."""
-        if step.overrides:
-            rows = step.overrides.rows
-            self._assisted.update(moves.episodes[rows[step.kinds[rows] != FIRST]].tolist())
-        if not self._assisted:
-            return False
-        assisted = np.array([episode in self._assisted for episode in moves.finished.tolist()], bool)
-        self._assisted.difference_update(moves.episodes[step.kinds > MID].tolist(), moves.abandoned.tolist())
-        return assisted
+    def forget(self, simulator: str) -> None:
+        """Ends a simulator's session, and cuts its open episodes."""
+        self.act()
+        self.collector.abandon(self.episodes.remove(simulator))
+        self._end_session(simulator)
 
-    def _forward(self, tickets: list[Ticket]) -> dict[str, Array]:
+    def expire(self, idle_seconds: float) -> None:
+        """Cuts the episodes of agents, and ends the sessions of simulators, that were silent so long."""
+        self.act()
+        cutoff = time.monotonic() - idle_seconds
+        for simulator, session in list(self.sessions.items()):
+            if session.heard < cutoff or self.episodes.count(simulator) > 1:
+                silent = self.episodes.suspend_silent(simulator, cutoff)
+                self.collector.abandon(silent)
+                session.may_resume |= len(silent) > 0
+            if session.heard < cutoff:
+                self._end_session(simulator)
+        self.episodes.expire_restored(cutoff)
+
+    def expire_all(self) -> None:
+        """Cuts all open episodes, so that their steps can be learned from."""
+        self.expire(idle_seconds=-1)
+
+    def count_agents(self) -> int:
+        """Returns how many training episodes are open."""
+        now = time.monotonic()
+        if len(self.sessions) <= FEW_SIMULATORS or now - self._agents_counted_at > 1:
+            training = [name for name, session in self.sessions.items() if session.latest.step.record]
+            self._agents = sum(map(self.episodes.count, training))
+            self._agents_counted_at = now
+        return self._agents
+
+    def park(self) -> bool:
+        """Makes `save` include the episodes that are open now, and returns whether there are any.
+
+        This is for a clean stop only. After a crash, the simulators would have moved on from what was saved.
+        """
+        self.act()
+        self._parked = self.episodes.save()
+        return self._parked is not None
+
+    def save(self) -> Contents:
+        tensors = {"bandit_window": self.episodes.bandit.window}
+        metadata = {
+            "random": self._random.bit_generator.state,
+            "next_episode": self.episodes.next_number,
+            "parked": None,
+        }
+        if self._parked:
+            tensors |= under("parked", self._parked.tensors)
+            metadata["parked"] = self._parked.metadata
+        return Contents(tensors, metadata)
+
+    def save_for_replica(self) -> Contents:
+        """Returns a state for another actor of this run, with its own episode numbers and random draws."""
+        saved = self.save()
+        saved.metadata["random"] = np.random.default_rng(self._random.integers(2**62)).bit_generator.state
+        self.episodes.next_number += REPLICA_EPISODES
+        return saved
+
+    def restore(self, saved: Contents, resume_episodes: bool) -> None:
+        self._random.bit_generator.state = saved.metadata["random"]
+        self.episodes.next_number = saved.metadata["next_episode"]
+        self.episodes.bandit.window = saved.tensors["bandit_window"]
+        if resume_episodes and saved.metadata["parked"]:
+            self.episodes.restore(Contents(within("parked", saved.tensors), saved.metadata["parked"]))
+
+    def close(self) -> None:
+        """Frees the live version's CUDA graphs."""
+        self.snapshot.close()
+
+    def _choose(self, tickets: list[Ticket], snapshot: Snapshot, greedy: bool, arm: int) -> dict[str, Array]:
+        """Runs one forward pass. Returns "actions", "log_probs" and, with memory, the next "states"."""
         observations = _stacked([ticket.step.observations for ticket in tickets])
         masks = None
         if any(ticket.step.masks is not None for ticket in tickets):
             masks = _stacked([self._masks(ticket.step) for ticket in tickets])
-        noise = noise_for(self._actions, len(observations), self.random)
-        mind = [_stacked(columns) for columns in zip(*(t.mind for t in tickets if t.mind), strict=True)]
-        return self._sample.fetch(observations, masks, noise, *mind, rows=len(observations))
+        arms = levels = states = None
+        if self.episodes.has_policy_state:
+            arms, levels, states = _stacked_policy_state(tickets)
+        if greedy:
+            query = Query(observations, masks, states=states if self.model.memory else None, arm=arm)
+            return snapshot.policy(query) | {"log_probs": np.zeros((len(observations), 1), np.float32)}
+        noise = noise_for(self._action_layout, len(observations), self._random)
+        return snapshot.draw(observations, masks, noise, arms=arms, levels=levels, states=states)
 
-    def _evaluate(self, ticket: Ticket, begins: bool) -> None:
-        step, moves, queries = ticket.step, ticket.moves, ticket.step.saved or self.queries
-        states = ticket.mind.states if ticket.mind and self.model.memory else None
-        answer = queries.policy(Question(step.arm, step.observations, step.masks, states=states))
-        if self.minds and states is not None:
-            self.minds.remember(moves.episodes, step.kinds, answer["states"])
-        ticket.reply = Actions(answer["actions"], np.zeros(len(step.ids), np.float32), queries.version)
-        if not (step.saved or step.arm):
-            if begins:
-                self._history.evaluation.begin(queries.version)
-            self._history.evaluation.add(moves.returns, moves.lengths, self._history.steps)
+    def _reply(self, tickets: list[Ticket], chosen: dict[str, Array], version: int) -> None:
+        """Gives each ticket its rows of what was chosen, and records or scores its step."""
+        start = 0
+        for ticket in tickets:
+            step = ticket.step
+            span = slice(start, start + len(step.ids))
+            start = span.stop
+            ticket.reply = Actions(chosen["actions"][span], chosen["log_probs"][span], version)
+            if "states" in chosen:
+                self.episodes.set_states(step, chosen["states"][span])
+            if step.record:
+                self._record(step, ticket.advance, ticket.reply)
+            elif _evaluates_live_version(step):
+                self._statistics.count_evaluation(ticket.advance.returns, ticket.advance.lengths)
 
-    def _set_aside(self, simulator: str, ids: Array, episodes: Array) -> None:
-        if self.minds:
-            self.minds.set_aside(simulator, ids, episodes)
-        self._abandon(episodes)
+    def _record(self, step: Step, advance: Advance, reply: Actions) -> None:
+        columns = {
+            "observations": step.observations,
+            "rewards": step.rewards,
+            "actions": reply.actions,
+            "log_probs": reply.log_probs,
+        }
+        if step.masks is not None:
+            columns["masks"] = step.masks
+        if advance.policy_state:
+            columns["states"] = advance.policy_state.states
+        if step.extra_columns:
+            columns.update(step.extra_columns)
+        if step.overrides:
+            self.collector.override(step.overrides)
+        self.collector.add(
+            Message(advance.episodes, step.kinds, reply.version, columns),
+            simulator=step.simulator,
+            transitions=advance.transitions,
+            open_episodes=advance.still_open,
+            ended=advance.ended,
+        )
+        self.collector.abandon(advance.abandoned)
+        self._statistics.count_steps(advance.transitions, advance.returns, advance.lengths, advance.assisted)
 
-    def _abandon(self, episodes: Array) -> None:
-        self.collector.abandon(episodes)
-        self._assisted.difference_update(episodes.tolist())
-        if self.minds and len(episodes):
-            self.minds.drop(episodes)
+    def _discard(self, tickets: list[Ticket]) -> None:
+        """Cuts the episodes of unanswered messages, or their next rows would be linked across the gap."""
+        for ticket in tickets:
+            self.forget(ticket.step.simulator)
+            self.collector.abandon(ticket.advance.episodes)
+            self.collector.abandon(ticket.advance.abandoned)
+
+    def _end_session(self, simulator: str) -> None:
+        self.sessions.pop(simulator, None)
+        self.collector.leave(simulator)
 
     def _masks(self, step: Step) -> Array:
         return np.ones((len(step.ids), self.model.choices), bool) if step.masks is None else step.masks
 
-    def _sample_actions(
-        self,
-        observations: Tensor,
-        masks: Tensor | None,
-        noise: Tensor,
-        arms: Tensor | None = None,
-        levels: Tensor | None = None,
-        states: Tensor | None = None,
-    ) -> dict[str, Tensor]:
-        features, chosen = self.model.step(observations, states)
-        policy = self.model.distribution(features, masks, arms, levels)
-        chosen["actions"] = actions = policy.sample(noise)
-        chosen["log_probs"] = policy.log_prob(actions)
-        return chosen
+
+def _evaluates_live_version(step: Step) -> bool:
+    """Returns whether the step's episodes count toward the run's evaluation_return."""
+    return step.greedy and step.snapshot is None and step.arm == 0
+
+
+def _stacked_policy_state(tickets: list[Ticket]) -> PolicyState:
+    parts = [ticket.advance.policy_state for ticket in tickets if ticket.advance.policy_state]
+    return PolicyState(
+        arms=_stacked([part.arms for part in parts]),
+        levels=_stacked([part.levels for part in parts]),
+        states=_stacked([part.states for part in parts]),
+    )
 
 
 def _stacked(columns: Sequence[Array]) -> Array:

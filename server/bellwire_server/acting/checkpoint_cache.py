@@ -1,75 +1,89 @@
-"""A run's checkpoints, as models that answer."""
+"""Lists a run's checkpoints, and keeps those that are in use in memory as snapshots."""
 
+import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 
 import grpc
 import torch
+from cachetools import LRUCache
 
 from bellwire.errors import Error
 from bellwire_server import tasks
 from bellwire_server.acting.snapshot import Snapshot
 from bellwire_server.settings.spec import RunSpec
-from bellwire_storage.records import PEAK, Checkpoint, Tensors
+from bellwire_storage.records import Checkpoint, Tensors
 
-Fetch = Callable[[int], Awaitable[Tensors]]
-
-LOADED = 8
+MAX_LOADED = 8
 
 
 def find(checkpoints: list[Checkpoint], wanted: str) -> Checkpoint:
-    """By one of its names, or by its version."""
+    """Returns the checkpoint that has this name or this version number."""
     for each in reversed(checkpoints):
         if wanted in each.names or wanted == str(each.version):
             return each
-    names = [name for each in checkpoints for name in each.names] + [
-        each.version for each in checkpoints[::-1]
-    ]
-    known = ", ".join(map(str, names))
+    names = [name for each in checkpoints for name in each.names]
+    versions = [str(each.version) for each in reversed(checkpoints)]
+    known = ", ".join(names + versions)
     raise Error(
         grpc.StatusCode.NOT_FOUND, f'there is no checkpoint "{wanted:.140}"; the run has {known:.300}'
     )
 
 
 class CheckpointCache:
-    """Keeps those that were asked for last in memory. `fetch` gives the weights of a version."""
+    """Loads a checkpoint when it is first asked for, and closes the least recently used to make room."""
 
-    def __init__(self, spec: RunSpec, device: torch.device, fetch: Fetch) -> None:
-        self._spec, self._device, self._fetch = spec, device, fetch
-        self.checkpoints: list[Checkpoint] = []
-        self._loaded: dict[int, tasks.Shared[Snapshot]] = {}
-        # Brings the peak among `checkpoints` up to date.
-        self.refresh_peak: Callable[[], Awaitable[None]] | None = None
+    def __init__(
+        self, spec: RunSpec, device: torch.device, read_weights: Callable[[int], Awaitable[Tensors]]
+    ) -> None:
+        self.listed: list[Checkpoint] = []
+        self._spec = spec
+        self._device = device
+        self._read_weights = read_weights
+        self._loaded: LRUCache[int, Snapshot] = LRUCache(MAX_LOADED)
+        self._loading: dict[int, asyncio.Task[Snapshot]] = {}
+        self._closed = False
 
     def find(self, checkpoint: str) -> Checkpoint:
-        return find(self.checkpoints, checkpoint)
+        return find(self.listed, checkpoint)
 
-    async def look_up(self, checkpoint: str) -> Checkpoint:
-        """As `find`, but with the peak as it is now."""
-        if checkpoint == PEAK and self.refresh_peak:
-            await self.refresh_peak()
-        return self.find(checkpoint)
+    async def snapshot(self, version: int) -> Snapshot:
+        """Returns the snapshot of a listed version. Callers that ask while it loads share one read."""
+        if version in self._loaded:
+            return self._loaded[version]
+        if version not in self._loading:
+            self._loading[version] = tasks.start(self._load(version))
+        return await asyncio.shield(self._loading[version])
 
-    async def get(self, checkpoint: str) -> Snapshot:
-        return await self._version((await self.look_up(checkpoint)).version)
-
-    async def prepare(self, checkpoints: list[Checkpoint]) -> None:
-        """Loads the versions to which names that are in use are about to move."""
-        used = {name for each in self.checkpoints if each.version in self._loaded for name in each.names}
-        for each in checkpoints:
-            if each.version not in self._loaded and used.intersection(each.names):
+    async def preload(self, listed: list[Checkpoint]) -> None:
+        """Loads the versions to which a new listing moves names that are in use, so no query waits."""
+        in_use = {name for each in self.listed if each.version in self._loaded for name in each.names}
+        for each in listed:
+            if each.version not in self._loaded and in_use.intersection(each.names):
                 with contextlib.suppress(Error):
-                    await self._version(each.version)
+                    await self.snapshot(each.version)
 
-    async def _version(self, version: int) -> Snapshot:
-        loading = self._loaded.pop(version, None) or tasks.Shared(lambda: self._load(version))
-        self._loaded[version] = loading
-        if len(self._loaded) > LOADED:
-            del self._loaded[next(iter(self._loaded))]
-        return await loading()
+    def close(self) -> None:
+        self._closed = True
+        while self._loaded:
+            self._evict()
 
     async def _load(self, version: int) -> Snapshot:
-        weights, queries = await self._fetch(version), Snapshot(self._spec, self._device)
-        queries.model.assign(weights)
-        queries.version = version
-        return queries
+        try:
+            weights = await self._read_weights(version)
+        finally:
+            del self._loading[version]
+        snapshot = Snapshot(self._spec, self._device)
+        snapshot.model.assign(weights)
+        snapshot.version = version
+        if len(self._loaded) == MAX_LOADED:
+            self._evict()
+        if self._closed:
+            snapshot.close()
+        else:
+            self._loaded[version] = snapshot
+        return snapshot
+
+    def _evict(self) -> None:
+        _, snapshot = self._loaded.popitem()
+        snapshot.close()

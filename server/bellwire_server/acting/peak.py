@@ -10,28 +10,35 @@ from bellwire_storage.records import Score
 
 MIN_EPISODES = 20
 # Short episodes are cheap, so a window also covers a share of the run's steps so far, up to a limit.
-STEP_SHARE, MAX_STEPS = 1 / 32, 4096
+STEP_SHARE = 1 / 32
+MAX_STEPS = 4096
 # How many versions' weights are held until the episodes that they played have ended.
 HELD = 6
-# A return this many times the usual size is a glitch, and judges no version.
+# A return this many times the usual size is taken for a glitch, and is left out of scores.
 WILD = 1e4
-# A fall is judged by this many of the latest episodes, or one for each agent. It is clear if it is this many
-# standard errors deep, and also this share of the peak's return or of all that the run had gained.
+# A fall from the peak is judged by this many of the latest episodes, and at least one for each agent.
 RECENT = 100
-FALL_ERRORS, FALL_SHARE = 4, 0.2
+# A fall is reported if it is this many standard errors deep...
+FALL_ERRORS = 4
+# ...and also this share of the peak's return, or of all that the run had gained.
+FALL_SHARE = 0.2
 
 
 class Published(NamedTuple):
+    """A recent version, which may yet turn out to be the best."""
+
     version: int
-    steps: int  # The run's, when the version began to act.
+    steps: int  # How many steps the run had taken when the version began to act.
     weights: Array
 
 
 class Best(NamedTuple):
+    """The best version so far."""
+
     version: int
     steps: int
     score: Score
-    weights: Array | None = None  # Until storage has them.
+    weights: Array | None = None  # None once they have been saved.
 
 
 class Ended(NamedTuple):
@@ -40,16 +47,16 @@ class Ended(NamedTuple):
     returns: Array
     lengths: Array
     steps: int
-    version: int | None  # That played them, if they were uploaded.
+    version: int | None  # The version that played them, if they were uploaded.
 
 
 class Peak:
     """Scores overlapping windows of the latest episodes, and credits each to one version.
 
     An episode may span many versions, and the last of them may have been wrecked a moment before it
-    ended. So an episode is put down to the version that acted halfway through it, and a window to the
-    median of its episodes' versions. A window has an episode for each agent, since among agents that began
-    together the first to finish are not typical.
+    ended. So an episode is credited to the version that acted halfway through it, and a window to the
+    median of its episodes' versions. A window has at least one episode for each agent, since among agents
+    that began together the first to finish are not typical.
     """
 
     def __init__(self) -> None:
@@ -57,22 +64,23 @@ class Peak:
         self.recent = np.zeros(0)  # The latest returns, since the weights were last replaced.
         self._held: list[Published] = []
         self._ended: list[Ended] = []
-        self._window = np.zeros((3, 0))  # Its episodes' returns, lengths and versions.
-        self._unscored = 0  # How many of those no score has covered.
-        self._agents = 0  # At the last look.
+        self._window = np.zeros((3, 0))  # Three rows: its episodes' returns, lengths and versions.
+        self._unscored = 0  # How many of the window's episodes no score has covered.
+        self._agents = 0  # How many episodes were open at the last `update`.
         self._least = MIN_EPISODES  # The fewest episodes that are typical of the agents now playing.
 
     @property
     def recent_return(self) -> float | None:
         """The mean return that `fallen` compares with the peak's."""
-        return float(_tame(self.recent).mean()) if len(self.recent) >= MIN_EPISODES else None
+        return float(_without_glitches(self.recent).mean()) if len(self.recent) >= MIN_EPISODES else None
 
     @property
     def fallen(self) -> bool:
         """Whether the return has clearly fallen from its peak, by far more than noise would explain."""
         if self.best is None or len(self.recent) < self._least:
             return False
-        score, recent = self.best.score, _tame(self.recent)
+        score = self.best.score
+        recent = _without_glitches(self.recent)
         # The peak is the best of many windows, so its own spread may be too small by luck.
         deviation = max(score.deviation, float(recent.std()))
         error = deviation * math.sqrt(1 / score.episodes + 1 / len(recent))
@@ -80,12 +88,12 @@ class Peak:
         return score.low - float(recent.mean()) > max(FALL_ERRORS * error, FALL_SHARE * scale)
 
     def add(self, returns: Array, lengths: Array, steps: int, version: int | None = None) -> None:
-        """Takes episodes that have ended. It is on the step path, so it only notes them."""
+        """Notes episodes that have ended. This is on the step path, so `update` scores them later."""
         if self._held and (version is None or version >= self._held[0].version):
             self._ended.append(Ended(returns, lengths, steps, version))
 
     def publish(self, version: int, weights: Array, steps: int, agents: int) -> None:
-        """Another version acts from now on. `agents` is how many episodes are open."""
+        """Notes that a new version acts from now on. `agents` is how many episodes are open."""
         # A table may publish a version for each step, and a few episodes are not worth the arithmetic.
         if 2 * sum(len(each.returns) for each in self._ended[:MIN_EPISODES]) >= MIN_EPISODES:
             self.update(steps, agents)
@@ -94,7 +102,7 @@ class Peak:
         held = self._held
         held.append(Published(version, steps, weights))
         if len(held) > HELD:
-            # Those that stay are spread evenly over the steps.
+            # Drop the version whose neighbours are closest, so that the rest are spread over the steps.
             del held[min(range(1, HELD), key=lambda place: held[place + 1].steps - held[place - 1].steps)]
 
     def update(self, steps: int, agents: int) -> None:
@@ -116,19 +124,22 @@ class Peak:
             self._score()
 
     def conclude(self, steps: int, agents: int) -> None:
-        """Scores the window as it is: at a stop, or because other weights have been put in place."""
+        """Scores the current window even if it is not full, and begins a new one."""
         self.update(steps, agents)
         if self._unscored and 2 * self._window.shape[1] >= self._least:
             self._score()
         self._window = np.zeros((3, 0))
         self._unscored = 0
 
-    def forget_recent(self) -> None:
+    def restart(self, steps: int, agents: int) -> None:
+        """Keeps earlier and later episodes apart, because the weights have been replaced."""
+        self.conclude(steps, agents)
         self.recent = np.zeros(0)
 
     def _take_ended(self, agents: int) -> Array:
-        """The returns, the lengths and the versions of the episodes since the last call."""
-        ended, self._ended = self._ended, []
+        """Returns the episodes since the last call, as a row each of returns, lengths and versions."""
+        ended = self._ended
+        self._ended = []
         sizes = [len(each.returns) for each in ended]
         returns = np.concatenate([each.returns for each in ended])
         lengths = np.concatenate([each.lengths for each in ended])
@@ -141,6 +152,7 @@ class Peak:
         return np.array([returns, lengths, np.where(stated < 0, acting, stated)], float)
 
     def _score(self) -> None:
+        """Credits the window to a held version, which becomes `best` if its score is the highest."""
         returns = self._window[0]
         self._unscored = 0
         # With many agents a window may span much of the training. If it ends well, its end gets the credit.
@@ -154,7 +166,7 @@ class Peak:
             del self._held[0]
         version, steps, weights = self._held[0]
         best = self.best
-        returns = _tame(returns)
+        returns = _without_glitches(returns)
         mean = float(returns.mean())
         score = Score(mean, float(returns.std()), len(returns), best.score.baseline if best else mean)
         # Of two versions with one score the later wins, as the earlier may have been lucky.
@@ -162,9 +174,9 @@ class Peak:
             self.best = Best(version, steps, score, weights)
 
 
-def _tame(returns: Array) -> Array:
-    """Leaves out the returns that are wild beside the median of those that are not zero."""
+def _without_glitches(returns: Array) -> Array:
+    """Leaves out the returns that are over WILD times the median size of the nonzero ones."""
     sizes = np.abs(returns)
     nonzero = np.sort(sizes[sizes > 0])
-    tame: Array = returns[sizes <= WILD * nonzero[(len(nonzero) - 1) // 2]] if len(nonzero) else returns
-    return tame
+    usual: Array = returns[sizes <= WILD * nonzero[(len(nonzero) - 1) // 2]] if len(nonzero) else returns
+    return usual

@@ -14,11 +14,11 @@ import click
 
 from bellwire.client import DEFAULT_ADDRESS
 from bellwire.errors import unavailable
-from bellwire_server.learning.workers import ProcessHost
+from bellwire_server.learning.workers import WorkerProcess
 from bellwire_server.options import Options, start_log
 
 DEFAULT_DATA_DIR = Path("bellwire-data")
-# The variables that a private server heeds. The others describe some other server.
+# A private server inherits only these BELLWIRE_ variables. The others describe some other server.
 SHARED = "BELLWIRE_DEVICE", "BELLWIRE_TENSORBOARD"
 SECONDS = click.FloatRange(min=0.1)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -90,7 +90,8 @@ def serve(ray: str | None, **given: Any) -> None:
 
         uvloop.run(driver.serve(options, ray))
         return
-    process = ProcessHost()
+    # The worker process imports torch while this one does.
+    process = WorkerProcess()
     try:
         # Imports make no garbage, and looking for some would take a tenth of their time.
         gc.disable()

@@ -1,136 +1,148 @@
-"""The Ray actor that knows which home has which run. Homes end with it, and it ends with the command."""
+"""The Ray actor that starts, finds and ends the runs' homes. They all end when it does."""
 
 import asyncio
 from dataclasses import dataclass
-from typing import Any
 
 import ray
+from google.protobuf.message import Message
 
 from bellwire.errors import Error, too_much, unavailable
 from bellwire.v1 import run_service_pb2 as pb
 from bellwire_server import tasks
 from bellwire_server.cluster.home import Home
-from bellwire_server.cluster.remote import answering, ask, place
+from bellwire_server.cluster.remote import Handle, RayActor, placed
 from bellwire_server.options import Options
-from bellwire_server.runs.registry import check_new, not_found
+from bellwire_server.runs.names import check_new_run, no_such_run
 
-LIST = "/bellwire.v1.RunService/ListRuns"
-LIST_SECONDS, PLACING_SECONDS = 8, 120
-# A home with no run waits this long for the next piece of one that is being imported.
-NEXT_PIECE_SECONDS = 10
+# How long a home that is running has to answer, and how long Ray has to start one.
+ANSWER_SECONDS = 8
+PLACING_SECONDS = 120
+# A home that has no run yet waits this long for the next chunk of an import.
+NEXT_CHUNK_SECONDS = 10
+
+CreatingRequest = pb.CreateRunRequest | pb.ForkRunRequest | pb.ImportRunRequest
 
 
 @dataclass
 class Entry:
-    home: Any
-    table: bool
+    home: Handle[Home]
+    wants_gpu: bool
     on_gpu: bool
-    calls: int = 0  # That may make or remove its run, and are under way.
+    changes: int = 0  # How many calls are under way that may create or delete the home's run.
 
 
-class Registry:
-    def __init__(self, options: Options, tabular: dict[str, bool]) -> None:
-        """`tabular` has the stored runs, and says of each whether it is a table, which wants no GPU."""
+class Registry(RayActor):
+    def __init__(self, options: Options, stored: dict[str, bool]) -> None:
+        """`stored` has the name of each stored run, and whether it wants a GPU."""
         self._options = options
-        self._entries = {name: self._spawn(name, table) for name, table in tabular.items()}
+        self._entries = {name: self._start_home(name, wants_gpu) for name, wants_gpu in stored.items()}
 
-    async def alive(self) -> None:
-        pass
+    async def ping(self) -> None:
+        """Does nothing. The call fails if this actor has died."""
 
-    @answering
-    async def find(self, name: str) -> Any:
+    async def find(self, name: str) -> Handle[Home]:
         return self._entry(name).home
 
-    @answering
-    async def is_table(self, name: str) -> bool:
-        return self._entry(name).table
+    async def wants_gpu(self, name: str) -> bool:
+        return self._entry(name).wants_gpu
 
-    @answering
-    async def create(self, name: str, path: str, content: bytes, table: bool) -> bytes:
-        if new := name not in self._entries:
-            check_new(name, len(self._entries))
-            self._entries[name] = self._spawn(name, table)
-        return await tasks.finish(self._change(name, self._entries[name], path, content, new))
+    async def create(self, request: CreatingRequest, wants_gpu: bool) -> Message:
+        """Passes a call that makes a run to the home of that name, which is started if there is none."""
+        name = request.name
+        new_home = name not in self._entries
+        if new_home:
+            check_new_run(name, len(self._entries))
+            self._entries[name] = self._start_home(name, wants_gpu)
+        return await tasks.finish(self._change(name, self._entries[name], request, new_home))
 
-    @answering
-    async def delete(self, name: str, path: str, content: bytes) -> bytes:
-        if (entry := self._entry(name)).on_gpu:
+    async def delete(self, request: pb.DeleteRunRequest) -> Message:
+        name = request.run
+        entry = self._entry(name)
+        if entry.on_gpu:
             try:
-                await asyncio.wait_for(ask(entry.home.occupied), LIST_SECONDS)
+                await asyncio.wait_for(entry.home.call(Home.has_run), ANSWER_SECONDS)
             except (Error, TimeoutError):
-                # It may be waiting for a GPU that will never come, and deleting needs none.
+                # The home may be waiting for a GPU that will never come, and deleting needs none.
                 if self._entries.get(name) is entry:
-                    ray.kill(entry.home)
-                    self._entries[name] = self._spawn(name, entry.table, device="cpu")
-        return await tasks.finish(self._change(name, self._entry(name), path, content, new=False))
+                    entry.home.kill()
+                    self._entries[name] = self._start_home(name, entry.wants_gpu, device="cpu")
+        return await tasks.finish(self._change(name, self._entry(name), request, new_home=False))
 
-    @answering
-    async def list(self) -> bytes:
-        async def runs_of(name: str, home: Any) -> Any:
-            try:
-                content = await asyncio.wait_for(ask(home.call, LIST, b""), LIST_SECONDS)
-            except (Error, TimeoutError):
-                return [pb.Run(name=name, problem="its learner does not answer; Ray may be placing it")]
-            return pb.ListRunsResponse.FromString(content).runs
+    async def list_runs(self) -> pb.ListRunsResponse:
+        listings = await asyncio.gather(*(_list(name, entry.home) for name, entry in self._entries.items()))
+        reply = pb.ListRunsResponse()
+        for listing in listings:
+            reply.MergeFrom(listing)
+        return reply
 
-        each = await asyncio.gather(*(runs_of(name, entry.home) for name, entry in self._entries.items()))
-        return pb.ListRunsResponse(runs=[run for runs in each for run in runs]).SerializeToString()
-
-    @answering
     async def stop(self) -> None:
-        async def stop(name: str, home: Any) -> None:
-            try:
-                await asyncio.wait_for(ask(home.stop), PLACING_SECONDS)
-            except (Error, TimeoutError) as error:
-                cause = str(error) or "its learner does not answer"
-                raise unavailable(f'run "{name}" will go on from its last checkpoint: {cause}') from None
-
-        await tasks.finish_all(stop(name, entry.home) for name, entry in self._entries.items())
+        """Has every home save its run."""
+        await tasks.finish_all(_stop(name, entry.home) for name, entry in self._entries.items())
 
     def _entry(self, name: str) -> Entry:
         if name not in self._entries:
-            raise not_found(name, self._entries)
+            raise no_such_run(name, self._entries)
         return self._entries[name]
 
-    async def _change(self, name: str, entry: Entry, path: str, content: bytes, new: bool) -> bytes:
-        entry.calls += 1
+    async def _change(self, name: str, entry: Entry, request: Message, new_home: bool) -> Message:
+        """Passes on a call that may create or delete a run, and ends the home if it is left without one."""
+        entry.changes += 1
         try:
-            if new:
-                await self._placed(name, entry)
-            reply: bytes = await ask(entry.home.call, path, content)
-            return reply
+            if new_home:
+                await self._wait_until_placed(name, entry)
+            return await entry.home.call(Home.answer, request)
         finally:
-            if path.endswith("ImportRun"):
-                tasks.start(self._release(name, entry, NEXT_PIECE_SECONDS))
+            if isinstance(request, pb.ImportRunRequest):
+                tasks.start(self._end_if_empty(name, entry, delay=NEXT_CHUNK_SECONDS))
             else:
-                await self._release(name, entry, 0)
+                await self._end_if_empty(name, entry, delay=0)
 
-    async def _placed(self, name: str, entry: Entry) -> None:
+    async def _wait_until_placed(self, name: str, entry: Entry) -> None:
         try:
-            await asyncio.wait_for(ask(entry.home.occupied), PLACING_SECONDS)
-        except (Error, TimeoutError) as error:
+            await asyncio.wait_for(entry.home.call(Home.has_run), PLACING_SECONDS)
+        except TimeoutError:
             self._end(name, entry)
-            raise (
-                error if isinstance(error, Error) else too_much("Ray has no room for another learner")
-            ) from None
+            raise too_much("Ray has no room for another learner") from None
+        except Error:
+            self._end(name, entry)
+            raise
 
-    async def _release(self, name: str, entry: Entry, after: float) -> None:
-        """Ends a home that has no run, unless another call may yet give it one."""
-        await asyncio.sleep(after)
+    async def _end_if_empty(self, name: str, entry: Entry, delay: float) -> None:
+        """Finishes a change. A home that has no run is ended, unless another call may yet give it one."""
+        await asyncio.sleep(delay)
         try:
-            if entry.calls == 1 and not await ask(entry.home.occupied) and entry.calls == 1:
+            # Another change may begin while the home is being asked.
+            if entry.changes == 1 and not await entry.home.call(Home.has_run) and entry.changes == 1:
                 self._end(name, entry)
         except Error:
-            pass  # Ray is restarting it, so nothing is known.
+            pass  # Ray is restarting the home, so it may well have a run.
         finally:
-            entry.calls -= 1
+            entry.changes -= 1
 
     def _end(self, name: str, entry: Entry) -> None:
-        ray.kill(entry.home)
+        entry.home.kill()
         if self._entries.get(name) is entry:
             del self._entries[name]
 
-    def _spawn(self, name: str, table: bool, device: str | None = None) -> Entry:
+    def _start_home(self, name: str, wants_gpu: bool, device: str | None = None) -> Entry:
         device = device or self._options.device
-        on_gpu = not table and (device == "cuda" or (device == "auto" and "GPU" in ray.cluster_resources()))
-        return Entry(place(Home, None, on_gpu).remote(self._options, name, on_gpu), table, on_gpu)
+        on_gpu = wants_gpu and (device == "cuda" or (device == "auto" and "GPU" in ray.cluster_resources()))
+        return Entry(placed(Home, on_gpu=on_gpu)(self._options, name, on_gpu), wants_gpu, on_gpu)
+
+
+async def _list(name: str, home: Handle[Home]) -> pb.ListRunsResponse:
+    try:
+        reply = await asyncio.wait_for(home.call(Home.answer, pb.ListRunsRequest()), ANSWER_SECONDS)
+    except (Error, TimeoutError):
+        silent = pb.Run(name=name, problem="its learner does not answer; Ray may be placing it")
+        return pb.ListRunsResponse(runs=[silent])
+    assert isinstance(reply, pb.ListRunsResponse)
+    return reply
+
+
+async def _stop(name: str, home: Handle[Home]) -> None:
+    try:
+        await asyncio.wait_for(home.call(Home.stop), PLACING_SECONDS)
+    except (Error, TimeoutError) as error:
+        cause = str(error) or "its learner does not answer"
+        raise unavailable(f'run "{name}" will go on from its last checkpoint: {cause}') from None

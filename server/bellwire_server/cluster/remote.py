@@ -1,9 +1,8 @@
-"""Calls between Ray actors, with failures as the rest of the server has them."""
+"""Typed calls between Ray actors, which fail with the same Errors as the rest of the server."""
 
 import asyncio
-import functools
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 import ray
 from ray.exceptions import RayError
@@ -12,50 +11,71 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from bellwire.errors import Error, unavailable
 from bellwire_server.rpc import calls
 
-# Of a GPU, for a learner or a front end. Ray only counts it, and lets each use all.
+# The share of a GPU that a home or a front end asks for. Ray only counts it, and lets each use all.
 GPU_SHARE = 0.05
-# The name of that actor, in the namespace that Ray gives each command.
-REGISTRY = "registry"
 
 
-def place(kind: type, node: str | None, on_gpu: bool = False, **options: Any) -> Any:
-    """The class as Ray is to start it: on that node, or else spread over all."""
-    actor: Any = ray.remote(kind)
-    return actor.options(
+class RayActor:
+    """The base of the classes that run as Ray actors. A `Handle` calls their methods through `invoke`."""
+
+    async def invoke(self, method: Callable[..., Awaitable[object]], /, *arguments: Any, **named: Any) -> Any:
+        """Calls one of this actor's methods. A failure is returned, as Ray would wrap it in a traceback."""
+        try:
+            return await method(self, *arguments, **named)
+        except Error as error:
+            return error
+        except Exception as error:
+            return Error(*calls.status(error))
+
+
+A = TypeVar("A", bound=RayActor)
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Handle(Generic[A]):
+    """Refers to a Ray actor of class A. It can be passed from one actor to another."""
+
+    def __init__(self, actor: Any) -> None:
+        self._actor = actor
+
+    async def call(
+        self, method: Callable[Concatenate[A, P], Awaitable[T]], /, *arguments: P.args, **named: P.kwargs
+    ) -> T:
+        """Calls a method of the actor, as in `home.call(Home.join)`. Giving up on the call cancels it."""
+        pending = self._actor.invoke.remote(method, *arguments, **named)
+        try:
+            result: T | Error = await pending
+        except asyncio.CancelledError:
+            ray.cancel(pending)
+            raise
+        except RayError as error:
+            raise unavailable(
+                f"a part of the cluster is down, and Ray is restarting it ({type(error).__name__})"
+            ) from None
+        if isinstance(result, Error):
+            raise Error(result.code, result.message, result.fields)
+        return result
+
+    def kill(self) -> None:
+        ray.kill(self._actor)
+
+
+def placed(
+    actor_class: Callable[P, A], *, node: str | None = None, on_gpu: bool = False, restart: bool = True
+) -> Callable[P, Handle[A]]:
+    """Returns a constructor that starts the class as a Ray actor, on `node` or else wherever Ray likes."""
+    remote_class: Any = ray.remote(actor_class)
+    configured = remote_class.options(
         num_cpus=0,
-        num_gpus=GPU_SHARE * on_gpu,
+        num_gpus=GPU_SHARE if on_gpu else 0,
         # An actor is one event loop, on which any number of calls may wait.
         max_concurrency=100_000,
+        max_restarts=-1 if restart else 0,
         scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False) if node else "SPREAD",
-        **{"max_restarts": -1} | options,
     )
 
+    def start(*arguments: P.args, **named: P.kwargs) -> Handle[A]:
+        return Handle(configured.remote(*arguments, **named))
 
-def answering(method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
-    """Returns a failure as a value, since Ray would wrap it in a traceback."""
-
-    @functools.wraps(method)
-    async def answer(*arguments: Any, **named: Any) -> Any:
-        try:
-            return await method(*arguments, **named)
-        except Exception as error:
-            return error if isinstance(error, Error) else Error(*calls.status(error))
-
-    return answer
-
-
-async def ask(method: Any, *arguments: Any) -> Any:
-    """Calls an actor's method that is `answering`. Giving up on it cancels it."""
-    pending = method.remote(*arguments)
-    try:
-        answer = await pending
-    except asyncio.CancelledError:
-        ray.cancel(pending)
-        raise
-    except RayError as error:
-        raise unavailable(
-            f"a part of the cluster is down, and Ray is restarting it ({type(error).__name__})"
-        ) from None
-    if isinstance(answer, Error):
-        raise answer
-    return answer
+    return start

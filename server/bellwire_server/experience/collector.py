@@ -1,37 +1,43 @@
-"""Step messages in, tapes out."""
+"""Collects step messages, and turns them into tapes."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from bellwire.agents import MID, TERMINATED, TRUNCATED
 from bellwire.tensors import Array
-from bellwire_server.experience.roster import NONE, Moves
 from bellwire_server.experience.tape import CUT, PAUSE, STEP, TERMINAL, Lacks, Tape
 
+# The role of a sequence's last row, by that row's kind.
 ROLE_OF_LAST = np.full(TRUNCATED + 1, CUT, np.uint8)
 ROLE_OF_LAST[TERMINATED] = TERMINAL
 
 # About what Python spends on holding one message's arrays.
 MESSAGE_BYTES = 2000
+# About what a row takes besides its named columns and its mask.
+ROW_BYTES = 28
 
 
-class Rows(NamedTuple):
-    """The rows of a step message, with the reply to them."""
+class Message(NamedTuple):
+    """The rows of a step message, with the actions that were chosen for them.
+
+    Each of the `columns` is [rows, width], and reaches the tape under its name. They must include
+    "observations", "actions", "log_probs" and "rewards". A message that lacks another column gets zeros in
+    it, except that missing "masks" allow every action. Only the rewards change rows on the way, since a
+    reward comes with the observation after the action that earned it.
+    """
 
     episodes: Array
     kinds: Array
-    observations: Array
-    rewards: Array  # That came with the observation, and so belong to the episode's row before.
-    actions: Array
-    log_probs: Array
-    masks: Any  # None allows every action.
-    versions: Any  # One for all rows, or one for each.
-    states: Any = None  # If there is a recurrent core.
+    versions: Array | int  # The version that chose the actions: one for all rows, or one for each.
+    columns: dict[str, Array]
 
 
 class Overrides(NamedTuple):
-    """What was done in place of the action of the row before, for some rows of a message."""
+    """The actions that a simulator took in place of those that it was given.
+
+    `rows` are the rows of a message that report them, so each action belongs to its episode's row before.
+    """
 
     rows: Array
     actions: Array
@@ -41,130 +47,162 @@ class Overrides(NamedTuple):
 class Collector:
     """Keeps messages as they come, and sorts their rows by episode only once for each batch.
 
-    `choices` is the width of a mask. With `whole_episodes`, an episode stays until it has ended, or
-    until there is no more room.
+    With `whole_episodes`, an episode is held back until it has ended, or until there is no more room.
     """
 
     def __init__(
-        self, horizon: int, batch_size: int, max_bytes: int, choices: int, whole_episodes: bool
+        self, *, horizon: int, batch_size: int, max_bytes: int, mask_width: int, whole_episodes: bool
     ) -> None:
-        self._horizon, self._batch_size, self._max_bytes = horizon, batch_size, max_bytes
-        self._choices, self._whole_episodes = choices, whole_episodes
-        self._log: list[Rows] = []
-        self._overrides: list[Overrides] = []
-        self._abandoned = [NONE]
-        self._agents: dict[str, int] = {}
-        self._all_agents = self._rows = self._logged = self._bytes = 0
-        self._some_ended = False
-        self.transitions = 0
+        self._horizon = horizon
+        self._batch_size = batch_size
+        self._max_bytes = max_bytes
+        self._mask_width = mask_width
+        self._whole_episodes = whole_episodes
+        self._clear()
 
-    def add(self, rows: Rows, moves: Moves, simulator: str, agents: int) -> None:
-        """Adds a message from a simulator that now has `agents` open episodes."""
-        # Agents that have fallen silent must not hold a batch up, so no more count than a message has had.
+    def _clear(self) -> None:
+        self.transitions = 0
+        self._messages: list[Message] = []
+        self._overrides: list[Overrides] = []
+        self._abandoned: list[Array] = []
+        self._agents: dict[str, int] = {}  # How many agents of each simulator contribute to this batch.
+        self._all_agents = 0
+        self._rows = 0
+        self._new_rows = 0  # The rows that were not carried over from the last batch.
+        self._bytes = 0
+        self._some_ended = False
+
+    def add(
+        self, message: Message, *, simulator: str, transitions: int, open_episodes: int, ended: bool
+    ) -> None:
+        """Adds a message that completed some `transitions`, and perhaps `ended` an episode."""
+        # Silent agents must not delay a batch, so a simulator counts for its largest message at most.
         counted = self._agents.get(simulator, 0)
-        agents = min(agents, max(len(rows.kinds), counted))
-        self._keep(rows)
-        self.transitions += moves.transitions
-        self._rows += len(rows.kinds)
-        self._all_agents += agents - counted
+        agents = min(open_episodes, max(len(message.kinds), counted))
         self._agents[simulator] = agents
-        self._some_ended |= moves.ended
-        self.abandon(moves.abandoned)
+        self._all_agents += agents - counted
+        self._keep(message)
+        self._new_rows += len(message.kinds)
+        self.transitions += transitions
+        self._some_ended |= ended
 
     def override(self, overrides: Overrides) -> None:
-        """For the message that is added next."""
-        self._overrides.append(overrides._replace(rows=overrides.rows + self._logged))
+        """Notes the overridden actions that the next message reports."""
+        self._overrides.append(overrides._replace(rows=overrides.rows + self._rows))
 
     def leave(self, simulator: str) -> None:
+        """Stops waiting for a simulator's agents to fill the batch."""
         self._all_agents -= self._agents.pop(simulator, 0)
 
     def abandon(self, episodes: Array) -> None:
-        """Says that these episodes will have no more rows."""
+        """Notes that these episodes will have no more rows."""
         if len(episodes):
             self._abandoned.append(episodes)
             self._some_ended = True
 
     @property
     def due(self) -> bool:
-        enough = self.transitions >= self._batch_size and self._rows > (self._horizon - 1) * self._all_agents
-        return (enough and (self._some_ended or not self._whole_episodes)) or self._bytes >= self._max_bytes
+        """Whether there is a batch, with a horizon of steps from the average agent, or no room for more."""
+        if self._bytes >= self._max_bytes:
+            return True
+        if self.transitions < self._batch_size or (self._whole_episodes and not self._some_ended):
+            return False
+        return self._new_rows > (self._horizon - 1) * self._all_agents
 
     def take(self) -> Tape | None:
         """Returns the transitions so far. An open episode's last row stays, to begin its next sequence."""
-        if not self._log:
+        if not self._messages:
             return None
         rows = self._joined()
+        # The masks below are over the rows in this order, which puts each episode's rows together.
         order = rows.episodes.argsort(kind="stable")
-        episodes, kinds = rows.episodes[order], rows.kinds[order]
-        linked = np.append(episodes[1:] == episodes[:-1], False)
+        episodes = rows.episodes[order]
+        kinds = rows.kinds[order]
+        has_next = np.append(episodes[1:] == episodes[:-1], False)
         if self._overrides:
-            self._amend(rows, order, linked)
-        held = ~linked & (kinds <= MID)
-        held[held] = ~np.isin(episodes[held], np.concatenate(self._abandoned))
-        roles = np.where(linked, np.uint8(STEP), np.where(held, np.uint8(PAUSE), ROLE_OF_LAST[kinds]))
-        sent = linked | np.roll(linked, 1)
+            self._apply_overrides(rows, order, has_next)
+        held = ~has_next & (kinds <= MID)
+        if self._abandoned:
+            held[held] = ~np.isin(episodes[held], np.concatenate(self._abandoned))
+        roles = np.where(has_next, np.uint8(STEP), np.where(held, np.uint8(PAUSE), ROLE_OF_LAST[kinds]))
+        sent = has_next | np.roll(has_next, 1)
         if self._whole_episodes:
             still_open = np.isin(episodes, episodes[held])
-            if np.count_nonzero(still_open) * self._row_bytes(rows) < self._max_bytes / 2:
-                held, sent = still_open, sent & ~still_open
+            if still_open.mean() * self._nbytes(rows) < self._max_bytes / 2:
+                held = still_open
+                sent &= ~still_open
 
-        self._log, self._abandoned, self._agents = [], [NONE], {}
-        self._all_agents = self._rows = self._logged = self._bytes = 0
-        self._some_ended = False
-        self.transitions = int(np.count_nonzero(linked & ~sent))
+        self._clear()
+        self.transitions = int(np.count_nonzero(has_next & ~sent))
         if held.any():
-            self._keep(Rows(*(column[order[held]] for column in rows)))
-        if not sent.any():
-            return None
+            self._keep(_select(rows, order[held]))
+        return self._tape(_select(rows, order[sent]), roles[sent, None]) if sent.any() else None
 
-        order, roles = order[sent], roles[sent, None]
+    def _tape(self, rows: Message, roles: Array) -> Tape:
+        lack = Lacks.NOTHING if self._whole_episodes else Lacks.ENDING
+        rewards = np.roll(rows.columns["rewards"], -1, 0) * (roles == STEP)
         return Tape(
             roles=roles,
-            lacks=(roles == PAUSE) * np.uint8(Lacks.NOTHING if self._whole_episodes else Lacks.ENDING),
-            versions=rows.versions[order, None],
-            episodes=episodes[sent, None],
-            states=rows.states.take(order, 0),
-            observations=rows.observations.take(order, 0),
-            masks=rows.masks.take(order, 0),
-            actions=rows.actions.take(order, 0),
-            log_probs=rows.log_probs.take(order, 0),
-            rewards=(rows.rewards.take(np.roll(order, -1), 0) * (roles == STEP)).astype(np.float32),
+            lacks=(roles == PAUSE) * np.uint8(lack),
+            versions=np.reshape(rows.versions, (-1, 1)),
+            episodes=rows.episodes[:, None],
+            **rows.columns | {"rewards": rewards.astype(np.float32)},
         )
 
-    def _amend(self, rows: Rows, order: Array, linked: Array) -> None:
-        reported, actions, log_probs = map(np.concatenate, zip(*self._overrides, strict=True))
-        before = np.full(len(order), -1)
-        before[order[1:][linked[:-1]]] = order[:-1][linked[:-1]]
-        acted = before[reported]
-        rows.actions[acted[acted >= 0]] = actions[acted >= 0]
-        rows.log_probs[acted[acted >= 0]] = log_probs[acted >= 0]
-        self._overrides = []
+    def _apply_overrides(self, rows: Message, order: Array, has_next: Array) -> None:
+        """Writes each overridden action into the row before the one that reported it."""
+        previous = np.full(len(order), -1)
+        previous[order[1:][has_next[:-1]]] = order[:-1][has_next[:-1]]
+        acted = previous[np.concatenate([each.rows for each in self._overrides])]
+        actions = np.concatenate([each.actions for each in self._overrides])
+        log_probs = np.concatenate([each.log_probs for each in self._overrides])
+        found = acted >= 0
+        rows.columns["actions"][acted[found]] = actions[found]
+        rows.columns["log_probs"][acted[found]] = log_probs[found]
 
-    def _keep(self, rows: Rows) -> None:
-        self._log.append(rows)
-        self._logged += len(rows.kinds)
-        self._bytes += MESSAGE_BYTES + len(rows.kinds) * self._row_bytes(rows)
+    def _keep(self, message: Message) -> None:
+        self._messages.append(message)
+        self._rows += len(message.kinds)
+        self._bytes += MESSAGE_BYTES + self._nbytes(message)
 
-    def _row_bytes(self, rows: Rows) -> int:
-        states = 0 if rows.states is None else rows.states.nbytes
-        return (
-            (rows.observations.nbytes + rows.actions.nbytes + states) // len(rows.kinds) + self._choices + 40
-        )
+    def _nbytes(self, message: Message) -> int:
+        size = len(message.kinds) * (ROW_BYTES + self._mask_width)
+        for name, column in message.columns.items():
+            if name != "masks":
+                size += column.nbytes
+        return size
 
-    def _joined(self) -> Rows:
-        *columns, masks, versions, states = zip(*self._log, strict=True)
-        sizes = [len(kinds) for kinds in columns[1]]
-        allowed = np.ones((sum(sizes), self._choices), bool)
-        chosen_by = np.empty(sum(sizes), np.int64)
+    def _joined(self) -> Message:
+        """Returns all messages as one, with every column that a tape has."""
+        messages = self._messages
+        versions = np.empty(self._rows, np.int64)
+        spans = []
         start = 0
-        for size, mask, version in zip(sizes, masks, versions, strict=True):
-            span = slice(start, start := start + size)
-            chosen_by[span] = version
-            if mask is not None:
-                allowed[span] = mask
-        recurrent = (
-            np.zeros((sum(sizes), 0), np.float32)
-            if states[0] is None or not states[0].size
-            else np.concatenate(states)
-        )
-        return Rows._make([*map(np.concatenate, columns), allowed, chosen_by, recurrent])
+        for message in messages:
+            span = slice(start, start + len(message.kinds))
+            versions[span] = message.versions
+            spans.append(span)
+            start = span.stop
+
+        columns = {
+            "masks": np.ones((self._rows, self._mask_width), bool),
+            "states": np.zeros((self._rows, 0), np.float32),
+        }
+        for name in dict.fromkeys(name for message in messages for name in message.columns):
+            parts = [message.columns[name] for message in messages if name in message.columns]
+            if len(parts) == len(messages):
+                columns[name] = np.concatenate(parts)
+                continue
+            if name != "masks":
+                columns[name] = np.zeros((self._rows, parts[0].shape[1]), parts[0].dtype)
+            for message, span in zip(messages, spans, strict=True):
+                if name in message.columns:
+                    columns[name][span] = message.columns[name]
+        episodes = np.concatenate([message.episodes for message in messages])
+        kinds = np.concatenate([message.kinds for message in messages])
+        return Message(episodes, kinds, versions, columns)
+
+
+def _select(rows: Message, places: Array) -> Message:
+    columns = {name: column.take(places, 0) for name, column in rows.columns.items()}
+    return Message(rows.episodes[places], rows.kinds[places], np.take(rows.versions, places), columns)

@@ -68,16 +68,16 @@ class Queue:
     def save(self) -> tuple[dict[str, Array], dict[str, Any]]:
         return {}, {"span": self.span, "waiting": self.waiting}
 
-    def restore(self, tensors: dict[str, Array], facts: dict[str, Any], segments: list[Tape]) -> int:
+    def restore(self, tensors: dict[str, Array], metadata: dict[str, Any], segments: list[Tape]) -> int:
         """`segments` are the rows that it held, but for any `gaps`. Returns the transitions that they lack.
 
         After a gap the rows that are left get new numbers, so that the next checkpoint writes them again.
         """
-        start, stop = facts["span"]
-        self.span = (stop, stop) if facts.get("gaps") else (start, start)
+        start, stop = metadata["span"]
+        self.span = (stop, stop) if metadata.get("gaps") else (start, start)
         if segments:
             self.add(join(segments))
-        return int(facts.get("waiting", self.waiting)) - self.waiting
+        return int(metadata.get("waiting", self.waiting)) - self.waiting
 
 
 def _rows_for(tape: Tape, transitions: int) -> int:

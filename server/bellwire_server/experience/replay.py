@@ -206,33 +206,33 @@ class Replay:
         tensors = {"priorities": self._priorities.values.flatten()} if self._priorities else {}
         return tensors, {name: getattr(self, name) for name in SAVED}
 
-    def restore(self, tensors: dict[str, Array], facts: dict[str, Any], segments: list[Tape]) -> int:
+    def restore(self, tensors: dict[str, Array], metadata: dict[str, Any], segments: list[Tape]) -> int:
         """`segments` are the rows that it held, but for any `gaps`.
 
         Returns the waiting transitions that they lack.
         """
-        facts = {"base": 0} | facts
-        if facts.get("gaps"):
-            self._salvage(facts, segments)
-            return int(facts["waiting"]) - self.waiting
-        self.added = facts["added"] - sum(len(segment.roles) for segment in segments)
+        metadata = {"base": 0} | metadata
+        if metadata.get("gaps"):
+            self._salvage(metadata, segments)
+            return int(metadata["waiting"]) - self.waiting
+        self.added = metadata["added"] - sum(len(segment.roles) for segment in segments)
         for segment in segments:
             self.add(segment)
         if self._priorities:
             self._priorities.set(np.arange(len(tensors["priorities"])), tensors["priorities"])
-        vars(self).update({name: facts[name] for name in SAVED})
+        vars(self).update({name: metadata[name] for name in SAVED})
         return 0
 
-    def _salvage(self, facts: dict[str, Any], segments: list[Tape]) -> None:
+    def _salvage(self, metadata: dict[str, Any], segments: list[Tape]) -> None:
         """Closes the gaps up. The rows get new numbers, so that the next checkpoint writes them again."""
-        self.base = facts["base"] + facts["added"]
-        self.highest = facts["highest"]
+        self.base = metadata["base"] + metadata["added"]
+        self.highest = metadata["highest"]
         if not any(segment.transitions for segment in segments):
             return
         for segment in segments:
             self.add(segment)
-        drawn_at = facts["base"] + facts["drawn_at"]
-        lost_since = sum(max(end - max(start, drawn_at), 0) for start, end in facts["gaps"])
+        drawn_at = metadata["base"] + metadata["drawn_at"]
+        lost_since = sum(max(end - max(start, drawn_at), 0) for start, end in metadata["gaps"])
         self.drawn_at = max(self.added - (self.base - drawn_at - lost_since), 0)
         self.waiting = int(np.count_nonzero(self._books[0][self.drawn_at : self.added] == STEP))
-        self.credit = min(self.credit, facts["credit"], self.settings.samples_per_insert * self.waiting)
+        self.credit = min(self.credit, metadata["credit"], self.settings.samples_per_insert * self.waiting)

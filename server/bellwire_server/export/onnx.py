@@ -1,4 +1,4 @@
-"""A version as an ONNX graph, traced from the functions that answer queries."""
+"""Writes a version as an ONNX graph, by tracing the functions that answer queries."""
 
 import dataclasses
 import logging
@@ -16,7 +16,7 @@ from bellwire_server.models.layout import Layout, Part
 from bellwire_server.models.memory import Memory
 from bellwire_server.settings.spec import RunSpec
 
-# The oldest that torch writes, and so the one that most engines read.
+# This is the oldest operator set that torch writes, and so the one that most engines read.
 OPSET = 18
 
 
@@ -29,11 +29,10 @@ class Graph(nn.Module):
         self.model = spec.build_model(torch.device("cpu"))
 
     def forward(self, inputs: tuple[Tensor, ...]) -> dict[str, Tensor]:
-        spec, model = self._spec, self.model
-        parts, dtype = (
-            spec.observations.parts,
-            torch.int64 if spec.observations.discrete else torch.float32,
-        )
+        spec = self._spec
+        model = self.model
+        parts = spec.observations.parts
+        dtype = torch.int64 if spec.observations.discrete else torch.float32
         columns = [
             (given.long() - torch.tensor(part.low) if part.indexed else given)
             .reshape(-1, part.space.size)
@@ -42,7 +41,8 @@ class Graph(nn.Module):
         ]
         masks = inputs[len(parts) : len(parts) + len(spec.actions.indexed)]
         allowed = torch.cat(masks, 1) if masks else None
-        features, outputs = model.encoder.forward(torch.cat(columns, 1)), {}
+        features = model.encoder.forward(torch.cat(columns, 1))
+        outputs = {}
         if model.memory:
             features, outputs["next_states"] = _after_history(
                 model.memory, features, inputs[0].shape[1], inputs[-1]
@@ -76,10 +76,12 @@ def export(spec: RunSpec, weights: Array, version: int) -> bytes:
     for part in spec.actions.indexed:
         inputs[_name("masks", part)] = torch.ones(3, part.choices.stop - part.choices.start, dtype=torch.bool)
     dimensions = {name: {0: "rows"} for name in inputs}
-    if size := spec.settings.state_size:
+    if spec.settings.state_size:
         for name in list(inputs)[: len(layout.parts)]:
-            inputs[name], dimensions[name] = torch.stack([inputs[name]] * 5, 1), {0: "rows", 1: "steps"}
-        inputs["states"], dimensions["states"] = torch.zeros(3, size), {0: "rows"}
+            inputs[name] = torch.stack([inputs[name]] * 5, 1)
+            dimensions[name] = {0: "rows", 1: "steps"}
+        inputs["states"] = torch.zeros(3, spec.settings.state_size)
+        dimensions["states"] = {0: "rows"}
     example = tuple(inputs.values())
     for library in ("torch.onnx", "onnxscript"):
         logging.getLogger(library).setLevel(logging.ERROR)
@@ -101,7 +103,7 @@ def export(spec: RunSpec, weights: Array, version: int) -> bytes:
         # These hold stack traces, with the server's paths in them.
         node.metadata_props.clear()
         for value in node.outputs:
-            # An operation may have the name of an output, as "mean" does.
+            # Inner values get a prefix, as one may share its name with an output such as "mean".
             value.name = value.name if value.is_graph_output() else f"_{value.name}"
     program.model.graph.metadata_props.clear()
     program.model.model_version = version
@@ -109,11 +111,16 @@ def export(spec: RunSpec, weights: Array, version: int) -> bytes:
 
 
 def _after_history(memory: Memory, features: Tensor, steps: int, states: Tensor) -> tuple[Tensor, Tensor]:
-    """`Memory.step` for the last of each row's observations. A traced loop would have a fixed length."""
-    cell, seen = memory.cell, memory.see(features)
+    """Runs the memory over each row's history, and returns the last features and the next states.
+
+    This uses ONNX's own GRU operator, since a traced loop would have a fixed length.
+    """
+    cell = memory.cell
+    seen = memory.see(features)
     seen = seen.reshape(states.shape[0], steps, cell.input_size)
 
     def gates(tensor: Tensor) -> Tensor:
+        """Puts the gates in ONNX's order."""
         reset, update, new = tensor.chunk(3)
         return torch.cat([update, reset, new])[None]
 

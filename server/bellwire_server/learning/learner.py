@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from cachetools import LRUCache
 
 from bellwire.errors import invalid, not_now
 from bellwire.tensors import Array
@@ -24,7 +25,6 @@ from bellwire_server.learning.progress import Progress, Targets, Updated, Update
 from bellwire_server.learning.stock import stock_for
 from bellwire_server.learning.symptoms import Symptoms
 from bellwire_server.learning.trainer import Trainer
-from bellwire_server.recent import Recent
 from bellwire_server.rules.rule import Rule
 from bellwire_server.settings.spec import RunSpec
 from bellwire_server.settings.upgrades import upgraded_weights
@@ -57,8 +57,8 @@ class Learner:
         self._curiosity = Curiosity(spec, device, self._random) if curious else None
         self._filter = OutlierFilter(spec.observations, spec.actions, spec.settings.heads)
         self._progress = Progress()
-        self._requests = Recent()
-        self._logs = Recent()  # The checksums of the experience that updates were given.
+        self._requests: LRUCache[str, Any] = LRUCache(10_000)
+        self._logs: LRUCache[str, None] = LRUCache(10_000)  # The checksums of what updates were given.
 
     def start(self, saved: Saved | None, version: int) -> Progress:
         """Begins afresh or from a checkpoint, and calls those weights `version`."""
@@ -69,18 +69,16 @@ class Learner:
             if self._curiosity:
                 self._curiosity.networks.initialize(self._random)
         else:
-            tensors, facts = saved.checkpoint
+            tensors, metadata = saved.checkpoint
             self._trainer.restore(tensors)
             if self._curiosity:
                 self._curiosity.restore(within("novelty", tensors))
             self._filter.counts = tensors.get("magnitudes", self._filter.counts)
             segments = [Tape(**segment) for segment in saved.segments]
-            lost = self._experience.restore(tensors, facts["experience"] | {"gaps": saved.gaps}, segments)
-            self._random.bit_generator.state = facts["random"]
-            self._progress, self._requests = (
-                Progress(**{k: v for k, v in facts["progress"].items() if k != "answer"}),
-                Recent(facts["updates"]),
-            )
+            lost = self._experience.restore(tensors, metadata["experience"] | {"gaps": saved.gaps}, segments)
+            self._random.bit_generator.state = metadata["random"]
+            self._progress = Progress(**{k: v for k, v in metadata["progress"].items() if k != "answer"})
+            self._requests.update(metadata["updates"])
             self._progress.symptoms = Symptoms(*self._progress.symptoms)
             self._progress.dropped += lost
         self._progress.version = version
@@ -91,14 +89,14 @@ class Learner:
         tensors, experience = self._experience.save()
         tensors |= self._trainer.save() | under("novelty", self._curiosity.save() if self._curiosity else {})
         tensors["magnitudes"] = self._filter.counts
-        facts = {
+        metadata = {
             "random": self._random.bit_generator.state,
             "progress": vars(self._progress).copy(),
             "updates": dict(self._requests),
             "experience": experience,
         }
         tape = self._experience.since(rows_saved)
-        return Saved(Contents(tensors, facts), [dict(tape.columns)] if tape else [], self._experience.span)
+        return Saved(Contents(tensors, metadata), [dict(tape.columns)] if tape else [], self._experience.span)
 
     def receive(self, tape: Tape | None, stepped: bool, may_learn: bool) -> Work:
         """Keeps new experience, and learns as much as is due. A batch of steps is learned from as one."""
@@ -157,7 +155,7 @@ class Learner:
             draws = map(Draw, map(self._recalled, itertools.repeat(self._rewarded(tape), steps)))
         updated = yield from self._learn(rule, draws, explained=steps - 1, rows=rows)
         if updated.result is not None:
-            self._requests.add(request_id, updated.result[:2])
+            self._requests[request_id] = updated.result[:2]
         return updated
 
     def targets(self, spec: RunSpec, tape: Tape, arm: int) -> Targets:
@@ -210,7 +208,7 @@ class Learner:
             raise invalid(f"all its steps are outliers: it has {filtered.example}; see outlier_ratio")
         if learning and new:
             self._note(filtered)
-            self._logs.add(checksum, None)
+            self._logs[checksum] = None
         return filtered.tape
 
     def _note(self, filtered: Filtered) -> None:

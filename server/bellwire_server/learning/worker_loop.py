@@ -1,5 +1,6 @@
-"""The loop that takes a server's learners in turn, a gradient step at a time."""
+"""The worker's side: a loop that gives a server's learners turns, one gradient step at a time."""
 
+import asyncio
 import contextlib
 import gc
 import inspect
@@ -13,92 +14,174 @@ import struct
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Generator
-from typing import Any
+from collections.abc import Awaitable, Callable, Generator
+from typing import NamedTuple, TypeAlias
 
 import grpc
 import torch
 
 from bellwire.errors import Error
 from bellwire_server import devices
-from bellwire_server.export import onnx
 from bellwire_server.learning.learner import Learner
-from bellwire_server.learning.workers import HEADER, Order, framed
+from bellwire_server.learning.workers import (
+    HEADER,
+    Call,
+    Cancel,
+    Channel,
+    Close,
+    Connect,
+    Open,
+    Reply,
+    Request,
+    framed,
+)
 from bellwire_server.options import start_log
 
-Reply = Callable[[int, object], None]
+# The requests that the worker has yet to read. None tells it to stop.
+Inbox: TypeAlias = "queue.SimpleQueue[Request | None]"
 
 
-def work(inbox: "queue.SimpleQueue[Order | None]", reply: Reply, device: torch.device) -> None:
-    """Carries out orders until it gets None. Each run's orders are done in the order they came."""
+class Job(NamedTuple):
+    """A request that is waiting or under way. Each `next` on its `turns` does a little more of it."""
+
+    number: int
+    turns: Generator[None, None, None]
+
+
+Learners = dict[str, Learner]
+Jobs = dict[str, deque[Job]]
+
+
+def work(inbox: Inbox, reply: Reply, device: torch.device) -> None:
+    """Carries out requests until it is told to stop. Runs take turns, so a long update stalls no other."""
     devices.enter(device)
-    learners: dict[str, Learner] = {}
-    jobs: dict[str, deque[tuple[int, Generator[None, None, None]]]] = {}
+    learners: Learners = {}
+    jobs: Jobs = {}
+    while True:
+        if jobs and inbox.empty():
+            _take_turns(jobs)
+            continue
+        match inbox.get():
+            case None:
+                for run_id in list(learners):
+                    _close(run_id, learners, jobs)
+                return
+            case Close(run_id):
+                _close(run_id, learners, jobs)
+            case Cancel(number, run_id):
+                _cancel(number, jobs.get(run_id, deque()), reply)
+            case request:
+                turns = _carry_out(request, learners, device, reply)
+                jobs.setdefault(request.run_id, deque()).append(Job(request.number, turns))
+                # Or else an idle worker would hold on to the last request's arrays.
+                del request, turns
 
-    def job(order: Order) -> Generator[None, None, None]:
+
+def _take_turns(jobs: Jobs) -> None:
+    """Gives one turn to the oldest job of each run."""
+    for run_id, waiting in list(jobs.items()):
         try:
-            if order.method == "open":
-                spec, *arguments = order.arguments
-                learners[order.run] = Learner(spec, device)
-                result: Any = learners[order.run].start(*arguments)
-            elif order.method == "export":
-                result = onnx.export(*order.arguments)
-            else:
-                result = getattr(learners[order.run], order.method)(*order.arguments)
+            next(waiting[0].turns)
+        except StopIteration:
+            waiting.popleft()
+            if not waiting:
+                del jobs[run_id]
+
+
+def _carry_out(
+    request: Open | Call, learners: Learners, device: torch.device, reply: Reply
+) -> Generator[None, None, None]:
+    result = None
+    try:
+        if isinstance(request, Open):
+            learners[request.run_id] = Learner(request.spec, device)
+        else:
+            result = request.method(learners[request.run_id], *request.arguments, **request.named)
             if inspect.isgenerator(result):
                 result = yield from result
-        except Error as error:
-            result = error
-        except Exception as error:
-            logging.getLogger(__name__).exception("A learner failed")
-            result = Error(grpc.StatusCode.INTERNAL, f"the learner failed: {error}")
-        reply(order.number, result)
+    except Error as error:
+        # The original's traceback would keep the learner alive.
+        result = Error(error.code, error.message, error.fields)
+    except Exception as error:
+        logging.getLogger(__name__).exception("A learner failed")
+        result = Error(grpc.StatusCode.INTERNAL, f"the learner failed: {error}")
+    reply(request.number, result)
 
-    while True:
-        while not (jobs and inbox.empty()):
-            order = inbox.get()
-            if order is None:
-                return
-            if order.method == "close":
-                learners.pop(order.run, None)
-                jobs.pop(order.run, None)
-            elif order.method == "cancel":
-                for number, doomed in jobs.get(order.run, ()):
-                    if number == order.number:
-                        doomed.close()
-                        reply(number, Error(grpc.StatusCode.CANCELLED, "the caller has gone"))
-            else:
-                jobs.setdefault(order.run, deque()).append((order.number, job(order)))
-        for run, waiting in list(jobs.items()):
-            if next(waiting[0][1], "done"):
-                waiting.popleft()
-                if not waiting:
-                    del jobs[run]
+
+def _cancel(number: int, waiting: deque[Job], reply: Reply) -> None:
+    for job in waiting:
+        if job.number == number:
+            # A learner undoes the work of a generator that is closed early.
+            job.turns.close()
+            reply(number, Error(grpc.StatusCode.CANCELLED, "the caller has gone"))
+
+
+def _close(run_id: str, learners: Learners, jobs: Jobs) -> None:
+    """Drops a run's jobs and its learner. A failure here must not stop the other runs' learners."""
+    try:
+        for job in jobs.pop(run_id, ()):
+            job.turns.close()
+    except Exception:
+        logging.getLogger(__name__).exception("A learner failed to undo its work")
+    try:
+        if run_id in learners:
+            learners.pop(run_id).close()
+    except Exception:
+        logging.getLogger(__name__).exception("A learner failed to close")
+
+
+def in_thread(device: torch.device) -> Connect:
+    """Returns a way to run the loop in a thread of this process.
+
+    This suits a GPU, where graphs need little of the GIL and two processes would take turns on the device.
+    """
+
+    async def connect(reply: Reply, on_death: Callable[[], Awaitable[None]]) -> Channel:
+        loop = asyncio.get_running_loop()
+        inbox: Inbox = queue.SimpleQueue()
+
+        def reply_on_loop(number: int, result: object) -> None:
+            loop.call_soon_threadsafe(reply, number, result)
+
+        def stop() -> None:
+            inbox.put(None)
+            thread.join()
+
+        thread = threading.Thread(
+            target=work, args=(inbox, reply_on_loop, device), name="learner", daemon=True
+        )
+        thread.start()
+        return Channel(inbox.put, stop)
+
+    return connect
 
 
 def main() -> None:
-    """The learner process. It talks over the socket that is its stdin, and ends when that closes."""
+    """Runs the loop as the worker process. Its stdin is a socket to the server, and it ends with that."""
     # The server needs a last checkpoint from this process, so only the server ends it.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     start_log(os.environ.get("BELLWIRE_LOG_FORMAT", "text"))
     # A full collection over what has been imported would hold up an update.
     gc.freeze()
-    link = socket.socket(fileno=sys.stdin.fileno())
-    inbox: queue.SimpleQueue[Order | None] = queue.SimpleQueue()
+    server = socket.socket(fileno=sys.stdin.fileno())
+    inbox: Inbox = queue.SimpleQueue()
 
     def listen() -> None:
         with (
             contextlib.suppress(OSError, struct.error, pickle.UnpicklingError),
-            link.makefile("rb") as stream,
+            server.makefile("rb") as stream,
         ):
             while True:
                 (size,) = HEADER.unpack(stream.read(HEADER.size))
                 inbox.put(pickle.loads(stream.read(size)))
         os._exit(0)
 
+    def reply(number: int, result: object) -> None:
+        server.sendall(framed((number, result)))
+
     threading.Thread(target=listen, daemon=True).start()
     with contextlib.suppress(ConnectionError):
-        work(inbox, lambda *answer: link.sendall(framed(answer)), torch.device("cpu"))
+        work(inbox, reply, torch.device("cpu"))
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""The gRPC edge. A servicer method decodes and checks, makes one call and encodes."""
+"""Serves the contract over gRPC and HTTP. Each call decodes its request, does one thing and encodes."""

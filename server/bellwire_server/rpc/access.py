@@ -26,12 +26,12 @@ NEEDS = {
     **dict.fromkeys(("Step", "StepStream", "SendTrajectories"), "play"),
 }
 SHORTEST_TOKEN = 16
-# A made certificate cannot know every address that leads to the server, so it also has this name.
+# A generated certificate cannot list every address that leads to the server, so it also has this name.
 SERVER_NAME = "bellwire"
 
 
 class Tokens:
-    """From a TOML file that gives each scope a token, or a list of them."""
+    """The tokens that a server accepts, read from a TOML file that gives each scope one or a list."""
 
     def __init__(self, path: Path) -> None:
         try:
@@ -57,8 +57,9 @@ class Tokens:
             raise invalid(f"{path} holds no token")
 
     def refusal(self, call: str, authorization: str) -> Error | None:
+        """Returns the error for a call whose authorization header does not allow it, or else None."""
         scheme, _, token = authorization.partition(" ")
-        # Looking up a digest takes a time that says nothing about the tokens.
+        # Digests are compared, so the time that the lookup takes reveals nothing about the tokens.
         scope = self._scopes.get(_digest(token.strip())) if scheme.lower() == "bearer" else None
         if scope is None:
             cause = "the token is not one of this server's" if authorization else "this server needs a token"
@@ -76,10 +77,12 @@ class Tokens:
 
 @dataclass(frozen=True)
 class Access:
+    """How a server's listeners are secured."""
+
     credentials: grpc.ServerCredentials | None
     tls: ssl.SSLContext | None  # The same certificate, for HTTP.
     tokens: Tokens | None
-    advice: list[str]  # How a client gets in, if the server made the means.
+    advice: list[str]  # How a client gets in, if the server generated the tokens or the certificate.
 
 
 def arrange(
@@ -91,13 +94,15 @@ def arrange(
     plaintext: bool,
     http: str | None = None,
 ) -> Access:
-    """Off loopback there are always tokens, and TLS unless `plaintext` says that a proxy ends it.
+    """Loads the tokens and the certificate, and generates those that are needed and were not given.
 
-    If either `listen` or `http` is off loopback, both are guarded.
+    If `listen` or `http` is off loopback, both need tokens, and TLS unless `plaintext` says that a proxy
+    ends it.
     """
     if (certificate is None) != (key is None) or (plaintext and certificate):
         raise invalid("give --tls-cert and --tls-key together, or --plaintext, or none of them")
-    exposed, advice = not (is_local(listen) and (http is None or is_local(http))), []
+    exposed = not (is_local(listen) and (http is None or is_local(http)))
+    advice = []
     # Behind a proxy, even loopback is reached from elsewhere.
     if tokens is None and (exposed or plaintext):
         tokens = data_dir / "tokens.toml"
@@ -107,7 +112,8 @@ def arrange(
             )
         advice.append(f"A client needs a token from {tokens}: token=..., or BELLWIRE_TOKEN for the commands.")
     if certificate is None and exposed and not plaintext:
-        certificate, key = data_dir / "certificate.pem", data_dir / "key.pem"
+        certificate = data_dir / "certificate.pem"
+        key = data_dir / "key.pem"
         if not certificate.exists():
             _make_certificate(certificate, key)
         advice.append(
@@ -128,8 +134,15 @@ def arrange(
 
 
 def of(options: Options) -> Access:
-    means = options.tls_cert, options.tls_key, options.tokens, options.plaintext
-    return arrange(options.listen, options.data_dir, *means, options.http)
+    return arrange(
+        options.listen,
+        options.data_dir,
+        certificate=options.tls_cert,
+        key=options.tls_key,
+        tokens=options.tokens,
+        plaintext=options.plaintext,
+        http=options.http,
+    )
 
 
 def _digest(token: str) -> bytes:
@@ -151,7 +164,8 @@ def _make_certificate(certificate: Path, key: Path) -> None:
     from cryptography.hazmat.primitives.asymmetric import ec
 
     private = ec.generate_private_key(ec.SECP256R1())
-    name, now = x509.Name.from_rfc4514_string(f"CN={SERVER_NAME}"), datetime.datetime.now(datetime.UTC)
+    name = x509.Name.from_rfc4514_string(f"CN={SERVER_NAME}")
+    now = datetime.datetime.now(datetime.UTC)
     hosts = [
         x509.DNSName(host) for host in {SERVER_NAME, "localhost", socket.gethostname()} if host.isascii()
     ]

@@ -1,17 +1,20 @@
 """The table of calls that gRPC and HTTP both serve. Here alone failures become status codes."""
 
 import collections
+import functools
 import logging
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import grpc
 from google.protobuf import descriptor_pb2, message_factory
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from bellwire.errors import Error, invalid
 from bellwire.v1 import learning_service_pb2, query_service_pb2, run_service_pb2
 
+Request = TypeVar("Request", bound=Message)
+Context = TypeVar("Context")
 Method = Callable[[Any], Awaitable[Any]]
 
 SERVICES = [
@@ -23,41 +26,54 @@ SERVICES = [
 failures: collections.Counter[str] = collections.Counter()
 
 
-class Call:
-    """A call of the contract. Its `method` answers one request, even if the call is a stream of them."""
+class Route(NamedTuple):
+    """The function that answers one kind of request."""
 
+    request_class: type[Message]
     method: Method
 
-    def __init__(self, descriptor: Any) -> None:
-        description = descriptor_pb2.MethodDescriptorProto()
-        descriptor.CopyToProto(description)
-        self.name: str = descriptor.name
-        self.path = f"/{descriptor.containing_service.full_name}/{descriptor.name}"
-        self.streams = description.client_streaming
-        self.request_class: Any = message_factory.GetMessageClass(descriptor.input_type)
-        self.reply_class: Any = message_factory.GetMessageClass(descriptor.output_type)
 
-    def parse(self, data: bytes) -> Any:
-        try:
-            return self.request_class.FromString(data)
-        except DecodeError:
-            raise invalid(f"the request is not a valid {self.request_class.DESCRIPTOR.name}") from None
+class Call(NamedTuple):
+    """A call of the contract. Its `method` answers one request, even if the call is a stream of them."""
+
+    name: str
+    streams: bool
+    request_class: Any
+    parse: Callable[[bytes], Any]
+    method: Method
 
 
-def by_path(
-    servicers: Iterable[object], otherwise: Callable[[Call], Method] | None = None
-) -> dict[str, Call]:
-    """Each call gets the servicers' method of its name, or else the one that `otherwise` makes for it."""
-    calls = [Call(descriptor) for service in SERVICES for descriptor in service.methods]
-    methods = {
-        call.name: getattr(each, call.name)
-        for each in servicers
-        for call in calls
-        if hasattr(each, call.name)
-    }
-    for call in calls:
-        call.method = otherwise(call) if otherwise and call.name not in methods else methods[call.name]
-    return {call.path: call for call in calls}
+def route(
+    request_class: type[Request], answer: Callable[[Context, Request], Awaitable[Message]], context: Context
+) -> Route:
+    """Says that `answer(context, request)` answers the requests of this class."""
+    return Route(request_class, functools.partial(answer, context))
+
+
+def by_path(routes: Iterable[Route], otherwise: Method | None = None) -> dict[str, Call]:
+    """Returns all calls of the contract by their paths. `otherwise` answers those that have no route."""
+    methods = dict(routes)
+    table = {}
+    for service in SERVICES:
+        for descriptor in service.methods:
+            description = descriptor_pb2.MethodDescriptorProto()
+            descriptor.CopyToProto(description)
+            request_class = message_factory.GetMessageClass(descriptor.input_type)
+            table[f"/{service.full_name}/{descriptor.name}"] = Call(
+                name=descriptor.name,
+                streams=description.client_streaming,
+                request_class=request_class,
+                parse=functools.partial(_parse, request_class),
+                method=methods.get(request_class, otherwise) if otherwise else methods[request_class],
+            )
+    return table
+
+
+def _parse(request_class: type[Request], data: bytes) -> Request:
+    try:
+        return request_class.FromString(data)
+    except DecodeError:
+        raise invalid(f"the request is not a valid {request_class.DESCRIPTOR.name}") from None
 
 
 def status(error: Exception) -> tuple[grpc.StatusCode, str]:

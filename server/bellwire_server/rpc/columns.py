@@ -16,7 +16,7 @@ from bellwire.tensors import Array
 from bellwire.v1.settings_pb2 import Settings
 from bellwire.v1.tensor_pb2 import Tensor
 from bellwire_server.models.layout import MAX_INTEGER, Layout, Part, range_of
-from bellwire_server.runs.front import Front
+from bellwire_server.runs.stepping import ServedRun
 
 # The square of a sum of such rewards still fits float32.
 MAX_REWARD = 1e15
@@ -24,19 +24,21 @@ KINDS = bytes(range(FIRST, TRUNCATED + 1))
 
 
 class Reader:
-    """Reads columns of equal length. `label` says in an error whose row is at fault.
+    """Reads and checks tensors that must all have the same number of rows.
 
-    The observations of `experience`, unlike a query's, are watched for values that float32 cannot resolve.
+    `label` names a row in an error. If the tensors are `experience` rather than a query, their observations
+    are also watched for values that float32 cannot resolve.
     """
 
     def __init__(
         self,
-        run: Front,
+        run: ServedRun,
         rows: int | None = None,
         label: Callable[[int], str] = "row {}".format,
         experience: bool = False,
     ) -> None:
-        self._run, self._experience = run, experience
+        self._run = run
+        self._experience = experience
         self.rows = rows
         self.label = label
 
@@ -44,7 +46,7 @@ class Reader:
         return self._whole(self._shaped(tensor, field, ()), field, low, high)
 
     def kinds(self, tensor: Tensor, field: str) -> Array:
-        """StepKind numbers, as bytes."""
+        """Reads StepKind numbers, and returns them as bytes."""
         array = self._shaped(tensor, field, ())
         if array.dtype == np.uint8 and not array.tobytes().strip(KINDS):
             return array
@@ -57,7 +59,8 @@ class Reader:
         return self._points(tensor, field, self._run.spec.actions, bounded=True)
 
     def states(self, tensor: Tensor) -> Array:
-        if not (size := self._run.spec.settings.state_size):
+        size = self._run.spec.settings.state_size
+        if not size:
             raise invalid(f'run "{self._run.identity.name}" has no memory, and so no states')
         states = self._finite(self._shaped(tensor, "state", (size,)), "state")
         self.require(states, abs(states) <= 1.001, "state", "a number from -1 to 1, as the run gave it")
@@ -70,11 +73,9 @@ class Reader:
         return log_probs
 
     def rewards(self, message: Any) -> Array:
-        """A column for each head, from the message's `rewards` and `intrinsic_rewards`."""
-        rewards, given = (
-            self._reward(message.rewards, "reward")[:, None],
-            message.HasField("intrinsic_rewards"),
-        )
+        """Reads the message's `rewards` and `intrinsic_rewards`, and returns a column for each head."""
+        rewards = self._reward(message.rewards, "reward")[:, None]
+        given = message.HasField("intrinsic_rewards")
         if self._run.spec.settings.heads == 2:
             intrinsic = self._reward(message.intrinsic_rewards, "intrinsic reward") if given else 0 * rewards
             return np.column_stack([rewards, intrinsic])
@@ -83,7 +84,7 @@ class Reader:
         return rewards
 
     def require(self, array: Array, fits: Array, field: str, expected: str) -> None:
-        """Refuses the first element of `array` that does not fit."""
+        """Raises unless `fits` is all true. The error names the first element of `array` at fault."""
         if np.count_nonzero(fits) != fits.size:
             index = np.unravel_index(fits.argmin(), fits.shape)
             where = f" at {[int(i) for i in index[1:]]}" if fits[0].size > 1 else ""
@@ -92,7 +93,10 @@ class Reader:
             )
 
     def masks(self, tensor: Tensor, live: Array | None = None) -> Array:
-        """All rows, or those that are `live`, must allow an action. Another that allows none allows all."""
+        """Reads action masks. Each row must allow an action, or each `live` row if those are given.
+
+        Any other row that allows no action is changed to allow all.
+        """
         layout = self._run.spec.actions
         given = _arrays(tensor, layout.space, "mask", optional=True)
         if not layout.indexed or any(part.path in given for part in layout.numeric):
@@ -101,30 +105,36 @@ class Reader:
             )
         columns = []
         for part in layout.indexed:
-            field, width = part.name("mask"), part.choices.stop - part.choices.start
+            field = part.name("mask")
+            width = part.choices.stop - part.choices.start
             if part.path not in given:
                 columns.append(np.ones((self.rows or 0, width), bool))
                 continue
-            # Where all elements have as many values, a mask may have a dimension for them.
-            apart = (*part.space.shape, width // part.space.size)
-            shape = apart if tuple(given[part.path].shape[1:]) == apart and part.even else (width,)
+            # If all elements have the same number of values, the mask may be [*elements, values].
+            unflattened = (*part.space.shape, width // part.space.size)
+            shape = (
+                unflattened if tuple(given[part.path].shape[1:]) == unflattened and part.even else (width,)
+            )
             mask = self._shaped(given[part.path], field, shape).reshape(-1, width)
             columns.append(mask if mask.dtype == bool else self._whole(mask, field, 0, 1).astype(bool))
         masks = columns[0] if len(columns) == 1 else np.concatenate(columns, 1)
         stuck = ~np.logical_or.reduceat(masks, layout.offsets, 1)
         if not stuck.any():
             return masks
-        if len(wrong := np.flatnonzero(stuck.any(1) if live is None else stuck.any(1) & live)):
+        wrong = np.flatnonzero(stuck.any(1) if live is None else stuck.any(1) & live)
+        if len(wrong):
             raise invalid(f"mask of {self.label(int(wrong[0]))} allows no action; true means allowed")
         return masks | stuck.repeat(layout.sizes, 1)
 
     def _points(self, tensor: Tensor, field: str, layout: Layout, bounded: bool) -> Array:
+        """Reads a point of a space for each row, packed as its layout says."""
         given = _arrays(tensor, layout.space, field, optional=False)
         return layout.pack(
             [self._part(given[part.path], part.name(field), part, bounded) for part in layout.parts]
         )
 
     def _part(self, tensor: Tensor, field: str, part: Part, bounded: bool) -> Array:
+        """Reads one of a space's arrays. If `bounded`, its numbers must lie within the space's bounds."""
         space = part.space
         array = self._shaped(tensor, field, space.shape)
         if part.indexed:
@@ -133,15 +143,17 @@ class Reader:
             if space.dtype.kind != "f" and (array.dtype != space.dtype or not isinstance(space, Box)):
                 self._whole(array, field, *range_of(space))
             if part.dtype != np.uint8:
-                given, array = array, self._finite(array, field)
+                given = array
+                array = self._finite(given, field)
                 if self._experience and not bounded and given.itemsize == space.dtype.itemsize == 8:
-                    self._run.history.precision[part.name("the observation")].add(given)
+                    self._run.statistics.precision[part.name("the observation")].add(given)
             if bounded:
                 fits = (array >= part.low.astype(np.float32)) & (array <= part.high.astype(np.float32))
                 self.require(array, fits, field, "a number within its bounds")
         return array.reshape(len(array), -1).astype(part.dtype, copy=False)
 
     def _shaped(self, tensor: Tensor, field: str, shape: tuple[int, ...]) -> Array:
+        """Reads a tensor as [rows, *shape]. The first one that is read fixes the number of rows."""
         array = tensors.read(tensor, field)
         if array.shape[1:] != shape or not array.size:
             if not array.size:
@@ -160,7 +172,8 @@ class Reader:
             self.rows = len(array)
         elif len(array) != self.rows:
             raise invalid(f"{field} has {len(array)} rows, but {self.rows} were expected")
-        if self.rows > (limit := self._run.actor.model.max_rows):
+        limit = self._run.actor.model.max_rows
+        if self.rows > limit:
             raise too_much(f"the message has {self.rows:,} rows, and this run's limit is {limit:,}")
         return array
 
@@ -184,15 +197,17 @@ class Reader:
 
 
 def read_settings(message: Settings) -> dict[str, Any]:
-    if len(unknown := UnknownFieldSet(message)):
+    unknown = UnknownFieldSet(message)
+    if len(unknown):
         raise invalid(
             f"setting number {unknown[0].field_number} is unknown to this server, which may be too old"
         )
     return settings.from_message(message)
 
 
-def read_arm(run: Front, arm: int) -> int:
-    if arm >= (arms := run.spec.settings.arms):
+def read_arm(run: ServedRun, arm: int) -> int:
+    arms = run.spec.settings.arms
+    if arm >= arms:
         raise invalid(f'arm is {arm}, but those of run "{run.identity.name}" are 0 to {arms - 1}')
     return arm
 
@@ -204,11 +219,13 @@ def read_id(text: str, field: str) -> str:
 
 
 def write_all(message: Any, columns: dict[str, Array]) -> None:
+    """Writes each column into the message's field of the same name."""
     for name, column in columns.items():
         tensors.write(getattr(message, name), column, name)
 
 
 def write_nested(tensor: Tensor, arrays: Iterable[tuple[Path, Array]]) -> None:
+    """Writes each array into the member of `tensor` that its path leads to."""
     for path, array in arrays:
         member = tensor
         for key in path:
@@ -217,7 +234,7 @@ def write_nested(tensor: Tensor, arrays: Iterable[tuple[Path, Array]]) -> None:
 
 
 def _arrays(tensor: Tensor, space: Space, field: str, optional: bool) -> dict[Path, Tensor]:
-    """The tensor for each of the space's arrays. If they are `optional`, just those that are there."""
+    """Returns the tensor for each of the space's arrays. If they are `optional`, some may be missing."""
     members = tensor.members
     if not isinstance(space, Nest):
         if members:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import gc
 import logging
 import os
 import resource
@@ -11,7 +10,7 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from typing import NamedTuple
 
 import grpc
@@ -37,36 +36,47 @@ GRPC_OPTIONS = [
     ("grpc.http2.ping_timeout_ms", 120_000),
 ]
 GRACE_SECONDS = 0.5
+SERVICE_NAMES = [service.full_name for service in calls.SERVICES]
 
 
 class Listening(NamedTuple):
-    lines: list[str]  # That say where.
-    advice: list[str]
-    report: Callable[[bool], Awaitable[None]]  # Sets what health checks are told.
+    lines: list[str]  # They say where the server listens, and are printed on stdout.
+    advice: list[str]  # It says how a client gets in.
+
+
+class Health:
+    """The answer to gRPC health checks, which is SERVING until something else is reported."""
+
+    def __init__(self) -> None:
+        self.servicer = health.aio.HealthServicer()
+
+    async def report(self, healthy: bool) -> None:
+        status = health_pb2.HealthCheckResponse
+        for name in ("", *SERVICE_NAMES):
+            await self.servicer.set(name, status.SERVING if healthy else status.NOT_SERVING)
 
 
 @contextlib.asynccontextmanager
-async def listening(options: Options, table: Mapping[str, calls.Call]) -> AsyncIterator[Listening]:
+async def listening(
+    options: Options, table: Mapping[str, calls.Call], checks: Health
+) -> AsyncIterator[Listening]:
+    """Serves the table over gRPC, and over HTTP if that was asked for, during the block."""
     # Each client is a file descriptor, and the usual soft limit is a thousand.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(
         resource.RLIMIT_NOFILE, (2 * MAX_STREAMS if most < 0 else min(most, 2 * MAX_STREAMS), most)
     )
-    server, entry = grpc.aio.server(options=GRPC_OPTIONS), access.of(options)
+    server = grpc.aio.server(options=GRPC_OPTIONS)
+    entry = access.of(options)
     server.add_generic_rpc_handlers([Handlers(table, entry.tokens, options.idle_timeout)])
-    names = [service.full_name for service in calls.SERVICES]
-    checks = health.aio.HealthServicer()
-    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-
-    async def report(healthy: bool) -> None:
-        status = health_pb2.HealthCheckResponse
-        for name in ("", *names):
-            await checks.set(name, status.SERVING if healthy else status.NOT_SERVING)
-
-    await report(True)
-    reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+    health_pb2_grpc.add_HealthServicer_to_server(checks.servicer, server)
+    await checks.report(healthy=True)
+    reflection.enable_server_reflection(
+        [*SERVICE_NAMES, health.SERVICE_NAME, reflection.SERVICE_NAME], server
+    )
     address = _bind(server, options.listen, entry.credentials)
-    lines, stops = [f"listening on {address}"], [functools.partial(server.stop, GRACE_SECONDS)]
+    lines = [f"listening on {address}"]
+    stops = [functools.partial(server.stop, GRACE_SECONDS)]
     if options.http is not None:
         from bellwire_server.rpc.http_server import HttpServer
 
@@ -74,12 +84,10 @@ async def listening(options: Options, table: Mapping[str, calls.Call]) -> AsyncI
         lines.append(f"http on {await http.start(options.http)}")
         stops.append(functools.partial(http.stop))
     await server.start()
-    # What has been imported stays for good. A full collection over it would stall the steps.
-    gc.freeze()
     try:
-        yield Listening(lines, entry.advice, report)
+        yield Listening(lines, entry.advice)
     finally:
-        await checks.enter_graceful_shutdown()
+        await checks.servicer.enter_graceful_shutdown()
         await asyncio.gather(*(stop() for stop in stops))
 
 
@@ -89,8 +97,8 @@ def announce(lines: list[str], advice: list[str]) -> None:
     print("\n".join(lines), flush=True)
 
 
-def told_to_stop(attached: bool) -> asyncio.Event:
-    """By Ctrl-C or SIGTERM or, if it is `attached`, by the end of stdin."""
+def stop_requested(attached: bool) -> asyncio.Event:
+    """Returns an event that is set by Ctrl-C, by SIGTERM or, if `attached`, by the end of stdin."""
     stopping = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
@@ -100,9 +108,10 @@ def told_to_stop(attached: bool) -> asyncio.Event:
 
 
 def _bind(server: grpc.aio.Server, listen: str, credentials: grpc.ServerCredentials | None) -> str:
-    """Returns the address, with the port that was picked."""
+    """Binds the server to an address, and returns that address with the port that was picked."""
     host, _, port = listen.rpartition(":")
-    if on_socket := listen.startswith("unix:"):
+    on_socket = listen.startswith("unix:")
+    if on_socket:
         # gRPC would take the path over from a server that is using it.
         with socket.socket(socket.AF_UNIX) as probe, contextlib.suppress(OSError):
             probe.connect(listen.removeprefix("unix:").removeprefix("//"))

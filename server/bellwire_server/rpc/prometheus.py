@@ -1,4 +1,4 @@
-"""The runs and this process, as Prometheus scrapes them."""
+"""Writes the page of metrics that Prometheus scrapes, for the runs and for this process."""
 
 from collections.abc import Iterable, Iterator
 
@@ -26,7 +26,7 @@ GAUGES = {
 }
 
 
-class Snapshot(Collector):
+class RunMetrics(Collector):
     def __init__(self, runs: Iterable[Run]) -> None:
         self._runs = runs
 
@@ -55,6 +55,6 @@ class Snapshot(Collector):
 
 def page(runs: Iterable[Run]) -> bytes:
     registry = CollectorRegistry()
-    registry.register(Snapshot(runs))
+    registry.register(RunMetrics(runs))
     ProcessCollector(registry=registry)
     return generate_latest(registry)

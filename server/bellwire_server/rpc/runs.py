@@ -3,68 +3,87 @@
 from google.protobuf import json_format
 
 from bellwire import settings, spaces
-from bellwire.errors import Error, too_much
+from bellwire.errors import too_much
 from bellwire.v1 import run_service_pb2 as pb
 from bellwire_server.rpc.columns import read_id, read_settings
-from bellwire_server.runs.registry import Identity, Runs
+from bellwire_server.runs import history, lifecycle
+from bellwire_server.runs.registry import Runs, UnavailableRun
 from bellwire_server.runs.run import Run
 from bellwire_server.settings.spec import RunSpec
+from bellwire_server.settings.table import Given
 from bellwire_server.tasks import finish
+from bellwire_storage.records import Identity
 
 MAX_LISTED = 100_000
 
 
-class RunCalls:
-    def __init__(self, runs: Runs) -> None:
-        self._runs = runs
+async def create_run(runs: Runs, request: pb.CreateRunRequest) -> pb.CreateRunResponse:
+    run = await finish(runs.create(request.name, read_spec(request)))
+    return pb.CreateRunResponse(run=_describe(run))
 
-    async def CreateRun(self, request: pb.CreateRunRequest) -> pb.CreateRunResponse:
-        run = await finish(self._runs.create(request.name, read_spec(request)))
-        return pb.CreateRunResponse(run=_describe(run.identity, run))
 
-    async def GetRun(self, request: pb.GetRunRequest) -> pb.GetRunResponse:
-        run = self._runs[request.run].run
-        return pb.GetRunResponse(run=_describe(run.identity, run))
+async def get_run(runs: Runs, request: pb.GetRunRequest) -> pb.GetRunResponse:
+    return pb.GetRunResponse(run=_describe(runs[request.run]))
 
-    async def ListRuns(self, request: pb.ListRunsRequest) -> pb.ListRunsResponse:
-        return pb.ListRunsResponse(runs=[_listed(identity, run) for identity, run in self._runs.all()])
 
-    async def ChangeRun(self, request: pb.ChangeRunRequest) -> pb.ChangeRunResponse:
-        stored, paused = self._runs[request.run], request.paused if request.HasField("paused") else None
-        await finish(stored.change(read_settings(request.settings), paused))
-        return pb.ChangeRunResponse(run=_describe(stored.run.identity, stored.run))
+async def list_runs(runs: Runs, request: pb.ListRunsRequest) -> pb.ListRunsResponse:
+    return pb.ListRunsResponse(runs=[_describe_for_listing(run) for run in runs.all()])
 
-    async def DeleteRun(self, request: pb.DeleteRunRequest) -> pb.DeleteRunResponse:
-        await finish(self._runs.delete(request.run))
-        return pb.DeleteRunResponse()
 
-    async def ForkRun(self, request: pb.ForkRunRequest) -> pb.ForkRunResponse:
-        settings = read_settings(request.settings)
-        run = await finish(self._runs.fork(request.run, request.checkpoint, request.name, settings))
-        return pb.ForkRunResponse(run=_describe(run.identity, run))
+async def change_run(runs: Runs, request: pb.ChangeRunRequest) -> pb.ChangeRunResponse:
+    run = runs[request.run]
+    paused = request.paused if request.HasField("paused") else None
+    await finish(lifecycle.change(run, read_settings(request.settings), paused))
+    return pb.ChangeRunResponse(run=_describe(run))
 
-    async def ExportRun(self, request: pb.ExportRunRequest) -> pb.ExportRunResponse:
-        stored, transfer = self._runs[request.run], read_id(request.transfer_id, "transfer_id")
-        return pb.ExportRunResponse(data=await finish(stored.export(transfer, request.offset)))
 
-    async def ImportRun(self, request: pb.ImportRunRequest) -> pb.ImportRunResponse:
-        transfer = read_id(request.transfer_id, "transfer_id")
-        run = await finish(self._runs.take_piece(request.name, transfer, request.offset, request.data))
-        return pb.ImportRunResponse(run=_describe(run.identity, run) if run else None)
+async def delete_run(runs: Runs, request: pb.DeleteRunRequest) -> pb.DeleteRunResponse:
+    await finish(runs.delete(request.run))
+    return pb.DeleteRunResponse()
 
-    async def ListEpisodes(self, request: pb.ListEpisodesRequest) -> pb.ListEpisodesResponse:
-        episodes = await self._runs[request.run].episodes(_limit(request.limit), request.evaluation)
-        names = list(pb.Episode.DESCRIPTOR.fields_by_name)
-        return pb.ListEpisodesResponse(episodes=[{n: getattr(each, n) for n in names} for each in episodes])
 
-    async def ListMetrics(self, request: pb.ListMetricsRequest) -> pb.ListMetricsResponse:
-        metrics = await self._runs[request.run].metrics(_limit(request.limit))
-        return pb.ListMetricsResponse(metrics=[metric._asdict() for metric in metrics])
+async def fork_run(runs: Runs, request: pb.ForkRunRequest) -> pb.ForkRunResponse:
+    given = read_settings(request.settings)
+    run = await finish(runs.fork(request.run, request.checkpoint, request.name, given))
+    return pb.ForkRunResponse(run=_describe(run))
+
+
+async def export_run(runs: Runs, request: pb.ExportRunRequest) -> pb.ExportRunResponse:
+    run = runs[request.run]
+    transfer_id = read_id(request.transfer_id, "transfer_id")
+    return pb.ExportRunResponse(data=await finish(lifecycle.export_chunk(run, transfer_id, request.offset)))
+
+
+async def import_run(runs: Runs, request: pb.ImportRunRequest) -> pb.ImportRunResponse:
+    transfer_id = read_id(request.transfer_id, "transfer_id")
+    run = await finish(runs.import_chunk(request.name, transfer_id, request.offset, request.data))
+    return pb.ImportRunResponse(run=_describe(run) if run else None)
+
+
+async def list_episodes(runs: Runs, request: pb.ListEpisodesRequest) -> pb.ListEpisodesResponse:
+    reply = pb.ListEpisodesResponse()
+    for each in await history.list_episodes(runs[request.run], _limit(request.limit), request.evaluation):
+        reply.episodes.add(
+            number=each.number,
+            merged=each.merged,
+            total_reward=each.total_reward,
+            length=each.length,
+            steps=each.steps,
+        )
+    return reply
+
+
+async def list_metrics(runs: Runs, request: pb.ListMetricsRequest) -> pb.ListMetricsResponse:
+    reply = pb.ListMetricsResponse()
+    for each in await history.list_metrics(runs[request.run], _limit(request.limit)):
+        reply.metrics.add(name=each.name, value=each.value, steps=each.steps, version=each.version)
+    return reply
 
 
 def read_spec(request: pb.CreateRunRequest) -> RunSpec:
-    both = spaces.from_message(request.observation_space), spaces.from_message(request.action_space)
-    return RunSpec.create(*both, read_settings(request.settings))
+    observations = spaces.from_message(request.observation_space)
+    actions = spaces.from_message(request.action_space)
+    return RunSpec.create(observations, actions, read_settings(request.settings))
 
 
 def _limit(limit: int) -> int:
@@ -73,58 +92,69 @@ def _limit(limit: int) -> int:
     return limit or 1000
 
 
-def _listed(identity: Identity, run: Run | Error) -> pb.Run:
-    """One run's damaged state must not fail the listing of all."""
+def _describe_for_listing(run: Run | UnavailableRun) -> pb.Run:
+    """Describes a run without ever failing, so that one damaged run cannot hide the others."""
     try:
-        return _describe(identity, run)
+        return _describe(run) if isinstance(run, Run) else _describe_unavailable(run)
     except Exception as error:
-        message = pb.Run(name=identity.name, problem=f"the run cannot be described: {error!r:.300}")
-        if isinstance(run, Error):
-            message.problem = run.message
-        return message
+        problem = f"the run cannot be described: {error!r:.300}"
+        return pb.Run(name=run.identity.name, problem=problem if isinstance(run, Run) else run.error.message)
 
 
-def _describe(identity: Identity, run: Run | Error) -> pb.Run:
-    """A run that cannot be served is listed with the reason."""
-    in_force = identity.settings if isinstance(run, Error) else run.spec.in_force()
+def _describe_unavailable(run: UnavailableRun) -> pb.Run:
+    message = _describe_identity(run.identity, run.identity.settings)
+    message.problem = run.error.message
+    # This raises for a damaged space, which would keep a client from reading the whole listing.
+    for space in (message.observation_space, message.action_space):
+        spaces.from_message(space)
+    return message
+
+
+def _describe_identity(identity: Identity, in_force: Given) -> pb.Run:
     known = {name: value for name, value in in_force.items() if name in settings.FIELDS}
     message = pb.Run(name=identity.name, settings=settings.to_message(known), paused=identity.paused)
     json_format.ParseDict(identity.observation_space, message.observation_space)
     json_format.ParseDict(identity.action_space, message.action_space)
     message.create_time.FromDatetime(identity.created_at)
-    if isinstance(run, Error):
-        message.problem = run.message
-        # A client could not read a listing that had a damaged space in it.
-        for space in (message.observation_space, message.action_space):
-            spaces.from_message(space)
-        return message
+    return message
+
+
+def _describe(run: Run) -> pb.Run:
     run.update_peak()
-    progress = pb.Run(
+    counts = run.counts
+    figures = pb.Run(
         device=run.device.type,
-        **run.counts._asdict(),
+        steps=counts.steps,
+        episodes=counts.episodes,
+        updates=counts.updates,
+        version=counts.version,
+        evaluations=counts.evaluations,
         learned=run.progress.learned,
         waiting=run.waiting,
         dropped=run.dropped,
         outliers=run.progress.outliers,
-        mean_return=run.history.training.mean_return,
-        evaluation_return=run.history.evaluation.mean_return,
+        mean_return=run.statistics.training.mean_return,
+        evaluation_return=run.statistics.evaluation.mean_return,
         metrics=run.progress.metrics,
         problem=run.problem,
-        steps_per_second=run.history.steps_per_second,
-        arms=_arms(run),
+        steps_per_second=run.statistics.steps_per_second,
+        arms=_describe_arms(run),
         cut_episodes=run.progress.cut_episodes,
     )
-    message.MergeFrom(progress)
+    message = _describe_identity(run.identity, run.spec.in_force())
+    message.MergeFrom(figures)
     return message
 
 
-def _arms(run: Run) -> list[pb.Arm]:
-    arms, minds = run.actor.model.arms, run.actor.minds
-    if minds is None or isinstance(gammas := arms.gammas(run.spec.settings.gamma), int | float):
+def _describe_arms(run: Run) -> list[pb.Arm]:
+    arms = run.actor.model.arms
+    gammas = arms.gammas(run.spec.settings.gamma)
+    # A run with one arm has a single γ, and lists no arms.
+    if isinstance(gammas, int | float):
         return []
+    counts, means = run.actor.episodes.bandit.standings()
+    columns = zip(arms.betas.tolist(), gammas.tolist(), counts, means, strict=False)
     return [
         pb.Arm(beta=beta, gamma=gamma, episodes=episodes, mean_return=mean if episodes else None)
-        for beta, gamma, episodes, mean in zip(
-            arms.betas.tolist(), gammas.tolist(), *minds.bandit.standings(), strict=False
-        )
+        for beta, gamma, episodes, mean in columns
     ]

@@ -18,56 +18,62 @@ MAX_NAMED = 10_000
 
 
 def read_upload(run: Run, experience: Experience, version: int | None = None) -> Upload:
-    if version is not None and version > run.actor.queries.version:
-        raise invalid(f"version is {version}, but the run has only reached {run.actor.queries.version}")
+    """Decodes experience. `version` is the one that chose its actions, and defaults to the live one."""
+    if version is not None and version > run.actor.snapshot.version:
+        raise invalid(f"version is {version}, but the run has only reached {run.actor.snapshot.version}")
     if experience.HasField("trajectories"):
         upload = _trajectories(run, experience.trajectories)
     elif experience.HasField("transitions"):
         upload = Upload(_transitions(run, experience.transitions), [])
     else:
         raise invalid("experience is missing: give trajectories or transitions")
-    upload.tape.versions[:] = run.actor.queries.version if version is None else version
+    upload.tape.versions[:] = run.actor.snapshot.version if version is None else version
     return upload
 
 
 def _trajectories(run: Run, message: Trajectories) -> Upload:
-    each = Reader(run, label="trajectory {}".format)
-    lengths = each.integers(message.lengths, "length", 1, 2**31)
-    endings = each.integers(message.endings, "ending", MID, TRUNCATED)
+    per_trajectory = Reader(run, label="trajectory {}".format)
+    lengths = per_trajectory.integers(message.lengths, "length", 1, 2**31)
+    endings = per_trajectory.integers(message.endings, "ending", MID, TRUNCATED)
     if len(message.episodes) not in (0, len(lengths)):
         raise invalid(f"there are {len(message.episodes)} episodes' names for {len(lengths)} trajectories")
     if len(message.episodes) > MAX_NAMED:
         raise too_much(f"a message with episodes' names may have {MAX_NAMED:,} trajectories")
     names = [name and read_id(name, "an episode's name") for name in message.episodes]
     named = np.array([bool(name) for name in names] or [False] * len(lengths))
-    each.require(endings, named | (endings != MID), "ending", "an episode's name with it, as it is a part")
+    per_trajectory.require(
+        endings, named | (endings != MID), "ending", "an episode's name with it, as it is a part"
+    )
 
     def reader(sizes: Array) -> Reader:
+        """Returns a reader for columns in which the trajectories have these numbers of rows."""
+
         def label(row: int) -> str:
             index = int(np.searchsorted(sizes.cumsum(), row, side="right"))
             return f"step {row - int(sizes[:index].sum())} of trajectory {index}"
 
         return Reader(run, int(sizes.sum()), label, experience=True)
 
-    states, lasts = reader(lengths + 1), (lengths + 1).cumsum() - 1
-    observations = states.observations(message.observations)
+    per_observation = reader(lengths + 1)
+    lasts = (lengths + 1).cumsum() - 1
+    observations = per_observation.observations(message.observations)
     tape = run.spec.blank_tape(len(observations)).with_columns(observations=observations)
     tape.roles[:] = STEP
     tape.roles[lasts, 0] = np.where(endings == TERMINATED, TERMINAL, CUT)
     tape.lacks[lasts[endings == MID]] = Lacks.ENDING
-    tape.episodes[:, 0] = _numbers(names, len(lengths)).repeat(lengths + 1)
+    tape.episodes[:, 0] = _episode_numbers(names, len(lengths)).repeat(lengths + 1)
     if message.HasField("states"):
-        tape.states[lasts - lengths] = each.states(message.states)
+        tape.states[lasts - lengths] = per_trajectory.states(message.states)
     elif named.any() and run.spec.settings.state_size:
         raise invalid("in a run with memory, trajectories that have names need their states")
     if message.HasField("masks"):
-        tape.masks[:] = states.masks(message.masks, live=tape.roles[:, 0] != TERMINAL)
+        tape.masks[:] = per_observation.masks(message.masks, live=tape.roles[:, 0] != TERMINAL)
     _fill_steps(run, tape, np.flatnonzero(tape.roles == STEP), reader(lengths), message)
     return Upload(tape, names if named.any() else [])
 
 
-def _numbers(names: list[str], count: int) -> Array:
-    """Stepped episodes count up from 0, and these lie below it. A name always gives the same number."""
+def _episode_numbers(names: list[str], count: int) -> Array:
+    """Numbers uploaded episodes below 0, apart from stepped ones. A name always gives the same number."""
     numbers = -1 - np.arange(count)
     for index, name in enumerate(names):
         if name:
@@ -79,14 +85,14 @@ def _transitions(run: Run, message: Transitions) -> Tape:
     reader = Reader(run, label="transition {}".format, experience=True)
     observations = reader.observations(message.observations)
     terminated = reader.integers(message.terminated, "terminated", 0, 1).astype(bool)
-    tape, before, after = (
-        run.spec.blank_tape(2 * len(observations)),
-        slice(0, None, 2),
-        slice(1, None, 2),
-    )
+    # Each transition is a sequence of two rows.
+    tape = run.spec.blank_tape(2 * len(observations))
+    before = slice(0, None, 2)
+    after = slice(1, None, 2)
     tape.observations[before] = observations
     tape.observations[after] = reader.observations(message.next_observations, "next observation")
-    tape.roles[before], tape.roles[after, 0] = STEP, np.where(terminated, TERMINAL, CUT)
+    tape.roles[before] = STEP
+    tape.roles[after, 0] = np.where(terminated, TERMINAL, CUT)
     tape.lacks[:] = Lacks.ORDER
     if message.HasField("masks"):
         tape.masks[before] = reader.masks(message.masks)
@@ -97,7 +103,9 @@ def _transitions(run: Run, message: Transitions) -> Tape:
 
 
 def _fill_steps(run: Run, tape: Tape, rows: Any, reader: Reader, message: Trajectories | Transitions) -> None:
-    tape.actions[rows] = actions = reader.actions(message.actions)
+    """Reads the actions, rewards and log-probabilities into the tape's `rows`, which are its steps."""
+    actions = reader.actions(message.actions)
+    tape.actions[rows] = actions
     tape.rewards[rows] = reader.rewards(message)
     if message.HasField("masks"):
         allowed = np.take_along_axis(tape.masks[rows], run.spec.actions.columns_of(actions), 1)

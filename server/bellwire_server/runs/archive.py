@@ -1,4 +1,4 @@
-"""The event loop's way to storage."""
+"""Runs storage calls off the event loop, and turns their failures into status codes."""
 
 import asyncio
 import contextlib
@@ -24,17 +24,27 @@ SPARE_BYTES = 2**20
 
 
 class Archive:
-    """SQL and files are touched from one thread of their own, in the order of the calls."""
+    """Calls a `Store` from one thread of its own, in the order of the calls.
 
-    def __init__(self, data_dir: Path, database: str | None, tensorboard: Path | None = None) -> None:
+    `on_superseded` is called if another server has taken over a run that this one writes to.
+    """
+
+    def __init__(
+        self,
+        data_dir: Path,
+        database: str | None,
+        tensorboard: Path | None = None,
+        on_superseded: Callable[[], None] = lambda: None,
+    ) -> None:
         self._store = Store(data_dir, database, tensorboard)
-        self.on_superseded: Callable[[], None] = lambda: None
+        self._on_superseded = on_superseded
         self._thread = ThreadPoolExecutor(1, "storage")
-        self.failure = ""
+        self.failure = ""  # Why storage last failed, until it has been found to work again.
 
     async def call(
-        self, method: Callable[Concatenate[Store, P], T], *arguments: P.args, **named: P.kwargs
+        self, method: Callable[Concatenate[Store, P], T], /, *arguments: P.args, **named: P.kwargs
     ) -> T:
+        """Calls `method` with the store. The call is completed even if its caller gives up."""
         try:
             work = self._thread.submit(method, self._store, *arguments, **named)
             return await asyncio.shield(asyncio.wrap_future(work))
@@ -49,7 +59,7 @@ class Archive:
         except Forgotten as error:
             raise Error(grpc.StatusCode.ABORTED, str(error)) from None
         except Superseded as error:
-            self.on_superseded()
+            self._on_superseded()
             raise unavailable(str(error)) from None
         except StorageError as error:
             if not self.failure and method not in (Store.open, startup.start):
@@ -59,7 +69,7 @@ class Archive:
 
     @contextlib.asynccontextmanager
     async def opened(self, lock: bool = True) -> AsyncIterator[None]:
-        """The process that takes the `lock` also puts the data folder in order."""
+        """Opens storage for the block. With `lock`, it also locks the data folder and repairs it."""
         if lock:
             for finding in await self.call(startup.start):
                 logging.getLogger(__name__).error(finding)
@@ -73,7 +83,8 @@ class Archive:
     async def identities(self, name: str | None = None) -> list[Identity]:
         return await self.call(Store.identities, name)
 
-    async def healthy(self) -> bool:
+    async def works(self) -> bool:
+        """Probes the database and, after a failure, also the disk's free space."""
         try:
             await self.call(Store.probe, SPARE_BYTES if self.failure else 0)
         except Error:

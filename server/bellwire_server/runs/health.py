@@ -1,12 +1,12 @@
-"""Says why a run is not learning, or no longer well, and what to try."""
+"""Finds the reasons why a run is not learning, or has got worse, and says what to try."""
 
 import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from bellwire_server.acting.history import History
 from bellwire_server.acting.peak import MIN_EPISODES
+from bellwire_server.acting.statistics import Statistics
 from bellwire_server.learning.progress import Progress
 from bellwire_server.learning.symptoms import PATIENCE
 from bellwire_server.models.encoders import states_in
@@ -21,14 +21,16 @@ LEAST_WEIGHT = 0.02
 LEAST_EXPLORATION = 0.03
 
 
-def faults(spec: RunSpec, progress: Progress, history: History) -> Iterator[str]:
-    yield from _of_experience(spec, progress, history)
-    yield from _of_updates(spec, progress, history)
-    yield from _of_returns(spec, progress, history)
+def faults(spec: RunSpec, progress: Progress, statistics: Statistics) -> Iterator[str]:
+    """Yields a sentence for each thing that is wrong."""
+    yield from _experience_faults(spec, progress, statistics)
+    yield from _update_faults(spec, progress, statistics)
+    yield from _return_faults(spec, progress, statistics)
 
 
-def _of_experience(spec: RunSpec, progress: Progress, history: History) -> Iterator[str]:
-    symptoms, observations = progress.symptoms, spec.observations
+def _experience_faults(spec: RunSpec, progress: Progress, statistics: Statistics) -> Iterator[str]:
+    symptoms = progress.symptoms
+    observations = spec.observations
     unrewarded = symptoms.unrewarded_steps
     never = unrewarded >= max(symptoms.steps, PATIENCE)
     # Where all rewards are penalties, a good policy earns none, and that is no fault.
@@ -39,12 +41,13 @@ def _of_experience(spec: RunSpec, progress: Progress, history: History) -> Itera
             'or if they are that rare, try preset="agent57" or rewards for progress'
         )
     stateless = observations.discrete and states_in(observations.sizes) == 1
-    if (steps := symptoms.frozen_steps) >= PATIENCE and not stateless:
+    steps = symptoms.frozen_steps
+    if steps >= PATIENCE and not stateless:
         yield (
             f"the observation has not changed for {steps:,} steps; check that the simulator fills it in, "
             "or if the task has no state, use Discrete(1)"
         )
-    for name, precision in history.precision.items():
+    for name, precision in statistics.precision.items():
         if precision.coarse is not None:
             yield (
                 f"element {precision.coarse} of {name} varies too little for its size, so float32, in which "
@@ -57,8 +60,8 @@ def _of_experience(spec: RunSpec, progress: Progress, history: History) -> Itera
         )
 
 
-def _of_updates(spec: RunSpec, progress: Progress, history: History) -> Iterator[str]:
-    unended = history.steps - progress.learned - progress.waiting - progress.dropped
+def _update_faults(spec: RunSpec, progress: Progress, statistics: Statistics) -> Iterator[str]:
+    unended = statistics.steps - progress.learned - progress.waiting - progress.dropped
     if spec.whole_episodes and unended >= PATIENCE and not progress.updates:
         yield (
             f"there has been no update, as {spec.settings.rule} waits for episodes to end; "
@@ -71,9 +74,10 @@ def _of_updates(spec: RunSpec, progress: Progress, history: History) -> Iterator
         )
 
 
-def _of_returns(spec: RunSpec, progress: Progress, history: History) -> Iterator[str]:
-    peak = history.peak
-    if peak.best is None or (recent := peak.recent_return) is None:
+def _return_faults(spec: RunSpec, progress: Progress, statistics: Statistics) -> Iterator[str]:
+    peak = statistics.peak
+    recent = peak.recent_return
+    if peak.best is None or recent is None:
         return
     score = peak.best.score
     if peak.fallen:
@@ -82,7 +86,11 @@ def _of_returns(spec: RunSpec, progress: Progress, history: History) -> Iterator
             'restore the checkpoint "peak" and lower learning_rate, or if the task has changed, unname it'
         )
     noise = 3 * peak.recent.std() / math.sqrt(MIN_EPISODES)
-    if history.steps >= PATIENCE and recent <= score.baseline + noise and _stopped_exploring(spec, progress):
+    if (
+        statistics.steps >= PATIENCE
+        and recent <= score.baseline + noise
+        and _stopped_exploring(spec, progress)
+    ):
         remedy = "entropy_weight" if spec.settings.policy == "network" else "epsilon"
         yield (
             f"the policy has stopped exploring, and its return of {recent:.4g} is no better than at first; "
@@ -91,11 +99,12 @@ def _of_returns(spec: RunSpec, progress: Progress, history: History) -> Iterator
 
 
 def _stopped_exploring(spec: RunSpec, progress: Progress) -> bool:
-    model, actions = spec.settings, spec.actions
-    if model.policy != "network":
-        return model.epsilon_after(progress.learned) == 0 and spec.settings.novelty == "none"
+    settings = spec.settings
+    actions = spec.actions
+    if settings.policy != "network":
+        return not settings.epsilon_after(progress.learned) and settings.novelty == "none"
     least = LEAST_EXPLORATION * float(np.log(actions.sizes).sum())
     if actions.numbers:
-        deviations = LEAST_EXPLORATION * bounds_of(actions, model.action_scale)[3]
+        deviations = LEAST_EXPLORATION * bounds_of(actions, settings.action_scale)[3]
         least += float((deviations * math.sqrt(math.tau * math.e)).log().sum())
     return progress.metrics.get("entropy", math.inf) < least

@@ -1,283 +1,325 @@
-"""A run whose learner is in this server: its uploads, its updates and its state as a whole."""
+"""A run whose learner is in this server: its parts, and the calls to its learner."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
-from typing import Any
+import contextlib
+import functools
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Concatenate, ParamSpec, TypeVar
 
-import safetensors.numpy
 import torch
+from cachetools import LRUCache
 
 from bellwire.errors import Error, invalid, not_now, too_much
-from bellwire.tensors import Array
-from bellwire_server.acting.checkpoint_cache import Fetch
+from bellwire_server import devices, tasks
+from bellwire_server.acting.actor import Actor
+from bellwire_server.acting.checkpoint_cache import CheckpointCache
+from bellwire_server.acting.snapshot import Snapshot
+from bellwire_server.acting.statistics import Statistics
+from bellwire_server.acting.step import Actions, Step
 from bellwire_server.experience.tape import Lacks, Tape, objection
-from bellwire_server.experience.uploads import Assembler, Upload
-from bellwire_server.learning.progress import Progress
-from bellwire_server.learning.workers import Host
-from bellwire_server.recent import Recent
-from bellwire_server.runs import health
-from bellwire_server.runs.front import Front
+from bellwire_server.experience.uploads import Assembler
+from bellwire_server.learning.learner import Learner
+from bellwire_server.learning.progress import Progress, Targets, Updated, UpdateResult
+from bellwire_server.learning.workers import Worker
+from bellwire_server.runs import health, loading, stepping
+from bellwire_server.runs.archive import Archive
+from bellwire_server.runs.pacing import Load, Pacing
 from bellwire_server.settings.spec import RunSpec
 from bellwire_server.settings.table import Given
-from bellwire_storage.records import Counts, Identity, Saved, Tensors
+from bellwire_storage.records import PEAK, Checkpoint, Counts, Episode, Identity, Saved, Tensors, under
+from bellwire_storage.store import Store
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Outcome = TypeVar("Outcome", Progress, Updated)
+
+log = logging.getLogger(__name__)
 
 MAX_UPDATE_STEPS = 100_000
+# How many uploads' request ids are remembered, so that a retry counts once.
+MAX_REQUEST_IDS = 10_000
 
 
-class Run(Front):
+@dataclass
+class UploadState:
+    """What `uploads.py` keeps for a run."""
+
+    assembler: Assembler
+    count: int = 0  # Also the number of the latest upload.
+    request_ids: LRUCache[str, None] = field(default_factory=lambda: LRUCache(MAX_REQUEST_IDS))
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+@dataclass
+class StorageState:
+    """How much of a run is in storage, and the locks that order the writing of more."""
+
+    # As of the last checkpoint.
+    saved_counts: Counts = field(default_factory=Counts)
+    saved_edits: int = 0
+    saved_rows: int = 0
+    saved_at: float = field(default_factory=time.monotonic)
+    # As of the last write of episodes and metrics.
+    recorded_counts: Counts = field(default_factory=Counts)
+    unrecorded_episodes: list[Episode] = field(default_factory=list)
+    peak_due_at: float = 0.0  # When housekeeping may next write the peak.
+    saving: asyncio.Lock = field(default_factory=asyncio.Lock)
+    saving_peak: asyncio.Lock = field(default_factory=asyncio.Lock)
+    changing: asyncio.Lock = field(default_factory=asyncio.Lock)  # For settings and checkpoints' names.
+
+
+class Run:
+    """Joins an actor to a learner: steps go to the learner, and the versions that it makes come back.
+
+    No part refers back to its run, so a closed run is freed without a garbage collection.
+    """
+
     def __init__(
-        self, identity: Identity, spec: RunSpec, device: torch.device, fetch: Fetch, host: Host
+        self, identity: Identity, spec: RunSpec, device: torch.device, worker: Worker, archive: Archive
     ) -> None:
-        super().__init__(identity, spec, device, fetch)
-        self.uploads = 0
-        self.upload_ids = Recent()
-        # Rises with each change to its experience that its counts do not show.
-        self.edits = 0
-        self.notice = ""  # What was wrong with its storage when it was resumed.
-        self.failures: dict[str, str] = {}  # Of the jobs of housekeeping that are failing now.
-        # Transitions that replicas have counted, and have yet to hand in.
-        self.elsewhere: Callable[[], int] = lambda: 0
-        self.agents_elsewhere: Callable[[], int] = lambda: 0
-        self.on_progress: Callable[[], None] = lambda: None
-        self._assembler = Assembler(spec.whole_episodes, spec.settings.experience_bytes // 2)
-        self._host = host
+        self.id = identity.id
+        self.identity = identity
+        self.spec = spec
+        self.device = spec.device(device)
+        self.archive = archive
+        self.statistics = Statistics()
+        self.actor = Actor(spec, self.device, self.statistics)
+        self.pacing = Pacing(spec, identity.paused)
+        read_weights = functools.partial(loading.read_weights, archive, self.id, spec)
+        self.checkpoints = CheckpointCache(spec, self.device, read_weights)
+        self.uploads = UploadState(Assembler(spec.whole_episodes, spec.settings.experience_bytes // 2))
+        self.storage = StorageState()
+        self.progress = Progress()
+        self.edits = 0  # Counts the changes to the run's experience, which `counts` may not show.
+        self.damage = ""  # What was wrong with the run's storage when it was resumed.
+        self.failing_jobs: dict[str, str] = {}  # The housekeeping that is failing now, with the reasons.
+        self._replica_transitions = 0
+        self._replica_agents = 0
+        self._worker = worker
 
     @property
     def counts(self) -> Counts:
-        history, progress = self.history, self.progress
         return Counts(
-            history.steps,
-            history.training.count,
-            progress.updates,
-            progress.version,
-            history.evaluation.count,
+            steps=self.statistics.steps,
+            episodes=self.statistics.training.count,
+            updates=self.progress.updates,
+            version=self.progress.version,
+            evaluations=self.statistics.evaluation.count,
         )
 
     @property
-    def waiting(self) -> int:
-        on_the_way = self.actor.collector.transitions + self._assembler.waiting + self._sent_transitions
-        return on_the_way + self.elsewhere() + self.progress.waiting
+    def uncollected(self) -> int:
+        """The stepped transitions that are still with an actor, here or at a replica."""
+        return self.actor.collector.transitions + self._replica_transitions
 
     @property
-    def busy(self) -> bool:
-        """The learner has work under way that may change the run."""
-        return self._host.has_orders(self.identity.id)
+    def waiting(self) -> int:
+        """The transitions that have been counted, and are yet to be learned from."""
+        on_the_way = self.uncollected + self.uploads.assembler.waiting + self.pacing.transitions_in_flight
+        return on_the_way + self.progress.waiting
 
     @property
     def dropped(self) -> int:
-        return self.actor.dropped + self.progress.dropped
+        return self.statistics.dropped + self.progress.dropped
+
+    @property
+    def busy(self) -> bool:
+        """Whether the learner has work under way that may change the run."""
+        return self._worker.is_busy(self.id)
 
     @property
     def problem(self) -> str:
-        failures = filter(None, (self.progress.problem, self.notice, *self.failures.values()))
-        return "\n".join([*failures, *health.faults(self.spec, self.progress, self.history)])
+        """All that is wrong with the run, one thing to a line."""
+        failures = [devices.failure(self.device), self.progress.problem, self.damage]
+        failures += self.failing_jobs.values()
+        return "\n".join([*filter(None, failures), *health.faults(self.spec, self.progress, self.statistics)])
 
     def count_agents(self) -> int:
-        return super().count_agents() + self.agents_elsewhere()
+        """Returns how many training episodes are open, here and at replicas."""
+        return self.actor.count_agents() + self._replica_agents
 
-    def update_peak(self) -> None:
-        self.history.peak.update(self.history.steps, self.count_agents())
+    def set_replica_counts(self, transitions: int, agents: int) -> None:
+        """Notes the transitions that the run's replicas hold, and their open training episodes."""
+        self._replica_transitions = transitions
+        self._replica_agents = agents
 
-    async def start(self, saved: Saved | None, version: int) -> None:
-        if saved:
-            tensors, facts = saved.checkpoint
-            self.history.restore(facts["history"])
-            # Only a clean stop leaves the version as it was saved.
-            self.actor.restore(tensors, facts["actor"], clean=version == facts["progress"]["version"])
-            self._assembler.restore(tensors, facts["open_uploads"])
-            self.actor.dropped, self.uploads = facts["dropped"], facts["uploads"]
-            self.upload_ids = Recent(dict.fromkeys(facts["upload_ids"]))
-        await self._order("open", self.spec, saved, version)
-        if saved and saved.gaps:
-            # A queue in a file of format 1 does not say how many transitions it had.
-            self.drop(self.history.steps - self.progress.learned - self.waiting - self.dropped)
-
-    async def start_from_weights(self, tensors: Tensors, counts: Counts) -> None:
-        """For a run of which only weights are left. Its steps so far count as dropped."""
-        history = self.history
-        history.steps = self.actor.dropped = counts.steps
-        history.training.count = counts.episodes
-        history.evaluation.count = counts.evaluations
-        await self.start(None, counts.version)
-        await self.load(tensors)
-
-    def save(self, rows_saved: int) -> Awaitable[Saved]:
-        """The run as it is now, and as its learner will be once it has done what it has been sent."""
-        (tensors, open_uploads), (acting, actor) = self._assembler.save(), self.actor.save()
-        facts = {
-            "history": self.history.save(),
-            "actor": actor,
-            "open_uploads": open_uploads,
-            "dropped": self.actor.dropped + self.actor.collector.transitions + self.elsewhere(),
-            "uploads": self.uploads,
-            "upload_ids": list(self.upload_ids),
-        }
-        learner = self._call("save", rows_saved)
-
-        async def whole() -> Saved:
-            saved: Saved = await learner
-            saved.checkpoint.tensors.update(tensors | acting)
-            saved.checkpoint.facts.update(facts)
-            return saved
-
-        return whole()
-
-    def wind_down(self) -> bool:
-        """Hands the learner all steps so far, and starts no more learning. True if episodes are parked."""
-        self._lag = None
-        self._caught_up.set()
-        self.history.peak.conclude(self.history.steps, self.count_agents())
-        parked = bool(self.actor.minds or self.spec.settings.episodic) and self.actor.park()
-        if self.spec.whole_episodes or not parked:
-            self.actor.expire(idle_seconds=-1)
-        self.hand_in()
-        return parked
+    def log(self, event: str, level: int = logging.INFO) -> None:
+        name = self.identity.name
+        log.log(level, "Run %r: %s", name, event, extra={"run": name, "version": self.progress.version})
 
     def close(self, error: Error) -> None:
-        super().close(error)
-        self._host.dismiss(self.identity.id, error)
+        """Frees the learner and all CUDA graphs. Calls under way, and later ones, fail with `error`."""
+        self.pacing.close(error)
+        self._worker.close(self.id, error)
+        self.actor.close()
+        self.checkpoints.close()
 
-    def go_on(self) -> None:
-        super().go_on()
-        self.on_progress()
+    async def write(
+        self, method: Callable[Concatenate[Store, P], T], /, *arguments: P.args, **named: P.kwargs
+    ) -> T:
+        """Calls storage, unless the run is closed or is being deleted."""
+        self.pacing.check_open()
+        return await self.archive.call(method, *arguments, **named)
 
-    async def change(self, identity: Identity, spec: RunSpec) -> None:
-        """Takes on other live settings, or a pause or its end."""
-        # The learner hears of it before it is sent any backlog.
-        heard = self._call("change", spec)
-        self._adopt(identity, spec)
-        self.go_on()
-        await heard
+    # Acting
 
-    async def load(self, tensors: Tensors) -> int:
-        """Takes on a checkpoint's weights and optimiser, and returns the version that they become."""
-        return await self._replace_weights("load", tensors)
+    async def step(self, step: Step) -> Actions:
+        return await stepping.answer(self, step)
 
-    def drop(self, transitions: int) -> None:
-        self.actor.dropped += transitions
+    async def snapshot(self, checkpoint: str) -> Snapshot:
+        if not checkpoint:
+            return self.actor.snapshot
+        found = await self.find_checkpoint(checkpoint)
+        return await self.checkpoints.snapshot(found.version)
 
-    async def take_in(self, tape: Tape, may_learn: bool) -> None:
-        """Takes a replica's steps, and if it `may_learn`, returns once all that is due has been learned."""
-        if self._full(tape):
-            self.drop(tape.transitions)
-            return
-        sent = self._send(tape, stepped=True, may_learn=may_learn)
-        self._replicas_tapes += 1
-        try:
-            while may_learn and self._lag is not None and (self.progress.due or not sent.done()):
-                await self._news()
-        finally:
-            self._replicas_tapes -= 1
+    async def find_checkpoint(self, checkpoint: str) -> Checkpoint:
+        """Finds a checkpoint by name or version. The peak is brought up to date before it is looked up."""
+        if checkpoint == PEAK:
+            await self.refresh_peak()
+        return self.checkpoints.find(checkpoint)
 
-    async def make_room(self, upload: Upload) -> None:
-        """Returns when the upload can be accepted, or refuses it."""
-        spec, tape = self.spec, upload.tape
-        self._check_usable(spec, tape, linked=bool(upload.episodes))
-        self._assembler.check(upload)
-        await self._catch_up()
-        if spec.settings.replay and len(tape.roles) > spec.replay_rows:
-            raise too_much(
-                f"the upload has {len(tape.roles):,} observations, and the replay holds "
-                f"{spec.replay_rows:,}; send less at a time, or raise replay_size and experience_bytes"
-            )
-        if tape.nbytes > spec.settings.experience_bytes or self._full(tape):
-            raise too_much(
-                f"there is no room for {tape.nbytes:,} more bytes within the run's experience_bytes, "
-                f"{spec.settings.experience_bytes:,}; update the run first, or send less at a time"
-            )
+    # The peak
 
-    def episodes_begun_by(self, upload: Upload) -> list[str]:
-        return [name for name in upload.episodes if name and name not in self._assembler.open]
+    def update_peak(self) -> None:
+        self.statistics.peak.update(self.statistics.steps, self.count_agents())
 
-    def accept(self, number: int, request_id: str, upload: Upload, version: int | None = None) -> None:
-        """`version` chose the upload's actions, if one of the run's did."""
-        self.uploads = number
-        self.upload_ids.add(request_id, None)
-        tapes, returns, lengths = self._assembler.add(upload)
-        self.history.count_upload(upload.tape.transitions, returns, lengths, version)
-        for tape in tapes:
-            self._send(tape, stepped=False)
+    async def refresh_peak(self) -> None:
+        """Saves the best version so far if storage allows. Otherwise the last peak that was saved stays."""
+        self.update_peak()
+        best = self.statistics.peak.best
+        if best and best.weights is not None:
+            with contextlib.suppress(Error):
+                await tasks.finish(self.save_peak())
 
-    def expire(self, idle_seconds: float) -> None:
-        """Cuts the episodes, stepped or uploaded, that have been silent for that long."""
-        self.actor.expire(idle_seconds)
-        self.cut_uploads(self._assembler.silent(idle_seconds))
+    async def save_peak(self) -> None:
+        """Writes the best version so far, unless storage has it."""
+        peak = self.statistics.peak
+        self.update_peak()
+        async with self.storage.saving_peak:
+            best = peak.best
+            if best is None or best.weights is None:
+                return
+            counts = self.counts._replace(version=best.version, steps=best.steps)
+            tensors = under("model", self.actor.model.named(best.weights))
+            self.checkpoints.listed = await self.write(Store.keep, self.id, counts, tensors, best.score)
+            if peak.best is best:
+                peak.best = best._replace(weights=None)
 
-    def cut_uploads(self, episodes: Iterable[str] | None = None) -> None:
-        """Cuts those of the uploaded episodes that are open, or else all of them."""
-        for name in list(self._assembler.open if episodes is None else episodes):
-            if name in self._assembler.open:
-                self.edits += 1
-                for tape in self._assembler.cut(name):
-                    self._send(tape, stepped=False)
+    # The learner
 
-    async def settle(self) -> None:
-        """In lockstep, returns when all that is due has been learned."""
-        if self._lag == 0:
-            await self._catch_up()
+    async def start_learner(self, saved: Saved | None, version: int) -> None:
+        """Makes the learner, new or from a checkpoint, and publishes its weights as `version`."""
+        await self._worker.open(self.id, self.spec)
+        await self._published(self._open_worker().call(self.id, Learner.start, saved, version))
 
-    async def update(self, request_id: str, settings: Given, tape: Tape | None, steps: int) -> Any:
-        """Returns the version made, the metrics and the TD errors."""
+    async def save_learner(self, rows_saved: int) -> Saved:
+        """Returns the learner's state once it has finished all that it has been sent."""
+        return await self._open_worker().call(self.id, Learner.save, rows_saved)
+
+    def send_steps(self, tape: Tape, may_learn: bool) -> None:
+        self.send(tape, stepped=True, may_learn=may_learn)
+
+    def send(self, tape: Tape | None, *, stepped: bool, may_learn: bool = True) -> "asyncio.Future[Progress]":
+        """Gives the learner a tape to keep. If it `may_learn`, it then makes the updates that are due."""
+        may_learn = may_learn and self.pacing.learning
+        received = self._open_worker().call(self.id, Learner.receive, tape, stepped, may_learn)
+        received.add_done_callback(functools.partial(self._on_received, self.pacing.sent(tape)))
+        if tape is not None:
+            self.edits += 1
+        return received
+
+    def resume_learning(self) -> None:
+        """Has an idle learner make the updates that are due, and wakes those who wait for it."""
+        if self.pacing.needs_nudge:
+            self.send(None, stepped=False)
+        self.pacing.notify()
+
+    async def update(self, request_id: str, settings: Given, tape: Tape | None, steps: int) -> UpdateResult:
+        """Learns from `tape`, or from the run's own experience if there is none."""
         if steps > MAX_UPDATE_STEPS:
             raise too_much(f"the update has {steps:,} steps, and the limit is {MAX_UPDATE_STEPS:,}")
         spec = self.spec.for_update(settings)
-        if tape is not None:
-            self._check_usable(spec, tape)
+        if tape is None:
+            stepping.flush(self)
         else:
-            self.hand_in()
-        updated: Any = await self._order("update", request_id, spec, tape, steps)
+            check_usable(tape, spec)
+        worker = self._open_worker()
+        updated = await self._published(worker.call(self.id, Learner.update, request_id, spec, tape, steps))
         if updated.result is None:
             raise not_now(updated.progress.problem)
         return updated.result
 
-    async def targets(self, settings: Given, tape: Tape, arm: int) -> Any:
+    async def targets(self, settings: Given, tape: Tape, arm: int) -> Targets:
         spec = self.spec.for_update(settings)
-        self._check_usable(spec, tape)
-        return await self._call("targets", spec, tape, arm)
+        check_usable(tape, spec)
+        return await self._open_worker().call(self.id, Learner.targets, spec, tape, arm)
 
-    async def set_weights(self, content: bytes) -> int:
+    async def set_weights(self, weights: Tensors) -> int:
+        """Replaces some of the model's tensors, and returns the version that this makes."""
+        progress = await self._published(self._open_worker().call(self.id, Learner.set_weights, weights))
+        self.statistics.peak.restart(self.statistics.steps, self.count_agents())
+        return progress.version
+
+    async def load(self, learned: Tensors) -> int:
+        """Takes on a checkpoint's weights and optimisers, and returns the version that this makes."""
+        progress = await self._published(self._open_worker().call(self.id, Learner.load, learned))
+        self.statistics.peak.restart(self.statistics.steps, self.count_agents())
+        return progress.version
+
+    async def change(self, identity: Identity, spec: RunSpec) -> None:
+        """Applies new live settings, a pause or the end of one."""
+        # The learner must have the new settings before it is told to work off any backlog.
+        changed = self._open_worker().call(self.id, Learner.change, spec)
+        self.identity = identity
+        self.spec = spec
+        self.pacing.configure(spec, identity.paused)
+        self.resume_learning()
+        await changed
+
+    def _open_worker(self) -> Worker:
+        """Returns the worker, or raises if the run is closed and so has no learner there."""
+        self.pacing.check_open()
+        return self._worker
+
+    async def _published(self, call: "asyncio.Future[Outcome]") -> Outcome:
+        """Awaits a call that may make a version. If the caller gives up, it is undone or else published."""
+        call.add_done_callback(self._publish)
         try:
-            named = {name: array.astype("float32") for name, array in safetensors.numpy.load(content).items()}
-        except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-            raise invalid(
-                f"the weights are not a safetensors file of a dtype that NumPy has: {error}"
-            ) from None
-        return await self._replace_weights("set_weights", named)
-
-    async def _replace_weights(self, method: str, tensors: Tensors) -> int:
-        """The episodes that follow say nothing of the versions before, nor those before of these weights."""
-        version = (await self._order(method, tensors)).version
-        self.history.peak.conclude(self.history.steps, self.count_agents())
-        self.history.peak.forget_recent()
-        return version
-
-    def _act_by(self, weights: Array, version: int) -> None:
-        super()._act_by(weights, version)
-        self.history.peak.publish(version, weights, self.history.steps, self.count_agents())
-
-    async def _order(self, method: str, *arguments: Any) -> Progress:
-        """If the caller stops waiting, the work is undone, or else has been finished and is published."""
-        future = self._call(method, *arguments)
-        future.add_done_callback(self._publish)
-        try:
-            progress: Progress = await asyncio.shield(future)
+            return await asyncio.shield(call)
         except asyncio.CancelledError:
-            self._host.cancel(future)
+            self._worker.cancel(call)
             raise
-        return progress
+        finally:
+            # A failed call holds its error, whose traceback holds this frame. That would be a cycle.
+            del call
 
-    def _receive(self, tape: Tape | None, stepped: bool, may_learn: bool) -> "asyncio.Future[Progress]":
-        self.edits += tape is not None
-        return self._call("receive", tape, stepped, may_learn)
+    def _on_received(self, load: Load, received: "asyncio.Future[Progress]") -> None:
+        self.pacing.finished(load)
+        self._publish(received)
 
-    def _call(self, method: str, *arguments: Any) -> "asyncio.Future[Any]":
-        self.check_open()
-        return self._host.call(self.identity.id, method, *arguments)
+    def _publish(self, call: "asyncio.Future[Progress] | asyncio.Future[Updated]") -> None:
+        """Takes in the progress that a finished call reports. New weights become the live version."""
+        if not call.exception():
+            outcome = call.result()
+            progress = outcome.progress if isinstance(outcome, Updated) else outcome
+            self.progress = progress
+            self.pacing.observe(progress)
+            if progress.weights is not None:
+                self.actor.publish(progress.weights, progress.version)
+                steps = self.statistics.steps
+                self.statistics.peak.publish(progress.version, progress.weights, steps, self.count_agents())
+                progress.weights = None
+        self.resume_learning()
 
-    def _check_usable(self, spec: RunSpec, tape: Tape, linked: bool = False) -> None:
-        """Parts of episodes that are `linked` by their names will be put together."""
-        lacks = tape.lacking()
-        if reason := objection(spec.needs, lacks & ~Lacks.ENDING if linked else lacks):
-            raise invalid(f"this rule cannot learn from {reason}")
-        if Lacks.ORDER in lacks and self.spec.needs_order:
-            raise invalid("memory and episodic novelty cannot do with loose transitions; send trajectories")
+
+def check_usable(tape: Tape, spec: RunSpec, in_parts: bool = False) -> None:
+    """Refuses experience that the rule cannot learn from. Episodes `in_parts` will be put together first."""
+    lacks = tape.lacking()
+    reason = objection(spec.needs, lacks & ~Lacks.ENDING if in_parts else lacks)
+    if reason:
+        raise invalid(f"this rule cannot learn from {reason}")
+    if Lacks.ORDER in lacks and spec.needs_order:
+        raise invalid("memory and episodic novelty cannot do with loose transitions; send trajectories")
