@@ -5,9 +5,10 @@ import threading
 import weakref
 
 import numpy as np
+import psutil
 import pytest
 
-from bellwire import Box, Discrete, Error
+from bellwire import Box, Discrete, Error, Trajectory
 from bellwire.agents import FIRST, MID
 from bellwire_server.acting.checkpoint_cache import MAX_LOADED
 from bellwire_server.acting.snapshot import Query
@@ -16,6 +17,7 @@ from bellwire_server.devices import Graphs
 from bellwire_server.learning.learner import Learner
 from bellwire_server.runs import checkpoints
 from bellwire_server.settings.spec import RunSpec
+from helpers import eventually
 from in_process_runs import serve, until
 
 OBSERVATIONS = np.ones((4, 2), np.float32)
@@ -103,6 +105,22 @@ def test_a_deleted_run_is_freed_without_a_garbage_collection(
         await until(lambda: not any(reference() for reference in [*references, learner]))
 
     serve(tmp_path, scene)
+
+
+def test_deleting_a_run_gives_the_memory_of_its_experience_back_to_the_system(server, client, new_run):
+    def resident_bytes():
+        process = psutil.Process(server.process.pid)
+        return sum(each.memory_info().rss for each in [process, *process.children()])
+
+    # This is over the size from which the server gives a block of memory a mapping of its own.
+    observations = np.ones((2200, 4096), np.float32)
+    run = new_run(Box(shape=(4096,)), learning="manual", rule="td", replay=False, hidden_layers=0)
+    run.send(Trajectory(observations, np.zeros(2199, int), np.zeros(2199), terminated=True))
+    # ComputeTargets is answered only after the learner has taken the upload in.
+    run.targets(Trajectory(observations[:2], [0], [0], terminated=True))
+    before = resident_bytes()
+    client.delete_run(run.name)
+    eventually(lambda: resident_bytes() < before - 0.9 * observations.nbytes, seconds=5)
 
 
 def test_a_run_that_fails_to_start_is_closed(tmp_path, monkeypatch, open_graphs, closed_learners):

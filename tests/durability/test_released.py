@@ -14,6 +14,7 @@ import safetensors.numpy
 
 import bellwire
 from bellwire import Trajectory
+from in_process_runs import serve
 from released import task
 from servers import Server
 
@@ -134,6 +135,21 @@ def test_released_uploads_are_learned_from_and_an_open_one_takes_its_last_part(o
     assert len(run.update().td_errors) == waiting + 1
     # The part that the release took had the rewards 1, 0 and 1.
     assert (run.episodes()[-1].total_reward, run.episodes()[-1].length) == (7, 4)
+
+
+def test_the_steps_of_a_lost_segment_of_a_format_1_queue_are_counted_as_dropped(tmp_path):
+    (release,) = [each for each in RELEASES if each.name == "0.1.0"]
+    with tarfile.open(release / "files.tar.xz") as archive:
+        kept = [each for each in archive if "/stopped/" in each.name and "/segment-" not in each.name]
+        archive.extractall(tmp_path, kept, filter="data")
+    waiting = json.loads((release / "expected.json").read_text())["uploads"]["counts"]["stopped"]["waiting"]
+
+    async def scene(runs):
+        # Three steps are those of the open episode, which the checkpoint itself holds.
+        assert (runs["uploads"].waiting, runs["uploads"].dropped) == (3, waiting - 3)
+
+    assert waiting > 3
+    serve(tmp_path / "stopped", scene, only="uploads")
 
 
 @pytest.mark.parametrize("name", ["td-table", "td-cnn", "no-critic"])

@@ -10,7 +10,7 @@ from bellwire_server.runs.archive import Archive
 from bellwire_server.runs.registry import Runs
 
 
-def serve(folder, scene, report_health=None):
+def serve(folder, scene, report_health=None, only=None):
     """Awaits `scene(runs)`, while housekeeping comes round every hundredth of a second."""
 
     async def main():
@@ -23,7 +23,7 @@ def serve(folder, scene, report_health=None):
             idle_timeout=0.05,
             report_health=report_health,
         )
-        async with asyncio.timeout(30), runs.opened():
+        async with asyncio.timeout(30), runs.opened(only):
             await scene(runs)
 
     asyncio.run(main())
