@@ -91,8 +91,9 @@ class OpenEpisodes:
         if not all_mid or step.overrides or step.ids.tobytes() != rows["agents"].tobytes():
             return self._advance_any(step, rows, may_resume, now)
         # Most messages have the same agents as the last one, all in mid-episode.
-        rows["lengths"] += 1
-        rows["returns"] += step.rewards[:, 0]
+        # On one element, NumPy's += takes twice as long as +.
+        rows["lengths"] = rows["lengths"] + 1
+        rows["returns"] = rows["returns"] + step.rewards[:, 0]
         rows["heard"].fill(now)
         policy_state = _policy_state(rows, np.arange(count)) if self.has_policy_state else None
         return Advance(rows["episodes"], policy_state, count, count)

@@ -191,7 +191,7 @@ class Reader:
         fits = (array >= low) & (array <= high)
         if array.dtype.kind == "f":
             fits &= (array == np.floor(array)) & np.isfinite(array)
-        if not fits.all():
+        if np.count_nonzero(fits) != fits.size:
             self.require(array, fits, field, f"a whole number from {low} to {high}")
         return array.astype(np.int64, copy=False)
 
