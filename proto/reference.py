@@ -8,18 +8,21 @@ from typing import Any
 
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorSet
 
+from bellwire import Error
 from bellwire.settings import FIELDS, python_name
 from bellwire.spaces import Box, Discrete
 from bellwire.v1.settings_pb2 import allowed
 from bellwire_server.rpc.access import NEEDS
 from bellwire_server.rules import RULES
 from bellwire_server.settings.spec import RunSpec
+from bellwire_server.settings.table import ROWS, Call, Group
 
+SPECIAL_DEFAULTS: dict[str, str] = {"rule": ROWS["rule"].value, "model": "auto", "seed": "random"}
 MADE = "<!-- `make generate` writes this page from proto/bellwire/v1. -->"
-SETTINGS = """Give them to `create_run`, or to `bellwire train` as `--set KEY=VALUE` or in a
-[file](cli.md#settings-files).
-A default below is that of a network on a few floats, and other models and spaces may have others.
-`bellwire runs settings RUN` prints those in force. A **live** setting can
+SETTINGS = """Give settings to `create_run`, or to `bellwire train` as `--set KEY=VALUE` or in a
+[file](cli.md#settings-files). Most runs need none, or only those of the first group.
+The defaults below are for a network whose observations are a few floats. Other models and spaces may have
+other defaults, and `bellwire runs settings RUN` prints those in force. A **live** setting can
 [change](cli.md#runs) as a run goes on."""
 API = """The package is `bellwire.v1`. Every call is served over gRPC and [HTTP](http.md), with reflection.
 A scope is what a call's [token](operations.md#access) needs."""
@@ -97,27 +100,44 @@ def api(files: list[File]) -> Iterator[str]:
 
 
 def settings(file: File) -> Iterator[str]:
-    runs = {rule: _spec(rule=rule) for rule in RULES}
-    # These have the settings that no rule has by itself.
-    others = [_spec(preset="agent57"), _spec(rule="td", model="table")]
     m, message = next(each for each in enumerate(file.proto.message_type) if each[1].name == "Settings")
-    yield from ("# Settings", "", MADE, "", file.prose(4, m), "", SETTINGS, "")
-    yield from ("| Setting | Allowed | Default | |", "|---|---|---|---|")
-    for f, field in enumerate(message.field):
-        name, rules = python_name(field.name), dict[str, list[str]]()
-        for rule, run in runs.items():
-            if name in run.settings() and name not in ("seed", "rule"):
-                rules.setdefault(_shown(run.settings()[name]), []).append(rule)
-        default = "; ".join(
-            v if len(some) == len(runs) else f"{v} for {', '.join(some)}" for v, some in rules.items()
-        )
-        default = {"rule": "actor_critic", "model": "auto"}.get(name, default)
-        live = ", **live**" * any(name in run.live() for run in (*runs.values(), *others))
-        yield f"| `{name}`{live} | {_allowed(name)} | {default} | {file.cell(4, m, 2, f)} |"
+    descriptions = {python_name(field.name): file.cell(4, m, 2, f) for f, field in enumerate(message.field)}
+    defaults = {rule: _defaults_of(rule) for rule in RULES}
+    yield from ("# Settings", "", MADE, "", file.prose(4, m), "", SETTINGS)
+    for group in Group:
+        yield from ("", f"## {group.value}", "", "| Setting | Allowed | Default | |", "|---|---|---|---|")
+        for name, row in ROWS.items():
+            if row.group is group:
+                live = ", **live**" if Call.CHANGE in row.calls else ""
+                cells = f"`{name}`{live}", _allowed(name), _default(name, defaults), descriptions[name]
+                yield f"| {' | '.join(cells)} |"
 
 
-def _spec(**given: str) -> RunSpec:
-    return RunSpec.create(Discrete(2) if "model" in given else Box(shape=(4,)), Discrete(2), given)
+def _defaults_of(rule: str) -> dict[str, Any]:
+    """The settings in force for a run of that rule, with Discrete actions if the rule takes them."""
+    try:
+        return RunSpec.create(Box(shape=(4,)), Discrete(2), {"rule": rule}).in_force()
+    except Error:
+        return RunSpec.create(Box(shape=(4,)), Box(-1, 1, (1,)), {"rule": rule}).in_force()
+
+
+def _default(name: str, defaults: dict[str, dict[str, Any]]) -> str:
+    """Lists a setting's default under each rule. For one that no rule has by itself, it is the row's."""
+    if name in SPECIAL_DEFAULTS:
+        return SPECIAL_DEFAULTS[name]
+    rules: dict[str, list[str]] = {}
+    for rule, in_force in defaults.items():
+        if name in in_force:
+            rules.setdefault(_shown(in_force[name]), []).append(rule)
+    if not rules:
+        return "" if ROWS[name].value is None or ROWS[name].default else _shown(ROWS[name].value)
+    if len(rules) > 1 and sum(map(len, rules.values())) == len(RULES):
+        usual = max(rules, key=lambda value: len(rules[value]))
+        exceptions = [f"{value} for {', '.join(some)}" for value, some in rules.items() if value != usual]
+        return "; ".join([*exceptions, f"otherwise {usual}"])
+    return "; ".join(
+        v if len(some) == len(RULES) else f"{v} for {', '.join(some)}" for v, some in rules.items()
+    )
 
 
 def _allowed(name: str) -> str:

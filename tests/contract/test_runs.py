@@ -1,4 +1,3 @@
-import dataclasses
 import math
 
 import gymnasium as gym
@@ -8,12 +7,6 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoRe
 
 import bellwire
 from bellwire import Box, Discrete
-from bellwire.settings import FIELDS
-from bellwire_server.experience.replay import ReplaySettings
-from bellwire_server.exploration.settings import ExplorationSettings
-from bellwire_server.models.model import ModelSettings
-from bellwire_server.rules import RULES
-from bellwire_server.settings.spec import RunSettings
 from helpers import invalid, refused
 
 
@@ -45,11 +38,6 @@ def test_settings_are_shown_resolved_and_zero_stays_zero(new_run):
         False,
     ]
     assert (settings["rule"], settings["model"], settings["learning"]) == ("actor_critic", "mlp", "auto")
-
-
-def test_every_setting_in_the_contract_is_read_by_something():
-    groups = RunSettings, ModelSettings, ReplaySettings, ExplorationSettings, *RULES.values()
-    assert {field.name for group in groups for field in dataclasses.fields(group)} == set(FIELDS)
 
 
 @pytest.mark.parametrize(

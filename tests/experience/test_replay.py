@@ -6,6 +6,7 @@ import safetensors.numpy
 import torch
 
 from bellwire import Box, Discrete, Transitions
+from bellwire_server.devices import Graphs
 from bellwire_server.experience.priorities import Priorities
 from bellwire_server.experience.replay import Replay
 from bellwire_server.experience.tape import CUT, STEP
@@ -18,11 +19,8 @@ def replay_of(rows, capacity, **settings):
     tape = spec.blank_tape(rows)
     tape.roles[:-1], tape.roles[-1:], tape.observations[:, 0] = STEP, CUT, np.arange(rows)
 
-    def gather(columns, places):
-        return [column[places].numpy() for column in columns]
-
-    blank, cpu = spec.blank_tape(0), torch.device("cpu")
-    replay = Replay(spec.replay, capacity, blank, cpu, gather, np.random.default_rng(0))
+    graphs = Graphs(torch.device("cpu"))
+    replay = Replay(spec.settings, capacity, 10**6, spec.blank_tape(1), graphs, np.random.default_rng(0))
     replay.add(tape)
     return replay
 
@@ -69,10 +67,10 @@ def test_after_a_gap_only_the_rows_that_came_since_the_last_draw_are_waiting():
     first.discard()
     for _ in range(2):
         first.add(segment)
-    tensors, facts = first.save()
+    tensors, metadata = first.save()
     second = replay_of(0, 100)
     # Of four segments with nine transitions each, one that was drawn from and one that waited are lost.
-    lost = second.restore(tensors, facts | {"gaps": [(10, 30)]}, [segment, segment])
+    lost = second.restore(tensors, metadata, [segment, segment], gaps=[(10, 30)])
     assert (lost, second.waiting, second.span, len(second.since(40).roles)) == (9, 9, (40, 60), 20)
 
 

@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 from bellwire import Box, Discrete, Trajectory, Transitions, experience
 from bellwire.v1.learning_service_pb2 import SendTrajectoriesRequest, UpdateRequest
 from bellwire.v1.learning_service_pb2_grpc import LearningServiceStub
+from bellwire_server.devices import Graphs
+from bellwire_server.experience.replay import Replay
 from bellwire_server.experience.tape import CUT, STEP, TERMINAL, Lacks
 from bellwire_server.experience.uploads import Assembler, Upload
-from bellwire_server.learning.stock import stock_for
 from bellwire_server.settings.spec import RunSpec
 from helpers import invalid, refused, state
 
@@ -109,7 +110,8 @@ def test_a_replay_holds_the_latest_rows_and_its_samples_join_only_true_neighbour
     random = np.random.default_rng(seed)
     settings = {"rule": "td", "replay_size": capacity, "replay_sequences": 4, "sequence_length": 3}
     spec = RunSpec.create(Box(shape=()), Discrete(2), settings)
-    replay, rows, accounted, added = stock_for(spec, 100, torch.device("cpu"), random), 0, 0, 0
+    replay = Replay(spec.settings, capacity, 100, spec.blank_tape(1), Graphs(torch.device("cpu")), random)
+    rows = accounted = added = 0
     for _ in range(12):
         tape = spec.blank_tape(random.integers(2, 40))
         tape.roles[:-1], tape.roles[-1] = STEP, CUT
@@ -119,7 +121,7 @@ def test_a_replay_holds_the_latest_rows_and_its_samples_join_only_true_neighbour
             sample, new, _ = replay.draw(everything=True)
             accounted, numbers, steps = (
                 accounted + new,
-                sample.observations.numpy(),
+                sample.observations,
                 np.flatnonzero(sample.roles == STEP),
             )
             assert (numbers[steps + 1] == numbers[steps] + 1).all()

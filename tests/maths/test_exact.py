@@ -1,5 +1,6 @@
 """What the theory promises, on random MDPs."""
 
+import dataclasses
 from functools import partial
 
 import numpy as np
@@ -10,7 +11,9 @@ from hypothesis import strategies as st
 
 import exact
 from bellwire import Discrete
+from bellwire_server.devices import Graphs
 from bellwire_server.experience.tape import STEP, TERMINAL, Tape
+from bellwire_server.models.networks import Networks
 from bellwire_server.operators import backups
 from bellwire_server.operators.transforms import h, h_inverse, mix
 from bellwire_server.settings.spec import RunSpec
@@ -101,7 +104,9 @@ def test_the_rules_expected_gradient_is_that_of_finite_differences(seed, critic,
     behaviour = random_policy(random) if off_policy else logits.softmax(1)
     settings = {"rule": "policy_gradient", "model": "table", "critic": critic, "gamma": 0.8, "max_ratio": 1e6}
     spec = RunSpec.create(Discrete(STATES), Discrete(ACTIONS), settings | {"discount_gradient": True})
-    model, rule = spec.build_model(torch.device("cpu")), spec.rule
+    cpu = torch.device("cpu")
+    rule = spec.rule(spec.settings, Networks(), lambda: spec.build_model(cpu), Graphs(cpu), random)
+    model = rule.model
     model.flat.copy_(torch.from_numpy(random.normal(size=len(model.flat))))  # Any baseline will do.
     model.policy.approximator.entries.data.copy_(logits)
 
@@ -127,9 +132,13 @@ def test_the_rules_expected_gradient_is_that_of_finite_differences(seed, critic,
         states=None,
     )
     with torch.no_grad():
-        batch = rule.targets(model, model, tape)
-    loss = rule.losses(model, batch | {"features": states, "masks": None, "actions": actions})["policy_loss"]
-    (gradient,) = torch.autograd.grad(-(chances * loss).sum(), model.policy.approximator.entries)
+        batch = rule.targets(tape)
+    # At a rate of 1, a table's first step moves each logit by its gradient over its state's visits.
+    rule.configure(dataclasses.replace(spec.settings, learning_rate=1.0))
+    shares = 1000 * chances / len(states)  # A large step loses less to rounding.
+    rule.gradient_step(batch | {"features": states, "masks": None, "actions": actions, "shares": shares})
+    visits = torch.bincount(states[roles == STEP], minlength=STATES)[:, None]
+    gradient = (model.policy.approximator.entries.detach() - logits) * visits / 1000
 
     def value(logits):
         return (logits.softmax(1) * exact.action_values(mdp, logits.softmax(1)))[0].sum()

@@ -96,7 +96,7 @@ def test_stepped_and_uploaded_sequences_are_learned_from_with_the_states_that_th
 
 @given(st.lists(st.integers(1, 9), min_size=1, max_size=8))
 def test_sequences_that_share_lanes_get_the_states_that_each_would_alone(lengths):
-    random, lengths, memory = np.random.default_rng(0), np.array(lengths), Memory(2, False, 4, 3, lane=5)
+    random, lengths, memory = np.random.default_rng(0), np.array(lengths), Memory(2, False, 4, 3)
     memory.initialize(random)
     features, first = (
         torch.from_numpy(SEEN[: lengths.sum()]),

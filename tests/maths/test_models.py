@@ -4,17 +4,17 @@ import torch
 
 from bellwire_server.models.distributions import ClippedNormal
 from bellwire_server.models.moments import Moments
-from bellwire_server.rules.optimizers import EPSILON, Adam
+from bellwire_server.models.optimizers import EPSILON, Adam, Part
 
 
 def test_adam_matches_torch():
     generator = torch.Generator().manual_seed(0)
     ours = torch.randn(50, generator=generator)
     theirs = ours.clone().requires_grad_()
-    adam, reference = Adam(ours), torch.optim.Adam([theirs], lr=0.01, eps=EPSILON)
+    adam, reference = Adam(Part({}, ours)), torch.optim.Adam([theirs], lr=0.01, eps=EPSILON)
     for _ in range(200):
         theirs.grad = torch.randn(50, generator=generator) * torch.logspace(-6, 2, 50)
-        adam.step(3 * theirs.grad, 0.01, divisor=torch.tensor(3.0))
+        adam.apply(3 * theirs.grad, 0.01, divisor=torch.tensor(3.0))
         reference.step()
     torch.testing.assert_close(ours, theirs.detach(), rtol=1e-4, atol=1e-5)
 

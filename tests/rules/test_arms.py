@@ -7,7 +7,7 @@ import pytest
 
 from bellwire import Discrete, Trajectory
 from bellwire_server.exploration.bandit import Bandit
-from bellwire_server.exploration.settings import ExplorationSettings
+from bellwire_server.settings.table import Settings
 from helpers import invalid, set_table
 
 
@@ -67,7 +67,7 @@ def test_an_episode_keeps_one_arm_and_the_bandit_favours_the_one_that_earns_most
 
 def test_the_bandit_tries_what_its_window_lacks_and_forgets_what_has_left_it():
     bandit, random = (
-        Bandit(3, ExplorationSettings(bandit_window=6, bandit_epsilon=0)),
+        Bandit(3, Settings(bandit_window=6, bandit_epsilon=0)),
         np.random.default_rng(0),
     )
     bandit.record([0, 1], [100, 0])

@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 
 from bellwire import Box, Discrete, Trajectory, Transitions
 from bellwire_server.exploration import episodic
-from bellwire_server.exploration.settings import ExplorationSettings
 from bellwire_server.operators.novelty import lifelong_novelty
+from bellwire_server.settings.table import Settings
 from helpers import invalid
 
 
 def memory_of(size):
-    settings = ExplorationSettings(episodic_memory=size, episodic_constant=0.001)
+    settings = Settings(episodic_memory=size, episodic_constant=0.001)
     return episodic.EpisodicMemory(settings, np.zeros((0, 2), np.float32), 2**20, torch.from_numpy)
 
 

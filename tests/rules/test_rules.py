@@ -284,7 +284,7 @@ def test_actions_of_another_policy_are_corrected_for(table, variant):
 
 @every_variant
 def test_the_lag_of_actions_is_bounded_and_shown(table, variant):
-    run, lags = table(**variant, learning="auto", horizon=1), []
+    run, lags = table(**variant, learning="auto", horizon=1, batch_size=1), []
     with run.agents() as agents:
         for _ in range(30):
             agents.reset([0] * 32)

@@ -1,4 +1,11 @@
-"""Finds the steps whose reward, observation or action is wild, and takes them out of a tape."""
+"""Finds the steps whose reward, observation or action is wild, and takes them out of a tape.
+
+A run's `magnitudes` count how often each power of two has come up in its observations, its actions and each
+head's rewards. A size is wild if it is over `ratio` times any that is usual. Zeros say nothing of scale and
+are not counted, so a first reward is never wild. A size becomes usual by recurring, and the wilder it is the
+more often it must. So a real jackpot and a lasting change of scale are soon let in, and a sentinel such as
+1e12 that a faulty simulator sends now and then is not.
+"""
 
 from typing import NamedTuple
 
@@ -21,59 +28,61 @@ NAMES = {OBSERVATIONS: "an observation", ACTIONS: "an action"}
 
 class Filtered(NamedTuple):
     tape: Tape
-    counts: Array  # The filter's, with this tape's taken in.
+    magnitudes: Array  # With this tape's sizes counted in, if it was new.
     outliers: int = 0  # Transitions that were taken out.
     example: str = ""  # What was wrong with one of them.
 
 
-class OutlierFilter:
-    """Counts how often each power of two comes up in observations, actions and each head's rewards.
+def no_magnitudes(heads: int) -> Array:
+    """The counts of a run that has seen nothing."""
+    return np.zeros((REWARDS + heads, EXPONENTS))
 
-    A size is wild if it is over `ratio` times any that is usual. Zeros say nothing of scale and are not
-    counted, so a first reward is never wild. A size becomes usual by recurring, and the wilder it is the
-    more often it must. So a real jackpot and a lasting change of scale are soon let in, and a sentinel
-    such as 1e12 that a faulty simulator sends now and then is not.
+
+def remove(
+    tape: Tape,
+    observations: Layout,
+    actions: Layout,
+    magnitudes: Array,
+    *,
+    ratio: float,
+    new: bool,
+    stepped: bool,
+) -> Filtered:
+    """Takes the outliers out of a tape. The step before one bootstraps, as at a truncation.
+
+    A tape that is `new` is itself evidence of what is usual.
     """
+    if not ratio:
+        return Filtered(tape, magnitudes)
+    terminates = np.roll(tape.roles[:, 0] == TERMINAL, -1)
+    rewards = np.abs(tape.rewards.T)
+    largest = _largest(tape.observations, observations), _largest(tape.actions, actions)
+    sizes = np.vstack([*largest, rewards[0] * terminates, rewards])
+    if new:
+        magnitudes = _counted_in(magnitudes, sizes, ratio, stepped)
+    wild = sizes > _limits(magnitudes, ratio)[:, None]
+    wild[REWARDS] &= ~terminates
+    if not wild.any():
+        return Filtered(tape, magnitudes)
+    kind, row = np.argwhere(wild)[0]
+    usual = _usual(magnitudes[REWARDS if kind == LAST_REWARDS else kind])
+    example = f"{NAMES.get(kind, 'a reward')} of size {sizes[kind, row]:.3g} where up to {usual:g} is usual"
+    filtered = _without(tape, wild)
+    return Filtered(filtered, magnitudes, tape.transitions - filtered.transitions, example)
 
-    def __init__(self, observations: Layout, actions: Layout, heads: int) -> None:
-        self._observations, self._actions = observations, actions
-        self.counts = np.zeros((REWARDS + heads, EXPONENTS))
 
-    def apply(self, tape: Tape, ratio: float, new: bool = True, stepped: bool = False) -> Filtered:
-        """Takes outliers out, and changes nothing else. The step before one bootstraps, as at a truncation.
-
-        A tape that is `new` is itself evidence of what is usual.
-        """
-        if not ratio:
-            return Filtered(tape, self.counts)
-        terminates = np.roll(tape.roles[:, 0] == TERMINAL, -1)
-        rewards = np.abs(tape.rewards.T)
-        largest = _largest(tape.observations, self._observations), _largest(tape.actions, self._actions)
-        sizes = np.vstack([*largest, rewards[0] * terminates, rewards])
-        counts = self._counts_with(sizes, ratio, stepped) if new else self.counts
-        wild = sizes > _limits(counts, ratio)[:, None]
-        wild[REWARDS] &= ~terminates
-        if not wild.any():
-            return Filtered(tape, counts)
-        kind, row = np.argwhere(wild)[0]
-        usual = _usual(counts[REWARDS if kind == LAST_REWARDS else kind])
-        example = (
-            f"{NAMES.get(kind, 'a reward')} of size {sizes[kind, row]:.3g} where up to {usual:g} is usual"
-        )
-        filtered = _without(tape, wild)
-        return Filtered(filtered, counts, tape.transitions - filtered.transitions, example)
-
-    def _counts_with(self, sizes: Array, ratio: float, stepped: bool) -> Array:
-        seen = np.stack([np.bincount(each.view(np.int32) >> 23, minlength=EXPONENTS) for each in sizes])
-        seen[:, 0] = 0
-        if stepped:
-            # One glitch of a simulator may reach all its agents at once, so a batch of steps counts as one
-            # occurrence. It counts in full only where the size has come before, and is now in most steps.
-            beyond = 2.0 ** (np.arange(EXPONENTS) - 126) > _limits(self.counts, ratio)[:, None]
-            lasting = (2 * (seen * beyond).sum(1) > seen.sum(1)) & ((self.counts * beyond).sum(1) > 0.5)
-            seen = np.where(beyond & ~lasting[:, None], seen.clip(max=1), seen)
-        counts: Array = self.counts * np.exp(-seen.sum(1, keepdims=True) / MEMORY) + seen
-        return counts
+def _counted_in(counts: Array, sizes: Array, ratio: float, stepped: bool) -> Array:
+    """Adds these sizes to the counts, in which older ones fade."""
+    seen = np.stack([np.bincount(each.view(np.int32) >> 23, minlength=EXPONENTS) for each in sizes])
+    seen[:, 0] = 0
+    if stepped:
+        # One glitch of a simulator may reach all its agents at once, so a batch of steps counts as one
+        # occurrence. It counts in full only where the size has come before, and is now in most steps.
+        beyond = 2.0 ** (np.arange(EXPONENTS) - 126) > _limits(counts, ratio)[:, None]
+        lasting = (2 * (seen * beyond).sum(1) > seen.sum(1)) & ((counts * beyond).sum(1) > 0.5)
+        seen = np.where(beyond & ~lasting[:, None], seen.clip(max=1), seen)
+    counted: Array = counts * np.exp(-seen.sum(1, keepdims=True) / MEMORY) + seen
+    return counted
 
 
 def _limits(counts: Array, ratio: float) -> Array:

@@ -5,22 +5,26 @@ from typing import Any
 import numpy as np
 
 from bellwire.tensors import Array
-from bellwire_server.experience.tape import STEP, Draw, Lacks, Tape, join
+from bellwire_server.experience.buffer import Buffer, Gaps
+from bellwire_server.experience.tape import STEP, Draw, Lacks, Tape, join, objection
+from bellwire_server.settings.table import Settings
 
 
-class Queue:
-    """Tapes that wait for an update. The run bounds it, by sending no more than there is room for.
+class Queue(Buffer):
+    """Tapes that wait for an update. The run bounds it, by sending no more than there is room for."""
 
-    If `eager`, as for a table, less than a batch does not wait for more.
-    """
-
-    def __init__(self, batch_size: int, max_bytes: int, max_rows: int, eager: bool) -> None:
-        self._least = 1 if eager else batch_size
+    def __init__(self, settings: Settings, max_rows: int, waits_for_full_batch: bool) -> None:
+        """A draw has `max_rows` at most."""
+        self.settings = settings
+        self._least = settings.batch_size if waits_for_full_batch else 1
         self._most = max(max_rows // 2, 1)
-        self._batch_size, self._max_bytes = batch_size, max_bytes
         self._tapes: list[Tape] = []
-        self.waiting = self.nbytes = 0
-        self.span = 0, 0  # Of all rows ever added, those that it holds.
+        self._first_row = 0
+        self._end_row = 0
+
+    @property
+    def span(self) -> tuple[int, int]:
+        return self._first_row, self._end_row
 
     @property
     def empty(self) -> bool:
@@ -28,56 +32,49 @@ class Queue:
 
     @property
     def due(self) -> bool:
-        """With large observations, a batch is as much as there is room for."""
-        return self.waiting >= self._least or self.nbytes >= self._max_bytes // 4
+        # With large observations, a whole batch may not fit in memory.
+        return self.waiting >= self._least or self.nbytes >= self.settings.experience_bytes // 4
 
-    def lacking(self) -> Lacks:
-        return Lacks(int(np.bitwise_or.reduce([tape.lacking() for tape in self._tapes])))
+    def objection(self, needs: Lacks) -> str | None:
+        return objection(needs, Lacks(int(np.bitwise_or.reduce([tape.lacking() for tape in self._tapes]))))
 
     def add(self, tape: Tape) -> int:
-        """Returns how many transitions were dropped to make room: none."""
         self._tapes.append(tape)
         self.waiting += tape.transitions
         self.nbytes += tape.nbytes
-        self.span = self.span[0], self.span[1] + len(tape.roles)
+        self._end_row += len(tape.roles)
         return 0
 
     def draw(self, everything: bool) -> Draw:
-        """Takes whole sequences, for a batch or all that one pass can hold.
-
-        It makes a new list, so that a shallow copy of the queue from before can undo it.
-        """
+        """Takes the oldest sequences out, whole."""
         tape = join(self._tapes)
-        rows = _rows_for(tape, min(self.waiting if everything else self._batch_size, self._most))
+        rows = _rows_for(tape, min(self.waiting if everything else self.settings.batch_size, self._most))
+        # The list is replaced and not changed, so that an earlier copy of the queue still has these rows.
         self._tapes = [tape.rows(slice(rows, None))] if rows < len(tape.roles) else []
         batch = tape.rows(slice(rows))
         self.waiting -= batch.transitions
         self.nbytes -= batch.nbytes
-        self.span = self.span[0] + rows, self.span[1]
+        self._first_row += rows
         return Draw(batch, batch.transitions)
 
     def discard(self) -> int:
-        """Gives up on what waits, and returns its transitions."""
         return self.draw(everything=True).new
 
     def since(self, row: int) -> Tape | None:
-        """What it holds from that row on."""
-        wanted = self.span[1] - max(row, self.span[0])
+        wanted = self._end_row - max(row, self._first_row)
         return join(self._tapes).rows(slice(-wanted, None)) if wanted > 0 else None
 
     def save(self) -> tuple[dict[str, Array], dict[str, Any]]:
         return {}, {"span": self.span, "waiting": self.waiting}
 
-    def restore(self, tensors: dict[str, Array], facts: dict[str, Any], segments: list[Tape]) -> int:
-        """`segments` are the rows that it held, but for any `gaps`. Returns the transitions that they lack.
-
-        After a gap the rows that are left get new numbers, so that the next checkpoint writes them again.
-        """
-        start, stop = facts["span"]
-        self.span = (stop, stop) if facts.get("gaps") else (start, start)
+    def restore(
+        self, tensors: dict[str, Array], metadata: dict[str, Any], segments: list[Tape], gaps: Gaps
+    ) -> int:
+        first_row, end_row = metadata["span"]
+        self._first_row = self._end_row = end_row if gaps else first_row
         if segments:
             self.add(join(segments))
-        return int(facts.get("waiting", self.waiting)) - self.waiting
+        return int(metadata["waiting"]) - self.waiting if gaps else 0
 
 
 def _rows_for(tape: Tape, transitions: int) -> int:

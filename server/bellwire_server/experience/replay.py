@@ -1,91 +1,82 @@
 """Experience that is kept, and learned from in random sequences."""
 
 import copy
-from collections.abc import Callable
-from dataclasses import dataclass
+import functools
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from bellwire.errors import too_much
 from bellwire.tensors import Array
+from bellwire_server.devices import Graphs, has_room
+from bellwire_server.experience.buffer import Buffer, Gaps
 from bellwire_server.experience.priorities import Priorities
-from bellwire_server.experience.tape import PAUSE, STEP, Draw, Lacks, Tape
+from bellwire_server.experience.tape import PAUSE, STEP, Draw, Lacks, Tape, objection
+from bellwire_server.settings.table import Settings
 
-# A tape's first columns are bookkeeping, and stay on the host.
+# The columns that the replay itself reads, and so keeps on the host.
 ON_HOST = "roles", "lacks", "versions", "episodes"
-# So that every window keeps a chance.
+# This is added to each window's error, so that every window keeps a chance of being drawn.
 LEAST_ERROR = 1e-3
-SAVED = "added", "base", "drawn_at", "waiting", "credit", "highest"
 
 
-@dataclass(frozen=True, kw_only=True)
-class ReplaySettings:
-    replay_size: int = 2_000_000
-    replay_sequences: int = 32
-    sequence_length: int = 8
-    samples_per_insert: float = 8.0
-    burn_in: int = 0
-    priority_exponent: float = 0.0
-    importance_exponent: float = 0.6
-
-    @property
-    def window(self) -> int:
-        return self.burn_in + self.sequence_length + 1
-
-    @property
-    def stride(self) -> int:
-        """Windows that have priorities overlap by half."""
-        return max(self.sequence_length // 2, 1)
-
-
-class Replay:
+class Replay(Buffer):
     """A ring of a tape's rows. A sample is some windows on it, laid end to end as a tape of their own.
 
-    Neither adding nor sampling takes longer as it fills. `blank` is a tape of no rows, and `gather`
-    takes rows from the columns on `device` to where the learner wants them.
+    Neither adding nor sampling takes longer as it fills. It lives on the learner's device if it fits there.
     """
-
-    nbytes = 0  # Of what it would have to refuse experience for. It overwrites instead.
 
     def __init__(
         self,
-        settings: ReplaySettings,
+        settings: Settings,
         capacity: int,
-        blank: Tape,
-        device: torch.device,
-        gather: Callable[[tuple[Tensor, ...], Array], list[Any]],
+        max_rows: int,
+        row: Tape,
+        graphs: Graphs,
         random: np.random.Generator,
     ) -> None:
-        self.settings, self._capacity, self._gather, self._random = settings, capacity, gather, random
-        self._names = [name for name in blank.columns if name not in ON_HOST]
-        self._books = [np.zeros((capacity, 1), blank[name].dtype) for name in ON_HOST]
-        self._columns = tuple(
-            torch.empty((capacity, column.shape[1]), dtype=torch.from_numpy(column).dtype, device=device)
-            for column in (blank[name] for name in self._names)
+        """It holds `capacity` rows with the columns of the one `row`, and a sample has `max_rows` at most."""
+        if (sample := settings.replay_sequences * settings.window) > max_rows:
+            raise too_much(
+                f"a sample of the replay would have {sample:,} rows, and this run's limit is {max_rows:,}"
+            )
+        self.settings = settings
+        self._capacity = capacity
+        self._random = random
+        self._device = (
+            graphs.device if has_room(graphs.device, capacity * row.nbytes) else torch.device("cpu")
         )
-        self.added = 0  # Rows, since the first `base` of all that it has ever had.
-        self.base = 0
-        self.drawn_at = 0  # What `added` was at the last draw.
-        self.waiting = 0  # Transitions since then.
-        self.credit = 0.0  # Steps that are yet to be sampled.
-        self._priorities = Priorities(capacity // settings.stride + 1) if settings.priority_exponent else None
-        self.highest = 1.0  # Of recent priorities, which is what a new window gets.
+        self._host_columns = {name: np.zeros((capacity, 1), row[name].dtype) for name in ON_HOST}
+        self._columns = {
+            name: torch.from_numpy(column).new_empty((capacity, column.shape[1]), device=self._device)
+            for name, column in row.columns.items()
+            if name not in ON_HOST
+        }
+        self._gather_on_gpu = graphs.wrap(functools.partial(_gather, self._columns))
+
+        self._base = 0  # The number of the first row that `added` counts. It is 0 unless rows were lost.
+        self.added = 0
+        self._drawn_at = 0  # What `added` was at the last draw.
+        self._credit = 0.0  # How many steps are yet to be sampled, by `samples_per_insert`.
+        # The windows that have priorities overlap by half.
+        self._stride = max(settings.sequence_length // 2, 1)
+        self._priorities = Priorities(capacity // self._stride + 1) if settings.priority_exponent else None
+        self._new_priority = 1.0  # What a new window gets: about the highest of late.
         # The windows of the last draw, and which of their rows had a loss.
         self._drawn: Array | None = None
         self._counted = np.zeros((0, 0, 1), bool)
 
     def __copy__(self) -> "Replay":
-        """Enough to undo draws."""
+        """The copy shares the rows, which draws do not change."""
         twin = object.__new__(Replay)
         vars(twin).update(vars(self), _priorities=copy.copy(self._priorities))
         return twin
 
     @property
     def span(self) -> tuple[int, int]:
-        """Of all rows ever added, those that it holds."""
-        return self.base + max(self.added - self._capacity, 0), self.base + self.added
+        return self._base + max(self.added - self._capacity, 0), self._base + self.added
 
     @property
     def empty(self) -> bool:
@@ -93,82 +84,94 @@ class Replay:
 
     @property
     def due(self) -> bool:
-        return self.credit >= self._sample
+        return self._credit >= self._sample_steps
 
     @property
-    def _sample(self) -> int:
-        """The steps in one draw."""
+    def _sample_steps(self) -> int:
         return self.settings.replay_sequences * self.settings.sequence_length
 
-    def lacking(self) -> Lacks:
-        """A window is a part of an episode."""
-        return Lacks(int(np.bitwise_or.reduce(self._books[1], None))) | Lacks.ENDING
+    def objection(self, needs: Lacks) -> str | None:
+        if Lacks.ENDING in needs:
+            return "no whole episodes, as it is a replay; pass them to the update, or use replay=False"
+        return objection(needs, Lacks(int(np.bitwise_or.reduce(self._host_columns["lacks"], None))))
 
     def add(self, tape: Tape) -> int:
-        """Returns how many transitions were overwritten before any update could see them."""
-        rows, kept = len(tape.roles), tape.rows(slice(-self._capacity, None))
+        """The dropped transitions are those that were overwritten before any draw could have taken them."""
+        rows = len(tape.roles)
+        kept = tape.rows(slice(-self._capacity, None))
         unseen = np.arange(
-            max(self.drawn_at, self.added - self._capacity),
+            max(self._drawn_at, self.added - self._capacity),
             min(self.added, self.added + rows - self._capacity),
         )
-        dropped = np.count_nonzero(self._books[0][unseen % self._capacity] == STEP)
+        dropped = int(np.count_nonzero(self._host_columns["roles"][unseen % self._capacity] == STEP))
         dropped += tape.transitions - kept.transitions
+
         self.added += rows
         places = np.arange(self.added - len(kept.roles), self.added) % self._capacity
-        for book, column in zip(self._books, (kept[name] for name in ON_HOST), strict=True):
-            book[places] = column
-        on_device = torch.from_numpy(places).to(self._columns[0].device)
-        for stored, column in zip(self._columns, (kept[name] for name in self._names), strict=True):
-            stored.index_copy_(0, on_device, torch.from_numpy(column).to(stored.device))
+        for name, array in self._host_columns.items():
+            array[places] = kept[name]
+        on_device = torch.from_numpy(places).to(self._device)
+        for name, tensor in self._columns.items():
+            tensor.index_copy_(0, on_device, torch.from_numpy(kept[name]).to(self._device))
         if self._priorities:
-            self._priorities.set(np.unique(places // self.settings.stride), self.highest)
-        self.waiting += tape.transitions - int(dropped)
-        # Updates are owed only for the transitions that it still holds.
-        self.credit += self.settings.samples_per_insert * (tape.transitions - int(dropped))
-        self.credit = min(self.credit, max(self.settings.samples_per_insert * self._capacity, self._sample))
-        return int(dropped)
+            self._priorities.set(np.unique(places // self._stride), self._new_priority)
+
+        # Updates are owed only for the transitions that the replay still holds.
+        pace = self.settings.samples_per_insert
+        self.waiting += tape.transitions - dropped
+        self._credit += pace * (tape.transitions - dropped)
+        self._credit = min(self._credit, max(pace * self._capacity, self._sample_steps))
+        return dropped
 
     def draw(self, everything: bool) -> Draw:
-        """A window is `burn_in` rows that teach nothing, its steps, and the observation after them."""
-        settings, size = self.settings, min(self.added, self._capacity)
+        """Each window is `burn_in` rows that teach nothing, its steps, and the observation after them."""
         while True:
-            importance = np.ones((settings.replay_sequences, settings.window, 1), np.float32)
-            importance[:, : settings.burn_in] = 0
-            if size <= settings.replay_sequences * settings.window:
-                # While all of it fits in a sample, no row needs to be there twice.
-                places, self._drawn = (self.added - size + np.arange(size)[None]) % self._capacity, None
-                importance = np.ones((1, size, 1), np.float32)
-            else:
-                if self._priorities is None:
-                    starts = self.added - size + self._random.integers(size, size=settings.replay_sequences)
-                else:
-                    self._drawn, chances = self._priorities.draw(settings.replay_sequences, self._random)
-                    starts = self._drawn * settings.stride
-                    importance *= chances[:, None, None] ** -settings.importance_exponent
-                # A window may wrap from the newest row to the oldest, as the newest ends a sequence.
-                places = (starts[:, None] + np.arange(settings.window) - settings.burn_in) % size
-            roles, *books = (book[places] for book in self._books)
+            places, importance = self._choose_windows()
+            columns = {name: array[places] for name, array in self._host_columns.items()}
+            roles = columns["roles"]
             roles[:, -1] = np.minimum(roles[:, -1], PAUSE)
             self._counted = (roles == STEP) & (importance > 0)
             if self._counted.any():
                 break
         importance /= importance[self._counted].max()
-        credit, new = self.credit, self.discard()
-        self.credit = max(credit - self._sample, 0)
-        books = [book.reshape(-1, 1) for book in (roles, *books)]
+        credit = self._credit
+        new = self.discard()
+        self._credit = max(credit - self._sample_steps, 0)
+
+        gather = self._gather_to_host if self._device.type == "cpu" else self._gather_on_gpu
         tape = Tape(
-            **dict(
-                zip(
-                    [*ON_HOST, *self._names],
-                    [*books, *self._gather(self._columns, places.ravel())],
-                    strict=True,
-                )
-            )
+            **{name: array.reshape(-1, 1) for name, array in columns.items()}, **gather(places.ravel())
         )
-        return Draw(tape, new, importance.reshape(-1, 1) if settings.burn_in or self._priorities else None)
+        weighted = self.settings.burn_in or self._priorities
+        return Draw(tape, new, importance.reshape(-1, 1) if weighted else None)
+
+    def _choose_windows(self) -> tuple[Array, Array]:
+        """Returns the places of the rows, as [windows, rows], and their importance weights."""
+        settings = self.settings
+        size = min(self.added, self._capacity)
+        if size <= settings.replay_sequences * settings.window:
+            # While all of the replay fits in a sample, the sample is all of it, once.
+            self._drawn = None
+            return (self.added - size + np.arange(size)[None]) % self._capacity, np.ones(
+                (1, size, 1), np.float32
+            )
+        importance = np.ones((settings.replay_sequences, settings.window, 1), np.float32)
+        importance[:, : settings.burn_in] = 0
+        if self._priorities is None:
+            starts = self.added - size + self._random.integers(size, size=settings.replay_sequences)
+        else:
+            self._drawn, priorities = self._priorities.draw(settings.replay_sequences, self._random)
+            starts = self._drawn * self._stride
+            importance *= priorities[:, None, None] ** -settings.importance_exponent
+        # A window may wrap from the newest row to the oldest, as the newest ends a sequence.
+        return (starts[:, None] + np.arange(settings.window) - settings.burn_in) % size, importance
+
+    def _gather_to_host(self, places: Array) -> dict[str, Array]:
+        rows = _gather(self._columns, torch.from_numpy(places).to(self._device))
+        return {name: column.cpu().numpy() for name, column in rows.items()}
 
     def prioritize(self, errors: Array) -> None:
-        """Takes |δ| for each row of the last draw. A window's priority is 0.9 max|δ| + 0.1 mean|δ|."""
+        """A window's priority is (0.9 max|δ| + 0.1 mean|δ|) to the power of `priority_exponent`."""
         if self._priorities is None or self._drawn is None:
             return
         counted = self._counted[:, :, 0]
@@ -176,63 +179,64 @@ class Replay:
         mixed = 0.9 * errors.max(1) + 0.1 * errors.sum(1) / np.maximum(counted.sum(1), 1)
         priorities = (mixed + LEAST_ERROR) ** self.settings.priority_exponent
         self._priorities.set(self._drawn, priorities)
-        self.highest = max(0.99 * self.highest, float(priorities.max()))
+        self._new_priority = max(0.99 * self._new_priority, float(priorities.max()))
 
     def discard(self) -> int:
-        """Gives up on the updates that are due, and returns the transitions that waited for them."""
-        new, self.waiting, self.drawn_at, self.credit = self.waiting, 0, self.added, 0
-        return new
+        waiting = self.waiting
+        self.waiting = 0
+        self._credit = 0
+        self._drawn_at = self.added
+        return waiting
 
     def since(self, row: int) -> Tape | None:
-        """What it holds from that row on."""
-        places = np.arange(min(max(row, self.span[0]) - self.base, self.added), self.added) % self._capacity
-        on_device = torch.from_numpy(places).to(self._columns[0].device)
-        columns = (column.index_select(0, on_device).cpu().numpy() for column in self._columns)
-        return (
-            Tape(
-                **dict(
-                    zip(
-                        [*ON_HOST, *self._names],
-                        [*(book[places] for book in self._books), *columns],
-                        strict=True,
-                    )
-                )
-            )
-            if len(places)
-            else None
-        )
+        places = np.arange(min(max(row, self.span[0]) - self._base, self.added), self.added) % self._capacity
+        if not len(places):
+            return None
+        on_host = {name: array[places] for name, array in self._host_columns.items()}
+        return Tape(**on_host, **self._gather_to_host(places))
 
     def save(self) -> tuple[dict[str, Array], dict[str, Any]]:
         tensors = {"priorities": self._priorities.values.flatten()} if self._priorities else {}
-        return tensors, {name: getattr(self, name) for name in SAVED}
+        return tensors, {
+            "base": self._base,
+            "added": self.added,
+            "drawn_at": self._drawn_at,
+            "waiting": self.waiting,
+            "credit": self._credit,
+            "highest": self._new_priority,
+        }
 
-    def restore(self, tensors: dict[str, Array], facts: dict[str, Any], segments: list[Tape]) -> int:
-        """`segments` are the rows that it held, but for any `gaps`.
-
-        Returns the waiting transitions that they lack.
-        """
-        facts = {"base": 0} | facts
-        if facts.get("gaps"):
-            self._salvage(facts, segments)
-            return int(facts["waiting"]) - self.waiting
-        self.added = facts["added"] - sum(len(segment.roles) for segment in segments)
+    def restore(
+        self, tensors: dict[str, Array], metadata: dict[str, Any], segments: list[Tape], gaps: Gaps
+    ) -> int:
+        self._new_priority = metadata["highest"]
+        if gaps:
+            self._close_gaps(metadata, segments, gaps)
+            return int(metadata["waiting"]) - self.waiting
+        self._base = metadata["base"]
+        self.added = metadata["added"] - sum(len(segment.roles) for segment in segments)
         for segment in segments:
             self.add(segment)
         if self._priorities:
             self._priorities.set(np.arange(len(tensors["priorities"])), tensors["priorities"])
-        vars(self).update({name: facts[name] for name in SAVED})
+        self._drawn_at = metadata["drawn_at"]
+        self.waiting = metadata["waiting"]
+        self._credit = metadata["credit"]
         return 0
 
-    def _salvage(self, facts: dict[str, Any], segments: list[Tape]) -> None:
-        """Closes the gaps up. The rows get new numbers, so that the next checkpoint writes them again."""
-        self.base = facts["base"] + facts["added"]
-        self.highest = facts["highest"]
+    def _close_gaps(self, metadata: dict[str, Any], segments: list[Tape], gaps: Gaps) -> None:
+        """Fills the replay with the segments that are left, as rows that are numbered after all the old."""
+        self._base = metadata["base"] + metadata["added"]
         if not any(segment.transitions for segment in segments):
             return
         for segment in segments:
             self.add(segment)
-        drawn_at = facts["base"] + facts["drawn_at"]
-        lost_since = sum(max(end - max(start, drawn_at), 0) for start, end in facts["gaps"])
-        self.drawn_at = max(self.added - (self.base - drawn_at - lost_since), 0)
-        self.waiting = int(np.count_nonzero(self._books[0][self.drawn_at : self.added] == STEP))
-        self.credit = min(self.credit, facts["credit"], self.settings.samples_per_insert * self.waiting)
+        drawn_at = metadata["base"] + metadata["drawn_at"]
+        lost_since = sum(max(end - max(start, drawn_at), 0) for start, end in gaps)
+        self._drawn_at = max(self.added - (self._base - drawn_at - lost_since), 0)
+        self.waiting = int(np.count_nonzero(self._host_columns["roles"][self._drawn_at : self.added] == STEP))
+        self._credit = min(self._credit, metadata["credit"], self.settings.samples_per_insert * self.waiting)
+
+
+def _gather(columns: dict[str, Tensor], places: Tensor) -> dict[str, Tensor]:
+    return {name: column.index_select(0, places) for name, column in columns.items()}

@@ -104,9 +104,9 @@ class Tape:
         """γ, or 0 where the step terminates."""
         return gamma * following(self.roles != TERMINAL) * self.weights()
 
-    def lambdas(self, lambda_: float) -> Tensor:
-        """λ, or 0 where the sequence has no further step, so nothing leaks in from the next one."""
-        return lambda_ * following(self.weights())
+    def lambdas(self, lambda_: float | None) -> Tensor:
+        """λ, which is 1 if not set. It is 0 at a sequence's last step, so nothing leaks in from the next."""
+        return (1 if lambda_ is None else lambda_) * following(self.weights())
 
     def firsts(self) -> Tensor:
         """True for the rows that begin a sequence."""

@@ -3,13 +3,13 @@
 import numpy as np
 
 from bellwire.tensors import Array
-from bellwire_server.exploration.settings import ExplorationSettings
+from bellwire_server.settings.table import Settings
 
 
 class Bandit:
     """`window` has an arm and an undiscounted extrinsic return for each of the latest episodes."""
 
-    def __init__(self, arms: int, settings: ExplorationSettings) -> None:
+    def __init__(self, arms: int, settings: Settings) -> None:
         self._arms, self._settings = arms, settings
         self.window = np.zeros((0, 2))
 

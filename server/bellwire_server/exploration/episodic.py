@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from bellwire.tensors import Array
-from bellwire_server.exploration.settings import ExplorationSettings
 from bellwire_server.operators.novelty import NEIGHBOURS, episodic_novelty
+from bellwire_server.settings.table import Settings
 
 # An abandoned episode may never say so. The oldest go once there are this many entries to spare.
 SPARE_ENTRIES = 2**17
@@ -24,7 +24,7 @@ class EpisodicMemory:
     """
 
     def __init__(
-        self, settings: ExplorationSettings, blank: Array, max_bytes: int, embed: Callable[[Array], Tensor]
+        self, settings: Settings, blank: Array, max_bytes: int, embed: Callable[[Array], Tensor]
     ) -> None:
         self._size, self._constant, self._embed = settings.episodic_memory, settings.episodic_constant, embed
         self._most = max_bytes // (blank.shape[1] * blank.itemsize)

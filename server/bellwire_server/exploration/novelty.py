@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bellwire_server.exploration.settings import ExplorationSettings
+from bellwire.tensors import Array
 from bellwire_server.models.approximators import Network, Shape
 from bellwire_server.models.flat import Flat
 from bellwire_server.models.layout import Layout
@@ -12,6 +12,7 @@ from bellwire_server.models.moments import Moments
 from bellwire_server.models.policies import Policy
 from bellwire_server.models.torsos import Composite, built_in
 from bellwire_server.operators.novelty import lifelong_novelty
+from bellwire_server.settings.table import Settings
 
 HIDDEN = 64
 WIDTH = 16
@@ -35,25 +36,17 @@ class Novelty(Flat):
     """
 
     def __init__(
-        self,
-        observations: Layout,
-        actions: Layout,
-        settings: ExplorationSettings,
-        padded: bool,
-        device: torch.device,
+        self, observations: Layout, actions: Layout, settings: Settings, device: torch.device
     ) -> None:
         super().__init__()
         self._settings = settings
+        padded = settings.images == "padded"
         if settings.episodic:
-            self.embedding, self.guess = (
-                Embedding(observations, padded),
-                Policy(Shape(3 * WIDTH, False, [HIDDEN]), actions),
-            )
+            self.embedding = Embedding(observations, padded)
+            self.guess = Policy(Shape(3 * WIDTH, False, [HIDDEN]), actions)
         if settings.lifelong:
-            self.predictor, self.fixed = (
-                Embedding(observations, padded),
-                Embedding(observations, padded).requires_grad_(False),
-            )
+            self.predictor = Embedding(observations, padded)
+            self.fixed = Embedding(observations, padded).requires_grad_(False)
             self.errors = Moments(1, memory=5000)
         self.flatten(device)
 
@@ -68,10 +61,13 @@ class Novelty(Flat):
         """At the full rate the embedding soon keeps only the action, and takes new states for old ones."""
         return self._settings.novelty_learning_rate * (0.1 if part == "embedding" else 1)
 
+    def embed(self, observations: Array) -> Tensor:
+        return self.embedding.forward(torch.from_numpy(observations).to(self.flat.device))
+
     def observe(self, observations: Tensor, weights: Tensor) -> None:
         for module in self.children():
             if isinstance(module, Embedding):
-                module.encoder.observe(observations, weights, pace=1)
+                module.encoder.observe(observations, weights, pace=weights.new_ones(()))
 
     def lifelong(self, observations: Tensor, weights: Tensor | None) -> Tensor:
         """With `weights`, those rows also count toward the errors' mean and deviation."""

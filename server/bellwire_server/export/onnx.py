@@ -1,6 +1,5 @@
 """A version as an ONNX graph, traced from the functions that answer queries."""
 
-import dataclasses
 import logging
 import warnings
 from urllib.parse import quote
@@ -62,7 +61,7 @@ class Graph(nn.Module):
 def export(spec: RunSpec, weights: Array, version: int) -> bytes:
     # ONNX cannot view bytes as floats, so here a row is all floats.
     layout = Layout.of_observations(spec.observations.space, spec.settings.model, as_bytes=False)
-    graph = Graph(dataclasses.replace(spec, observations=layout)).eval().requires_grad_(False)
+    graph = Graph(RunSpec(layout, spec.actions, spec.in_force())).eval().requires_grad_(False)
     graph.model.flat.copy_(torch.from_numpy(weights))
     for tensor in (*graph.parameters(), *graph.buffers()):
         # The tracer would take views of one vector for aliases.

@@ -1,39 +1,41 @@
-"""The side of a run that changes the weights."""
+"""Keeps a run's experience, has its rule update the networks when that is due, and publishes versions."""
 
 import contextlib
 import copy
+import functools
 import itertools
 import logging
 import math
+import re
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
+from cachetools import FIFOCache
 
 from bellwire.errors import invalid, not_now
 from bellwire.tensors import Array
-from bellwire_server import devices
-from bellwire_server.experience.outliers import Filtered, OutlierFilter
+from bellwire_server.devices import Graphs, to_array
+from bellwire_server.experience import outliers
+from bellwire_server.experience.buffer import Buffer
+from bellwire_server.experience.queue import Queue
 from bellwire_server.experience.replay import Replay
-from bellwire_server.experience.tape import CUT, PAUSE, STEP, Draw, Lacks, Tape
+from bellwire_server.experience.tape import CUT, PAUSE, STEP, Draw, Tape
 from bellwire_server.exploration.curiosity import Curiosity
+from bellwire_server.learning import symptoms, versions
 from bellwire_server.learning.progress import Progress, Targets, Updated, UpdateResult
-from bellwire_server.learning.stock import stock_for
-from bellwire_server.learning.symptoms import Symptoms
-from bellwire_server.learning.trainer import Trainer
-from bellwire_server.recent import Recent
+from bellwire_server.models.networks import Networks
 from bellwire_server.rules.rule import Rule
 from bellwire_server.settings.spec import RunSpec
-from bellwire_server.settings.upgrades import upgraded_weights
 from bellwire_storage.records import Contents, Saved, under, within
 
-Work = Generator[None, None, Progress]
-
 # The most updates before a version is published, however many are due.
-BURST = 64
+MAX_UPDATES_PER_VERSION = 64
+# How many of the latest requests are known again if they are repeated.
+REMEMBERED_REQUESTS = 10_000
 DIVERGED = (
     "the last update was undone, as its loss or gradient was not finite; "
     "what it drew on is counted as dropped. Look for huge observations, or lower learning_rate"
@@ -41,284 +43,329 @@ DIVERGED = (
 
 
 class Learner:
-    """Tapes and commands go in, and versions come out.
+    """One run's learner. Tapes and calls go in, and versions come out.
 
-    Long work is a generator that pauses after each gradient step, so that one host can take many
-    learners in turn. Work that fails, or is closed before its end, leaves nothing changed.
+    Long work is a generator that pauses after each gradient step, so that one worker can take many
+    learners in turn. Work that fails, or is closed before its end, is undone.
     """
 
     def __init__(self, spec: RunSpec, device: torch.device) -> None:
-        self._spec, device = spec, spec.device(device)
-        self._random = np.random.default_rng([spec.settings.seed, 0])
-        self._trainer = Trainer(spec, device, self._random)
-        self._model = self._trainer.model
-        self._experience = stock_for(spec, self._model.max_rows, device, self._random)
-        curious = spec.settings.novelty != "none"
-        self._curiosity = Curiosity(spec, device, self._random) if curious else None
-        self._filter = OutlierFilter(spec.observations, spec.actions, spec.settings.heads)
+        settings = spec.settings
+        device = spec.device(device)
+        self._spec = spec
+        self._random = np.random.default_rng([settings.seed, 0])
+        self._graphs = Graphs(device)
+        self._networks = Networks()
+        self._build_model = functools.partial(spec.build_model, device)
+        self._rules: dict[type[Rule], Rule] = {}
+        self._model = self._rule_for(spec).model
+        self._published = self._model
+        if settings.average_period:
+            self._published = self._networks.copy("model", self._model, self._build_model)
+
+        self._buffer: Buffer
+        if settings.replay:
+            self._buffer = Replay(
+                settings,
+                spec.replay_rows,
+                self._model.max_rows,
+                spec.blank_tape(1),
+                self._graphs,
+                self._random,
+            )
+        else:
+            self._buffer = Queue(settings, self._model.max_rows, self._model.waits_for_full_batch)
+        self._curiosity = None
+        if settings.novelty != "none":
+            self._curiosity = Curiosity(spec.observations, spec.actions, settings, device, self._random)
+        self._magnitudes = outliers.no_magnitudes(settings.heads)
         self._progress = Progress()
-        self._requests = Recent()
-        self._logs = Recent()  # The checksums of the experience that updates were given.
+        # The version and the metrics with which each explicit update was answered.
+        self._answers: FIFOCache[str, tuple[int, dict[str, float]]] = FIFOCache(REMEMBERED_REQUESTS)
+        # The checksums of the tapes that explicit updates were given.
+        self._seen_tapes: FIFOCache[int, None] = FIFOCache(REMEMBERED_REQUESTS)
 
     def start(self, saved: Saved | None, version: int) -> Progress:
         """Begins afresh or from a checkpoint, and calls those weights `version`."""
         if saved is None:
-            self._model.initialize(self._random)
-            self._trainer.publish()
-            self._trainer.refresh_target()
+            self._networks.initialize(self._random)
             if self._curiosity:
                 self._curiosity.networks.initialize(self._random)
         else:
-            tensors, facts = saved.checkpoint
-            self._trainer.restore(tensors)
-            if self._curiosity:
-                self._curiosity.restore(within("novelty", tensors))
-            self._filter.counts = tensors.get("magnitudes", self._filter.counts)
-            segments = [Tape(**segment) for segment in saved.segments]
-            lost = self._experience.restore(tensors, facts["experience"] | {"gaps": saved.gaps}, segments)
-            self._random.bit_generator.state = facts["random"]
-            self._progress, self._requests = (
-                Progress(**{k: v for k, v in facts["progress"].items() if k != "answer"}),
-                Recent(facts["updates"]),
-            )
-            self._progress.symptoms = Symptoms(*self._progress.symptoms)
-            self._progress.dropped += lost
+            self._restore(saved)
         self._progress.version = version
-        return self._report(weights=devices.to_array(self._trainer.published))
+        return self._report(weights=to_array(self._published.flat))
 
-    def save(self, rows_saved: int) -> Saved:
-        """Of the experience, only the rows after the first `rows_saved` are returned, as a segment."""
-        tensors, experience = self._experience.save()
-        tensors |= self._trainer.save() | under("novelty", self._curiosity.save() if self._curiosity else {})
-        tensors["magnitudes"] = self._filter.counts
-        facts = {
-            "random": self._random.bit_generator.state,
-            "progress": vars(self._progress).copy(),
-            "updates": dict(self._requests),
-            "experience": experience,
-        }
-        tape = self._experience.since(rows_saved)
-        return Saved(Contents(tensors, facts), [dict(tape.columns)] if tape else [], self._experience.span)
+    def close(self) -> None:
+        """Frees the learner's CUDA graphs."""
+        self._graphs.close()
 
-    def receive(self, tape: Tape | None, stepped: bool, may_learn: bool) -> Work:
-        """Keeps new experience, and learns as much as is due. A batch of steps is learned from as one."""
-        progress, experience = self._progress, self._experience
+    def change(self, spec: RunSpec) -> Progress:
+        """Takes on a spec that differs in live settings."""
+        self._spec = spec
+        self._buffer.settings = spec.settings
+        return self._report()
+
+    def receive(self, tape: Tape | None, stepped: bool, may_learn: bool) -> Generator[None, None, Progress]:
+        """Keeps new experience, and makes the updates that are due. A batch of steps makes one update."""
+        progress = self._progress
         if tape is not None:
             lag = progress.version - float(tape.versions[tape.roles == STEP].mean())
             progress.metrics = progress.metrics | {"policy_lag": lag}
-            filtered = self._filter.apply(tape, self._spec.settings.outlier_ratio, stepped=stepped)
-            self._note(filtered)
+            filtered = self._filter(tape, new=True, stepped=stepped)
+            self._count_outliers(filtered)
             progress.dropped += filtered.outliers
             tape = filtered.tape
         try:
             if tape is not None and tape.transitions:
-                tape = self._rewarded(tape if stepped else self._recalled(tape), keep=True)
+                tape = self._with_novelty(tape if stepped else self._with_states(tape), keep=True)
                 if self._curiosity:
                     progress.metrics |= yield from self._curiosity.learn(tape)
-                progress.dropped += experience.add(tape)
+                progress.dropped += self._buffer.add(tape)
             tape = None
-            if not (may_learn and experience.due):
+            if not (may_learn and self._buffer.due):
                 return self._report()
-            draws = (
-                experience.draw(stepped) for _ in itertools.takewhile(lambda _: experience.due, range(BURST))
-            )
-            return (yield from self._learn(self._spec.rule, draws, explained=None)).progress
+            updated = yield from self._learn(self._spec, self._due_draws(stepped))
+            return updated.progress
         except Exception as error:
-            # Out of memory, say. No caller is there to be told, and the same batch would fail again.
+            # The device may be out of memory. No caller is waiting, and the same batch would fail again.
             if not progress.problem:
                 logging.getLogger(__name__).exception("An update failed")
             progress.problem = f"the last update failed and was undone: {error}"
-            progress.dropped += tape.transitions if tape else self._experience.discard()
+            progress.dropped += tape.transitions if tape else self._buffer.discard()
             return self._report()
 
     def update(
         self, request_id: str, spec: RunSpec, tape: Tape | None, steps: int
     ) -> Generator[None, None, Updated]:
-        """Learns from `tape`, or else from the experience. The answer is (version, metrics, TD errors)."""
-        if request_id in self._requests:
-            return Updated(self._report(), UpdateResult(*self._requests[request_id], None))
-        rule = spec.rule
+        """Makes `steps` updates by the rule of `spec`, from `tape` or else from the run's experience."""
         progress = self._progress
+        if request_id in self._answers:
+            return Updated(self._report(), UpdateResult(*self._answers[request_id], None))
         if (
             tape is None
-            and self._experience.empty
+            and self._buffer.empty
             and progress.learned
             and self._spec.settings.learning != "manual"
         ):
-            # The run has got there first, by itself.
+            # The run has already learned from all its experience by itself.
             return Updated(self._report(), UpdateResult(progress.version, {}, None))
-        rows = None
         if tape is None:
-            draws = self._draws(rule, steps)
+            rows = None
+            draws = self._requested_draws(spec, steps)
         else:
             rows = np.flatnonzero(tape.roles == STEP)
-            tape = self._filtered_log(tape, learning=True)
-            # The states within an upload are those of the weights that each step begins with.
-            draws = map(Draw, map(self._recalled, itertools.repeat(self._rewarded(tape), steps)))
-        updated = yield from self._learn(rule, draws, explained=steps - 1, rows=rows)
+            tape = self._with_novelty(self._without_outliers(tape, learning=True))
+            # Each update works the recurrent states out again, with the weights that it begins with.
+            draws = map(Draw, map(self._with_states, itertools.repeat(tape, steps)))
+        updated = yield from self._learn(spec, draws, explained=steps - 1, rows=rows)
         if updated.result is not None:
-            self._requests.add(request_id, updated.result[:2])
+            self._answers[request_id] = updated.result.version, updated.result.metrics
         return updated
 
     def targets(self, spec: RunSpec, tape: Tape, arm: int) -> Targets:
+        """What an update by the rule of `spec` would learn from the tape. It changes nothing."""
         rows = np.flatnonzero(tape.roles == STEP)
-        tape = self._filtered_log(tape, learning=False)
-        columns = self._trainer.explain(spec.rule, self._rewarded(self._recalled(tape)), rows, arm)
-        return Targets(self._progress.version, columns)
-
-    def close(self) -> None:
-        """Frees what the learner holds on its device."""
+        tape = self._with_novelty(self._with_states(self._without_outliers(tape, learning=False)))
+        return Targets(self._progress.version, self._rule_for(spec).explain(tape, rows, arm))
 
     def set_weights(self, named: dict[str, Array]) -> Progress:
-        known = self._model.named(devices.to_array(self._trainer.published))
-        named = upgraded_weights(named, self._model)
-        for name, array in named.items():
-            if name not in known:
-                raise invalid(f"the run has no tensor {name!r:.80}; its tensors are {', '.join(known)}")
-            if array.shape != known[name].shape:
-                raise invalid(f"tensor {name} has shape {array.shape}, but the run's has {known[name].shape}")
-            least = {"std": 1e-12, "count": 0, "epsilon": 0}.get(name.rpartition(".")[2], -3e38)
-            if not np.all((array >= least) & (array <= (1 if name == "epsilon" else 3e38))):
-                raise invalid(f"tensor {name} holds a number that is not finite, or is out of its range")
-        self._trainer.assign(named)
-        self._progress.version += 1
-        return self._report(weights=devices.to_array(self._trainer.published))
+        """Lays these tensors over the published weights, as a new version, and learns on from that."""
+        versions.assign(self._model, self._published_tensors(), named)
+        self._networks.reset_copies()
+        return self._new_version()
 
     def load(self, tensors: dict[str, Array]) -> Progress:
-        """Takes on all that has been learned in a checkpoint, as a new version. ε stays the run's own."""
-        epsilon = np.array([self._model.settings.epsilon_after(self._progress.learned)], np.float32)
-        self._trainer.restore(tensors | {"model/epsilon": epsilon})
-        self._trainer.anchor()
+        """Takes on a checkpoint's networks and optimisers, as a new version. ε stays the run's own."""
+        self._restore_networks(tensors)
+        versions.anchor_inputs(self._model)
+        for model in (self._model, self._published):
+            model.set_epsilon(self._spec.settings.epsilon_after(self._progress.learned))
         if self._curiosity and (novelty := within("novelty", tensors)):
-            self._curiosity.restore(novelty, memories=False)
-        self._progress.version += 1
-        return self._report(weights=devices.to_array(self._trainer.published))
+            self._curiosity.networks.restore(novelty)
+        return self._new_version()
 
-    def change(self, spec: RunSpec) -> Progress:
-        """The spec differs only in live settings."""
-        self._spec, self._model.settings = spec, spec.model
-        if isinstance(self._experience, Replay):
-            self._experience.settings = spec.replay
-        return self._report()
+    def save(self, rows_saved: int) -> Saved:
+        """The learner's part of a checkpoint, and a segment of the rows after the first `rows_saved`."""
+        tensors, buffer = self._buffer.save()
+        tensors |= self._networks.save()
+        if self._published is self._model:
+            # The published weights are always "model", so that any program can read them.
+            tensors = {re.sub("^online/", "model/", name): array for name, array in tensors.items()}
+        if self._curiosity:
+            tensors |= under("novelty", self._curiosity.save())
+        tensors["magnitudes"] = self._magnitudes
+        metadata = {
+            "random": self._random.bit_generator.state,
+            "progress": self._progress.save(),
+            "updates": dict(self._answers),
+            "experience": buffer,
+        }
+        tape = self._buffer.since(rows_saved)
+        return Saved(Contents(tensors, metadata), [dict(tape.columns)] if tape else [], self._buffer.span)
 
-    def _filtered_log(self, tape: Tape, learning: bool) -> Tape:
-        """Further passes over the same log do not count again, or its outliers would come to be usual."""
-        checksum = str(zlib.crc32(tape.observations.tobytes(), zlib.crc32(tape.rewards.tobytes())))
-        new = checksum not in self._logs
-        filtered = self._filter.apply(tape, self._spec.settings.outlier_ratio, new)
+    def _restore(self, saved: Saved) -> None:
+        tensors, metadata = saved.checkpoint.tensors, saved.checkpoint.facts
+        self._restore_networks(tensors)
+        if self._curiosity:
+            self._curiosity.restore(within("novelty", tensors))
+        self._magnitudes = tensors["magnitudes"]
+        segments = [Tape(**segment) for segment in saved.segments]
+        lost = self._buffer.restore(tensors, metadata["experience"], segments, saved.gaps)
+        self._random.bit_generator.state = metadata["random"]
+        self._answers.update(metadata["updates"])
+        self._progress = Progress.restore(metadata["progress"])
+        self._progress.dropped += lost
+
+    def _restore_networks(self, tensors: dict[str, Array]) -> None:
+        """A checkpoint may have only the published weights, and then the online model starts from those."""
+        if not within("online", tensors):
+            tensors = tensors | under("online", within("model", tensors))
+        self._networks.restore(tensors)
+
+    def _rule_for(self, spec: RunSpec) -> Rule:
+        """The rule of that spec, set up with its settings. All of a run's rules share its networks."""
+        if spec.rule not in self._rules:
+            self._rules[spec.rule] = spec.rule(
+                spec.settings, self._networks, self._build_model, self._graphs, self._random
+            )
+        rule = self._rules[spec.rule]
+        rule.configure(spec.settings)
+        return rule
+
+    def _filter(self, tape: Tape, new: bool, stepped: bool = False) -> outliers.Filtered:
+        spec = self._spec
+        ratio = spec.settings.outlier_ratio
+        return outliers.remove(
+            tape, spec.observations, spec.actions, self._magnitudes, ratio=ratio, new=new, stepped=stepped
+        )
+
+    def _without_outliers(self, tape: Tape, learning: bool) -> Tape:
+        """Filters a caller's tape. It is counted only once, or repeating it would make its outliers usual."""
+        checksum = zlib.crc32(tape.observations.tobytes(), zlib.crc32(tape.rewards.tobytes()))
+        new = checksum not in self._seen_tapes
+        filtered = self._filter(tape, new)
         if learning and not filtered.tape.transitions:
             raise invalid(f"all its steps are outliers: it has {filtered.example}; see outlier_ratio")
         if learning and new:
-            self._note(filtered)
-            self._logs.add(checksum, None)
+            self._count_outliers(filtered)
+            self._seen_tapes[checksum] = None
         return filtered.tape
 
-    def _note(self, filtered: Filtered) -> None:
+    def _count_outliers(self, filtered: outliers.Filtered) -> None:
         """Counts a new tape's outliers, and looks for symptoms in the rest of it."""
-        progress, self._filter.counts = self._progress, filtered.counts
-        progress.symptoms = progress.symptoms.after(filtered.tape)
+        progress = self._progress
+        self._magnitudes = filtered.magnitudes
+        progress.symptoms = symptoms.after(progress.symptoms, filtered.tape)
         if filtered.outliers:
             progress.outliers += filtered.outliers
-            progress.outlier, progress.outlier_steps = filtered.example, progress.symptoms.steps
+            progress.outlier = filtered.example
+            progress.outlier_steps = progress.symptoms.steps
 
-    def _recalled(self, upload: Tape) -> Tape:
-        """Fills in its states, which it has only where sequences begin."""
+    def _with_states(self, upload: Tape) -> Tape:
+        """Fills in an upload's recurrent states, which it has only where its sequences begin."""
         if not self._model.memory:
             return upload
         lengths = np.diff(np.flatnonzero(upload.roles != STEP), prepend=-1)
         first = upload.states[lengths.cumsum() - lengths]
         return upload.with_columns(states=self._model.recall(upload.observations, lengths, first))
 
-    def _rewarded(self, tape: Tape, keep: bool = False) -> Tape:
-        return self._curiosity.reward(tape, keep) if self._curiosity else tape
+    def _with_novelty(self, tape: Tape, keep: bool = False) -> Tape:
+        return self._curiosity.add_rewards(tape, keep) if self._curiosity else tape
 
-    def _draws(self, rule: Rule, steps: int) -> Iterator[Draw]:
-        experience = self._experience
-        if experience.empty:
+    def _due_draws(self, everything: bool) -> Iterator[Draw]:
+        for _ in range(MAX_UPDATES_PER_VERSION):
+            if not self._buffer.due:
+                return
+            yield self._buffer.draw(everything)
+
+    def _requested_draws(self, spec: RunSpec, steps: int) -> Iterator[Draw]:
+        buffer = self._buffer
+        if buffer.empty:
             raise not_now("the run has no experience to learn from; step it or send it some")
-        if rule.needs() != self._spec.needs and (objection := rule.objection(experience.lacking())):
-            if isinstance(experience, Replay) and Lacks.ENDING in rule.needs():
-                objection = (
-                    "no whole episodes, as it is a replay; pass them to the update, or use replay=False"
-                )
+        if spec.needs != self._spec.needs and (objection := buffer.objection(spec.needs)):
             raise not_now(f"this rule cannot learn from the run's experience, which has {objection}")
         draw = None
         for _ in range(steps):
-            # A queue is emptied by the first draw, whose tape then serves for all steps.
-            yield (draw := Draw(draw.tape) if draw and experience.empty else experience.draw(everything=True))
+            # The first draw may empty a queue, and its tape then serves for all steps.
+            draw = Draw(draw.tape) if draw and buffer.empty else buffer.draw(everything=True)
+            yield draw
 
     def _learn(
-        self, rule: Rule, draws: Iterable[Draw], explained: int | None, rows: Array | None = None
+        self, spec: RunSpec, draws: Iterable[Draw], explained: int | None = None, rows: Array | None = None
     ) -> Generator[None, None, Updated]:
-        """Makes an update of each draw.
+        """Makes an update of each draw, and publishes the result as one version. If it diverges, undoes it.
 
-        A caller gets the TD errors of draw number `explained`: of those `rows`, or of all its steps.
+        An explicit update reports the TD errors of draw number `explained`: of those `rows`, or of all steps.
         """
-        before, trainer, learns = self._progress, self._trainer, self._trainer.learns(rule)
-        progress, period = replace(before, problem=""), self._spec.settings.target_period
-        totals: dict[str, float] = {}
-        errors = None
+        rule = self._rule_for(spec)
+        before = self._progress
+        progress = replace(before, problem="")
+        totals: defaultdict[str, float] = defaultdict(float)
+        td_errors = None
         with self._undoable() as undo_weights:
             for number, draw in enumerate(draws):
                 tape = draw.tape
                 if number == explained:
                     steps = np.flatnonzero(tape.roles == STEP) if rows is None else rows
-                    errors = trainer.explain(rule, tape, steps)["td_errors"]
-                measured, surprises = yield from trainer.learn(rule, draw)
-                if (
-                    isinstance(self._experience, Replay)
-                    and draw.importance is not None
-                    and surprises is not None
-                ):
-                    self._experience.prioritize(surprises)
-                for name, value in measured.items():
-                    totals[name] = totals.get(name, 0) + value
+                    td_errors = rule.explain(tape, steps)["td_errors"]
                 progress.updates += 1
                 progress.learned += draw.new
                 if self._model.critic is None:
                     progress.cut_episodes += int(np.count_nonzero(np.isin(tape.roles, (CUT, PAUSE))))
-                if learns and period and progress.updates % period == 0:
-                    trainer.refresh_target()
+                outcome = yield from rule.update(draw, progress.updates)
+                if draw.importance is not None and outcome.errors is not None:
+                    self._buffer.prioritize(outcome.errors)
+                for name, value in outcome.metrics.items():
+                    totals[name] += value
                 if not math.isfinite(sum(totals.values())):
                     break
             made = progress.updates - before.updates
-            if learns:
-                if self._model.policy is None:
-                    self._model.epsilon.fill_(self._model.settings.epsilon_after(progress.learned))
-                trainer.publish(made if explained is None else 0, progress.updates)
-            weights = devices.to_array(trainer.published)
+            if rule.learns:
+                self._model.set_epsilon(self._spec.settings.epsilon_after(progress.learned))
+                averaged = made if explained is None else 0
+                versions.publish(self._model, self._published, averaged, progress.updates)
+            weights = to_array(self._published.flat)
             if not (math.isfinite(sum(totals.values())) and np.isfinite(weights).all()):
-                # What was drawn stays drawn, or the run would stumble over it for ever.
+                # The draws are not put back, or the run would diverge on them again and again.
                 undo_weights()
                 before.dropped += progress.learned - before.learned
                 before.problem = DIVERGED
                 return Updated(self._report(), None)
-        metrics = {name: total / made for name, total in totals.items()} | trainer.fit()
+        metrics = {name: total / made for name, total in totals.items()} | rule.explained_variance()
         self._progress = replace(progress, version=before.version + made, metrics=before.metrics | metrics)
-        return Updated(self._report(weights=weights), UpdateResult(self._progress.version, metrics, errors))
+        return Updated(self._report(weights), UpdateResult(self._progress.version, metrics, td_errors))
 
     @contextlib.contextmanager
     def _undoable(self) -> Iterator[Callable[[], None]]:
-        state = self._trainer.state.values()
-        tensors = [tensor.clone() for tensor in state]
-        experience, random = copy.copy(self._experience), self._random.bit_generator.state
+        """Undoes the block's updates and draws if it fails. Yields a function that undoes the updates."""
+        state = self._networks.state
+        saved = [tensor.clone() for tensor in state]
+        buffer = copy.copy(self._buffer)
+        random = self._random.bit_generator.state
 
         def undo_weights() -> None:
-            for tensor, saved in zip(state, tensors, strict=True):
-                tensor.copy_(saved)
+            for tensor, before in zip(state, saved, strict=True):
+                tensor.copy_(before)
 
         try:
             yield undo_weights
         except BaseException:
             undo_weights()
-            self._experience, self._random.bit_generator.state = experience, random
+            self._buffer = buffer
+            self._random.bit_generator.state = random
             raise
 
-    def _report(self, **news: Any) -> Progress:
-        experience, automatic = self._experience, self._spec.settings.learning != "manual"
-        held: dict[str, Any] = {
-            "waiting": experience.waiting,
-            "held_bytes": experience.nbytes,
-            "due": automatic and experience.due,
-        }
-        return replace(self._progress, **held | news)
+    def _published_tensors(self) -> dict[str, Array]:
+        return self._published.named(to_array(self._published.flat))
+
+    def _new_version(self) -> Progress:
+        self._progress.version += 1
+        return self._report(weights=to_array(self._published.flat))
+
+    def _report(self, weights: Array | None = None) -> Progress:
+        buffer = self._buffer
+        due = self._spec.settings.learning != "manual" and buffer.due
+        return replace(
+            self._progress, waiting=buffer.waiting, held_bytes=buffer.nbytes, due=due, weights=weights
+        )

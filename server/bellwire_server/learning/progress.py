@@ -1,7 +1,7 @@
 """What a learner tells the rest of its run."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bellwire.tensors import Array
 from bellwire_server.learning.symptoms import Symptoms
@@ -9,15 +9,15 @@ from bellwire_server.learning.symptoms import Symptoms
 
 @dataclass
 class Progress:
-    """Where a learner stands after a piece of work."""
+    """A learner's counts and latest metrics, after a piece of work."""
 
     version: int = 0
     updates: int = 0
-    # Transitions.
+    # Counts of transitions. The outliers of the run's own experience are also among the dropped.
     learned: int = 0
     waiting: int = 0
     dropped: int = 0
-    outliers: int = 0  # Those of the run's own experience are among the dropped.
+    outliers: int = 0
     cut_episodes: int = 0
     metrics: dict[str, float] = field(default_factory=dict)
     problem: str = ""
@@ -26,8 +26,40 @@ class Progress:
     outlier_steps: int = 0
     symptoms: Symptoms = field(default_factory=Symptoms)
     held_bytes: int = 0
-    due: bool = False  # It has enough experience for another update.
-    weights: Array | None = None  # Only if they are new.
+    due: bool = False  # Whether there is enough experience for another update.
+    weights: Array | None = None  # The published weights, if they are new.
+
+    def save(self) -> dict[str, Any]:
+        """The part that a checkpoint keeps. The buffer and the weights give the rest."""
+        return {
+            "version": self.version,
+            "updates": self.updates,
+            "learned": self.learned,
+            "dropped": self.dropped,
+            "outliers": self.outliers,
+            "cut_episodes": self.cut_episodes,
+            "metrics": self.metrics,
+            "problem": self.problem,
+            "outlier": self.outlier,
+            "outlier_steps": self.outlier_steps,
+            "symptoms": self.symptoms.save(),
+        }
+
+    @classmethod
+    def restore(cls, saved: dict[str, Any]) -> "Progress":
+        return cls(
+            version=saved["version"],
+            updates=saved["updates"],
+            learned=saved["learned"],
+            dropped=saved["dropped"],
+            outliers=saved["outliers"],
+            cut_episodes=saved["cut_episodes"],
+            metrics=saved["metrics"],
+            problem=saved["problem"],
+            outlier=saved["outlier"],
+            outlier_steps=saved["outlier_steps"],
+            symptoms=Symptoms.restore(saved["symptoms"]),
+        )
 
 
 class UpdateResult(NamedTuple):
@@ -44,5 +76,7 @@ class Updated(NamedTuple):
 
 
 class Targets(NamedTuple):
+    """The answer to ComputeTargets."""
+
     version: int
     columns: dict[str, Array]

@@ -1,7 +1,7 @@
 """What a run notices in its experience, for its health to report."""
 
 import zlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,19 +19,41 @@ class Symptoms(NamedTuple):
     unrewarded_steps: int = 0  # The latest steps in a row whose reward was 0.
     most_reward: float = 0
     frozen_steps: int = 0  # The latest steps in a row in which the observation did not change.
-    last_observation: int | None = None  # Its checksum.
+    last_observation: int | None = None  # The checksum of the latest observation.
 
-    def after(self, tape: Tape) -> "Symptoms":
-        steps, rewards = tape.transitions, tape.rewards[:, 0]
-        checksum = zlib.crc32(tape.observations[-1].tobytes())
-        frozen = _is_frozen(tape, same_as_before=self.last_observation in (None, checksum))
-        return Symptoms(
-            steps=self.steps + steps,
-            unrewarded_steps=0 if rewards.any() else self.unrewarded_steps + steps,
-            most_reward=max(self.most_reward, float(rewards.max())),
-            frozen_steps=self.frozen_steps + steps if frozen else 0,
-            last_observation=checksum,
+    def save(self) -> dict[str, Any]:
+        return {
+            "steps": self.steps,
+            "unrewarded_steps": self.unrewarded_steps,
+            "most_reward": self.most_reward,
+            "frozen_steps": self.frozen_steps,
+            "last_observation": self.last_observation,
+        }
+
+    @classmethod
+    def restore(cls, saved: dict[str, Any]) -> "Symptoms":
+        return cls(
+            steps=saved["steps"],
+            unrewarded_steps=saved["unrewarded_steps"],
+            most_reward=saved["most_reward"],
+            frozen_steps=saved["frozen_steps"],
+            last_observation=saved["last_observation"],
         )
+
+
+def after(before: Symptoms, tape: Tape) -> Symptoms:
+    """The symptoms once this tape has come too."""
+    steps = tape.transitions
+    rewards = tape.rewards[:, 0]
+    checksum = zlib.crc32(tape.observations[-1].tobytes())
+    frozen = _is_frozen(tape, same_as_before=before.last_observation in (None, checksum))
+    return Symptoms(
+        steps=before.steps + steps,
+        unrewarded_steps=0 if rewards.any() else before.unrewarded_steps + steps,
+        most_reward=max(before.most_reward, float(rewards.max())),
+        frozen_steps=before.frozen_steps + steps if frozen else 0,
+        last_observation=checksum,
+    )
 
 
 def _is_frozen(tape: Tape, same_as_before: bool) -> bool:

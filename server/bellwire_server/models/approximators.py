@@ -95,6 +95,9 @@ class Table(nn.Module):
             return self.entries.double().index_select(0, states[:, 0]).float()
         return self.entries.index_select(0, states[:, 0])
 
+    def rescale(self, gain: Tensor, shift: Tensor) -> None:
+        self.entries.data.view(-1, len(gain)).mul_(gain).add_(shift)
+
 
 class Shape(NamedTuple):
     """All of an approximator but its outputs. A table has no `hidden`."""

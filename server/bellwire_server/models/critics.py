@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bellwire_server.models.approximators import Shape, Table
+from bellwire_server.models.approximators import Shape
 from bellwire_server.models.arms import Arms
-from bellwire_server.models.distributions import Categorical, ClippedNormal, Distribution
+from bellwire_server.models.distributions import Categorical, Distribution
 from bellwire_server.models.inputs import UNITS_FACTOR
 from bellwire_server.models.layout import Layout
 from bellwire_server.models.moments import Moments
@@ -60,7 +60,7 @@ class Critic(nn.Module):
         values = h(values) if self.transform else values
         return values if self.moments is None else self.moments.standardize(values)
 
-    def observe(self, targets: Tensor, values: Tensor, weights: Tensor, pace: float) -> None:
+    def observe(self, targets: Tensor, values: Tensor, weights: Tensor, pace: Tensor) -> None:
         """Moves the scale toward that of `targets`, and lets the bias take up `pace` of the errors' mean.
 
         The first is PopArt (van Hasselt et al. 2016), which changes no estimate. The errors count into
@@ -70,7 +70,7 @@ class Critic(nn.Module):
         differences between states that do not exist. A policy then chases those. Only the part of the
         mean that chance cannot explain is taken up, or one large reward would move every value.
         """
-        if self.moments is None or isinstance(self.approximator, Table):
+        if self.moments is None:
             return
         if self.transform:
             targets, values = h(targets), h(values)
@@ -111,17 +111,23 @@ class Critic(nn.Module):
         self.shrunken_rows.mul_(~lasting)
         return lasting
 
-    def rescale_to(self, other: "Critic") -> float:
-        """Changes its weights to give the same estimates under the moments of the `other`.
-
-        Returns how alike the two scales are: the lesser over the greater.
-        """
+    def rescale_to(self, other: "Critic") -> Tensor:
+        """Takes on the `other`'s moments, with no change to its estimates. Returns the ratio of scales."""
         ours, theirs = self.moments, other.moments
-        if ours is None or theirs is None or isinstance(self.approximator, Table):
-            return 1
+        if ours is None or theirs is None:
+            return torch.ones(1)
         gain = ours.std / theirs.std
         self.approximator.rescale(gain, (ours.mean - theirs.mean) / theirs.std)
-        return float(gain.minimum(1 / gain).min())
+        for mine, its in zip(ours.buffers(), theirs.buffers(), strict=True):
+            mine.copy_(its)
+        return gain
+
+    @torch.no_grad()
+    def move_toward(self, other: "Critic", share: float) -> None:
+        """Moves its weights that share of the way to the `other`'s, as a slow target network does."""
+        self.rescale_to(other)
+        for ours, theirs in zip(self.parameters(), other.parameters(), strict=True):
+            ours.lerp_(theirs, share)
 
     def _in_reward_units(self, raw: Tensor) -> Tensor:
         values = raw if self.moments is None else self.moments.restore(raw)
@@ -183,5 +189,4 @@ class BoxQ(Critic):
         return self.approximator.forward(features, (actions - centre) / radius)
 
     def expected(self, features: Tensor, policy: Distribution) -> Tensor:
-        assert isinstance(policy, ClippedNormal)
         return torch.stack([self.forward(features, policy.sample(noise)) for noise in self.noise]).mean(0)

@@ -5,13 +5,23 @@ hold, and which gives the same actions on any device.
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 # The log-probability of a masked action. Its exponential is 0, and unlike −∞ it makes no NaN.
 NEVER = -1e30
+
+
+class Distribution(Protocol):
+    def sample(self, noise: Tensor, /) -> Tensor:
+        """An action for each row, from the noise that `noise_for` draws."""
+
+    def log_prob(self, actions: Tensor) -> Tensor: ...
+
+    def describe(self) -> dict[str, Tensor]:
+        """What GetPolicy answers: the best "actions", and "probs" or "mean" and "std"."""
 
 
 class Categorical(NamedTuple):
@@ -115,6 +125,3 @@ class Joint(NamedTuple):
 
     def _apart(self, columns: Tensor) -> tuple[Tensor, ...]:
         return columns.tensor_split([columns.shape[1] - self.numbers.mean.shape[1]], 1)
-
-
-Distribution = Categorical | Factored | ClippedNormal | Joint

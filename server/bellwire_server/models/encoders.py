@@ -23,7 +23,7 @@ class Vectors(nn.Module):
         moments = self.moments
         return observations if moments is None else moments.standardize(observations).clamp_(-CLIP, CLIP)
 
-    def observe(self, observations: Tensor, weights: Tensor, pace: float) -> None:
+    def observe(self, observations: Tensor, weights: Tensor, pace: Tensor) -> None:
         if self.moments is not None:
             self.moments.follow(observations, weights, pace)
 
@@ -56,7 +56,7 @@ class Indices(nn.Module):
         """Numbers the observations in row-major order."""
         return (observations * self.strides).sum(1, keepdim=True)
 
-    def observe(self, observations: Tensor, weights: Tensor, pace: float) -> None:
+    def observe(self, observations: Tensor, weights: Tensor, pace: Tensor) -> None:
         """Indices need no scaling."""
 
 

@@ -39,7 +39,7 @@ class Pixels(nn.Module):
         mean, std = self.moments.mean.repeat(repeats), self.moments.std.repeat(repeats)
         return (image.flatten(2) - mean).div_(std).clamp_(-CLIP, CLIP).view_as(image).permute(0, 3, 1, 2)
 
-    def observe(self, rows: Tensor, weights: Tensor, pace: float) -> None:
+    def observe(self, rows: Tensor, weights: Tensor, pace: Tensor) -> None:
         """A few images have pixels enough, and stand for the rest."""
         if self.moments is not None:
             some = slice(0, 200, 7)

@@ -70,7 +70,7 @@ class InputMoments(Moments):
         self.anchored.copy_(~least)
         self.may_widen.copy_(measured)
 
-    def follow(self, x: Tensor, weights: Tensor, pace: float, pixel_stds: Tensor | None = None) -> None:
+    def follow(self, x: Tensor, weights: Tensor, pace: Tensor, pixel_stds: Tensor | None = None) -> None:
         """Takes in rows by their weights, and moves `pace` of the way to the data's statistics.
 
         A row may hold the means of an image's channels, and `pixel_stds` then has their deviations.

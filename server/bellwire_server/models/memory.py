@@ -17,12 +17,12 @@ class Memory(nn.Module):
     A row's state is the one that its agent had before it saw the row's observation.
     """
 
-    def __init__(self, inputs: int, lookup: bool, hidden: int, size: int, lane: int) -> None:
+    def __init__(self, inputs: int, lookup: bool, hidden: int, size: int) -> None:
         super().__init__()
         limit(3 * size * (hidden + size))
         self.stem = Network([inputs, hidden], lookup, 0)
         self.cell = nn.GRUCell(hidden, size)
-        self.size, self.lane = hidden + size, lane
+        self.size = hidden + size
 
     def initialize(self, random: np.random.Generator) -> None:
         self.stem.initialize(random, last=True)

@@ -1,129 +1,118 @@
 """A run's policy and critic, with everything that one version consists of."""
 
-from dataclasses import dataclass
+from typing import ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from bellwire.errors import too_much
 from bellwire.tensors import Array
-from bellwire_server.models.approximators import Network, Shape
+from bellwire_server.models.approximators import Shape
 from bellwire_server.models.arms import Arms
 from bellwire_server.models.critics import BoxQ, Critic, DiscreteQ
 from bellwire_server.models.distributions import NEVER, Categorical, Distribution
+from bellwire_server.models.encoders import Indices, Vectors
 from bellwire_server.models.flat import Flat
 from bellwire_server.models.layout import Layout
 from bellwire_server.models.memory import Memory
 from bellwire_server.models.moments import Moments
-from bellwire_server.models.policies import Policy
+from bellwire_server.models.policies import BasePolicy
 from bellwire_server.models.ranges import ValueRange
-from bellwire_server.models.torsos import Composite, Installed, Torso, built_in
+from bellwire_server.models.torsos import Installed, Torso, built_in
 from bellwire_server.operators import backups
+from bellwire_server.settings.table import Settings
 
-BUILT_IN = "table", "mlp", "cnn"
-# How many different ε there are, where it is spread.
+# How many different ε there are, with `epsilon_spread`.
 LEVELS = 64
+# The most rows that the gradient of a recurrent core flows through, without a replay.
+MAX_LANE = 256
+# The most rows of one forward pass, and the most numbers that it holds.
 MAX_ROWS = 2**21
-# The numbers that a forward pass holds.
 MAX_ACTIVATIONS = 2**28
 
 
-@dataclass(frozen=True, kw_only=True)
-class ModelSettings:
-    model: str
-    critic: str
-    policy: str
-    seed: int
-    hidden_layers: int = 2
-    hidden_size: int = 64
-    normalize_observations: bool = True
-    images: str = "padded"
-    action_scale: float | None = None
-    normalize_returns: bool = True
-    value_transform: bool = False
-    intrinsic_weight: float | None = None
-    target_period: int = 0
-    average_period: int = 0
-    epsilon: float = 0.01
-    epsilon_start: float = 1.0
-    epsilon_steps: int = 30_000
-    epsilon_spread: float = 0.0
-    memory: str = "none"
-    memory_size: int = 64
-    duelling: bool = False
-    bound_values: bool = True
-    arms: int = 1
-    gamma_min: float
-
-    @property
-    def heads(self) -> int:
-        return 1 if self.intrinsic_weight is None else 2
-
-    @property
-    def state_size(self) -> int:
-        return 0 if self.memory == "none" else self.memory_size
-
-    def epsilon_after(self, transitions: int) -> float:
-        left = max(1 - transitions / self.epsilon_steps, 0)
-        return self.epsilon + left * (self.epsilon_start - self.epsilon)
-
-
 class Model(Flat):
-    """`lane` is how many rows in a row the gradient of a recurrent core flows through."""
+    """An encoder, perhaps a recurrent core, and over them a policy, a critic or both.
+
+    The names of its tensors are those of a weights file, and so are part of the contract. Its `settings` are
+    those of the run when the model was built, and it reads only the ones that cannot change.
+    """
+
+    wants_gpu: ClassVar[bool] = True
+    # Whether less than `batch_size` of uploaded experience waits for more.
+    waits_for_full_batch: ClassVar[bool] = True
+    scales_advantages: ClassVar[bool] = True
 
     epsilon: Tensor
-    exponents: Tensor
+    exponents: Tensor  # Of ε, for each of its levels.
 
     def __init__(
-        self, observations: Layout, actions: Layout, settings: ModelSettings, lane: int, device: torch.device
+        self,
+        observations: Layout,
+        actions: Layout,
+        settings: Settings,
+        policy_class: type[BasePolicy],
+        device: torch.device,
     ) -> None:
         super().__init__()
         self.settings = settings
-        table, normalize = settings.model == "table", settings.normalize_observations
-        padded = settings.images == "padded"
-        self.encoder = encoder = (
-            built_in(observations, normalize, padded, joint=table)
-            if settings.model in BUILT_IN
-            else Installed(observations, normalize, padded, settings.model, settings.seed)
-        )
-        hidden = [settings.hidden_size] * settings.hidden_layers
-        shape = Shape(encoder.size, encoder.lookup, None if table else hidden)
+        self.actions = actions
+        self.choices = actions.choices  # The width of a mask.
+        self.encoder = self.build_encoder(observations)
+        self.shape = self.approximator_shape()
         self.memory = None
+        self.lane = 1  # How many adjacent rows the gradient flows through.
         if settings.state_size:
+            self.lane = settings.window if settings.replay else min(settings.horizon, MAX_LANE) + 1
             self.memory = Memory(
-                encoder.size, encoder.lookup, settings.hidden_size, settings.state_size, lane
+                self.shape.inputs, self.shape.lookup, settings.hidden_size, settings.state_size
             )
-            shape = Shape(self.memory.size, False, hidden, first=False)
+            self.shape = Shape(self.memory.size, False, self.shape.hidden, first=False)
         self.arms = Arms(settings.arms, settings.intrinsic_weight, settings.gamma_min)
-        self.policy = Policy(shape, actions, settings.action_scale) if settings.policy == "network" else None
-        self.critic = _critic(shape, self.arms, actions, settings)
-        self.advantages = Moments(1, memory=256) if self.policy and not table else None
-        # It comes last, so that the flat vectors of format 1 are the beginning of today's.
+        self.policy = None
+        if settings.policy == "network":
+            self.policy = policy_class(self.shape, actions, settings.action_scale)
+        self.critic = _critic(self.shape, self.arms, actions, settings)
+        self.advantages = Moments(1, memory=256) if self.policy and self.scales_advantages else None
         self.value_range = ValueRange(self.critic.heads) if self.critic and settings.bound_values else None
         if self.policy is None:
             self.register_buffer("epsilon", torch.tensor([settings.epsilon_start]))
         spread = torch.linspace(0, settings.epsilon_spread, LEVELS if settings.epsilon_spread else 1)
         self.register_buffer("exponents", 1 + spread, persistent=False)
-
-        # The width of a mask, and the most rows that one pass may have.
-        self.choices = actions.choices
-        lookups = len(observations.sizes) if encoder.lookup else 1
-        outputs = (actions.grid + actions.numbers) * settings.heads * settings.arms
-        width = max(outputs, sum(shape.hidden or []), lookups * (shape.hidden or [outputs])[0])
-        width += 8 * settings.state_size + (encoder.activations if isinstance(encoder, Torso) else 0)
-        self.max_rows = min(MAX_ROWS, MAX_ACTIVATIONS // width)
-        if self.max_rows < 2:
-            raise too_much(f"the model holds {width:,} numbers for each row, which is too many to learn with")
+        self.max_rows = self._max_rows(observations)
         self.flatten(device)
 
-    def initialize(self, random: np.random.Generator) -> None:
-        for module in self.modules():
-            if isinstance(module, Network | Composite | Memory):
-                module.initialize(random)
+    def build_encoder(self, observations: Layout) -> Vectors | Indices | Torso:
+        settings = self.settings
+        padded = settings.images == "padded"
+        if settings.model in ("mlp", "cnn"):
+            return built_in(observations, settings.normalize_observations, padded)
+        return Installed(observations, settings.normalize_observations, padded, settings.model, settings.seed)
+
+    def approximator_shape(self) -> Shape:
+        hidden = [self.settings.hidden_size] * self.settings.hidden_layers
+        return Shape(self.encoder.size, self.encoder.lookup, hidden)
+
+    def _max_rows(self, observations: Layout) -> int:
+        """The most rows that one forward pass may have."""
+        settings, hidden = self.settings, self.shape.hidden or []
+        lookups = len(observations.sizes) if self.encoder.lookup else 1
+        outputs = (self.actions.grid + self.actions.numbers) * settings.heads * settings.arms
+        width = max(outputs, sum(hidden), lookups * (hidden[0] if hidden else outputs))
+        width += 8 * settings.state_size + (
+            self.encoder.activations if isinstance(self.encoder, Torso) else 0
+        )
+        if MAX_ACTIVATIONS // width < 2:
+            raise too_much(f"the model holds {width:,} numbers for each row, which is too many to learn with")
+        return min(MAX_ROWS, MAX_ACTIVATIONS // width)
+
+    def set_epsilon(self, epsilon: float) -> None:
+        """Sets the chance of a random action, if the model acts ε-greedily."""
+        if self.policy is None:
+            self.epsilon.fill_(epsilon)
 
     def bounded(self, values: Tensor) -> Tensor:
-        """Estimates of the critic's, held within what the rewards allow."""
+        """Clamps the critic's estimates to what the rewards so far could add up to."""
         return values if self.value_range is None else self.value_range.clamp(values)
 
     def step(self, observations: Tensor, states: Tensor | None) -> tuple[Tensor, dict[str, Tensor]]:
@@ -142,29 +131,30 @@ class Model(Flat):
         if self.memory is None:
             return features
         assert states is not None and starts is not None  # noqa: PT018
-        return self.memory.unroll(features, states, starts, self.memory.lane)[0]
+        return self.memory.unroll(features, states, starts, self.lane)[0]
 
     @torch.no_grad()
     def recall(self, observations: Array, lengths: Array, first: Array) -> Array:
-        """Every row's state, for sequences of these lengths and these first states."""
+        """Works out every row's recurrent state, for sequences of these lengths and these first states."""
         assert self.memory is not None
         features = self.encoder.forward(torch.from_numpy(observations).to(self.flat.device))
         return self.memory.recall(features, lengths, first)
 
     def q(self, features: Tensor) -> Tensor:
-        """[rows, actions, heads]."""
+        """Q(s, ·) of a Discrete action, as [rows, actions, heads]."""
         assert isinstance(self.critic, DiscreteQ)
         return self.critic.all(features)
 
     def probs(self, policy: str, features: Tensor, masks: Tensor | None, q: Tensor) -> Tensor:
-        """[rows, actions, arms] of the "greedy", "epsilon_greedy" or "network" policy.
+        """π(·|s) as [rows, actions, arms], for the "greedy", "epsilon_greedy" or "network" policy.
 
-        The first two follow the mix of `q`. Where ε is spread, it is that of an episode on average.
+        The first two follow the mix of `q`'s heads. With `epsilon_spread`, ε is the mean over its levels.
         """
         if policy == "network":
             assert self.policy is not None
             return self.policy.forward(features, masks).describe()["probs"][:, :, None]
-        scores, masks = self.arms.mix(q), None if masks is None else masks[:, :, None]
+        scores = self.arms.mix(q)
+        masks = None if masks is None else masks[:, :, None]
         if policy == "greedy":
             return backups.greedy(scores, masks)
         return backups.epsilon_greedy(scores, masks, (self.epsilon**self.exponents).mean())
@@ -172,7 +162,7 @@ class Model(Flat):
     def distribution(
         self, features: Tensor, masks: Tensor | None, arms: Tensor | None = None, levels: Tensor | None = None
     ) -> Distribution:
-        """The policy that acts, by each row's arm and level of ε. Without them it is the first of both."""
+        """The policy that acts, for each row's arm and level of ε. Both are 0 if they are not given."""
         if (policy := self.policy) is not None:
             return policy.forward(features, masks)
         scores = self.arms.mix(self.q(features))
@@ -181,12 +171,10 @@ class Model(Flat):
         return Categorical(backups.epsilon_greedy(scores, masks, epsilon).log().clamp_(min=NEVER))
 
 
-def _critic(shape: Shape, arms: Arms, actions: Layout, settings: ModelSettings) -> Critic | None:
+def _critic(shape: Shape, arms: Arms, actions: Layout, settings: Settings) -> Critic | None:
     common = shape, arms, settings.normalize_returns, settings.value_transform
+    if settings.critic == "q" and actions.numbers:
+        return BoxQ(*common, actions, settings.action_scale)
     if settings.critic == "q":
-        return (
-            BoxQ(*common, actions, settings.action_scale)
-            if actions.numbers
-            else DiscreteQ(*common, actions, settings.duelling)
-        )
+        return DiscreteQ(*common, actions, settings.duelling)
     return Critic(*common) if settings.critic == "v" else None

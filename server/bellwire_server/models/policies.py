@@ -1,5 +1,6 @@
 """The approximator that gives a distribution over actions."""
 
+from abc import ABC, abstractmethod
 from typing import cast
 
 import numpy as np
@@ -23,22 +24,35 @@ from bellwire_server.models.layout import Layout, inner_bounds
 WIDEST = 1e9
 
 
-class Policy(nn.Module):
+class BasePolicy(nn.Module, ABC):
+    """What a model needs of a policy network. A rule may bring its own, as its `policy_class`."""
+
+    bounds: Tensor  # Of the float actions, as `bounds_of` gives them.
+
+    def __init__(self, shape: Shape, actions: Layout, scale: float | None = None) -> None:
+        """`scale` is the run's `action_scale`."""
+        super().__init__()
+        if actions.numbers:
+            self.register_buffer("bounds", bounds_of(actions, scale), persistent=False)
+
+    @abstractmethod
+    def forward(self, features: Tensor, masks: Tensor | None) -> Distribution: ...
+
+
+class Policy(BasePolicy):
     """Its outputs are a logit for each value of each choice, and then a mean for each number.
 
     Means are in units where the bounds are ±1. The deviation is the same in every state.
     """
 
-    bounds: Tensor
     places: Tensor
     sources: Tensor
 
     def __init__(self, shape: Shape, actions: Layout, scale: float | None = None) -> None:
-        super().__init__()
+        super().__init__(shape, actions, scale)
         self._actions = actions
         self.approximator = shape.build(actions.choices + actions.numbers)
         if actions.numbers:
-            self.register_buffer("bounds", bounds_of(actions, scale), persistent=False)
             self.log_std = nn.Parameter(torch.zeros(actions.numbers))
         limit(actions.grid)
         owners = np.arange(len(actions.sizes)).repeat(actions.sizes)

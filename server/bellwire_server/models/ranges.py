@@ -21,19 +21,19 @@ class ValueRange(nn.Module):
 
     low: Tensor
     high: Tensor
-    inherited: Tensor  # The range of a checkpoint of format 1, which updates take in, or else zeros.
+    pending: Tensor  # Bounds that the next update takes in, beside those of its own rewards. Usually zeros.
 
-    TRACKED = ("inherited",)
+    TRACKED = ("pending",)
 
     def __init__(self, heads: int) -> None:
         super().__init__()
         self.register_buffer("low", torch.full((heads,), UNBOUNDED))
         self.register_buffer("high", torch.full((heads,), -UNBOUNDED))
-        self.register_buffer("inherited", torch.zeros(2, heads), persistent=False)
+        self.register_buffer("pending", torch.zeros(2, heads), persistent=False)
 
     def cover(self, rewards: Tensor, discounts: Tensor) -> None:
         """Widens the range for these steps. V lies between the least and the greatest r / (1 − γ)."""
-        least, most = torch.cat([return_if_repeated(rewards, discounts), self.inherited]).aminmax(dim=0)
+        least, most = torch.cat([return_if_repeated(rewards, discounts), self.pending]).aminmax(dim=0)
         self.low.copy_(self.low.minimum(least))
         self.high.copy_(self.high.maximum(most))
 

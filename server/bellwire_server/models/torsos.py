@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from bellwire.errors import not_now
 from bellwire.spaces import Dict, Nest, Path, Space
+from bellwire.tensors import Array
 from bellwire_server.models.approximators import draw, limit, served_on_cpu, summed_rows
 from bellwire_server.models.encoders import Indices, Vectors
 from bellwire_server.models.images import Convolutions, Pixels
@@ -39,7 +40,7 @@ class Torso(nn.Module):
             list[Pixels], nn.ModuleList(Pixels(part.space.shape, normalize, padded) for part in layout.images)
         )
 
-    def observe(self, observations: Tensor, weights: Tensor, pace: float) -> None:
+    def observe(self, observations: Tensor, weights: Tensor, pace: Tensor) -> None:
         layout = self._layout
         if self.vectors:
             self.vectors.observe(layout.take(observations, layout.numeric), weights, pace)
@@ -130,16 +131,34 @@ class Installed(Torso):
         return features
 
 
-def built_in(
-    layout: Layout, normalize: bool, padded: bool, joint: bool = False
-) -> Vectors | Indices | Composite:
+def built_in(layout: Layout, normalize: bool, padded: bool) -> Vectors | Indices | Composite:
     if layout.discrete:
-        return Indices(layout.sizes, joint)
+        return Indices(layout.sizes, joint=False)
     return (
         Composite(layout, normalize, padded)
         if layout.indexed or layout.images
         else Vectors(layout.numbers, normalize)
     )
+
+
+def padded_weights(encoder: nn.Module, named: dict[str, Array]) -> dict[str, Array]:
+    """Fits any weights of a run that crops its images to an encoder that pads them, with the same answers."""
+    fitted = dict(named)
+    for index, pixels in enumerate(encoder.pixels if isinstance(encoder, Torso) else ()):
+        for statistic in ("mean", "std"):
+            name = f"encoder.pixels.{index}.moments.{statistic}"
+            if name in named and named[name].shape == (1,):
+                fitted[name] = named[name].repeat(pixels.shape[0])
+    for index, layers in enumerate(encoder.convolutions if isinstance(encoder, Composite) else ()):
+        # The padding is below and to the right, so the cropped network's outputs are a corner of these.
+        name = f"encoder.convolutions.{index}.dense.weight"
+        height, width = layers.cropped
+        weight = np.zeros((layers.size, *layers.outputs), np.float32)
+        corner = weight[:, :height, :width]
+        if name in named and named[name].shape == (layers.size, corner[0].size):
+            corner[...] = named[name].reshape(corner.shape)
+            fitted[name] = weight.reshape(layers.size, -1)
+    return fitted
 
 
 @functools.cache

@@ -5,6 +5,7 @@ from bellwire_server.rules.monte_carlo import MonteCarlo
 from bellwire_server.rules.policy_gradient import PolicyGradient
 from bellwire_server.rules.retrace import Retrace
 from bellwire_server.rules.rule import Rule
+from bellwire_server.rules.sac import SAC
 from bellwire_server.rules.td import TD
 
 RULES: dict[str, type[Rule]] = {
@@ -13,4 +14,5 @@ RULES: dict[str, type[Rule]] = {
     "policy_gradient": PolicyGradient,
     "actor_critic": ActorCritic,
     "retrace": Retrace,
+    "sac": SAC,
 }

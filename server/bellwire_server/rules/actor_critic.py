@@ -5,59 +5,65 @@ corrects it for actions that another policy chose, and clipped ratios make sever
 A Q critic learns by Retrace, and weights the score by Q(s, a) − E_π Q(s, ·).
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
-
 import torch
-from torch import Tensor
 
-from bellwire_server.experience.tape import Tape, following
-from bellwire_server.models.model import Model
+from bellwire_server.experience.tape import Lacks, Tape, following
 from bellwire_server.operators.losses import clipped_surrogate
 from bellwire_server.operators.returns import retrace_traces, traced_returns
-from bellwire_server.rules.policies import PolicyRule
-from bellwire_server.rules.rule import Columns, Given, features_of
+from bellwire_server.rules import policies
+from bellwire_server.rules.batches import Columns, Minibatch, features_of
+from bellwire_server.rules.rule import Defaults, Rule
+from bellwire_server.settings.table import Draft, Settings
 
 
-@dataclass(frozen=True, kw_only=True)
-class ActorCritic(PolicyRule):
+class ActorCritic(Rule):
     critics = "v", "q"
-
-    lambda_: float = 0.98
-    clip: float = 0.2
+    trains_policy = True
 
     @classmethod
-    def defaults(cls, given: Given) -> dict[str, Any]:
-        if given["model"] == "table":
-            return super().defaults(given)
-        # With less foresight than this, LunarLander settles for hovering. Memory brings a horizon of its own.
-        horizon = {"horizon": 32} if given["memory"] == "none" else {}
-        return super().defaults(given) | horizon | {"max_minibatches": 16}
+    def defaults(cls, run: Draft) -> Defaults:
+        defaults = policies.policy_defaults(run, learning_rate=1.5e-3, max_minibatches=16)
+        if not (run.tabular or run.state_size):
+            # With a shorter horizon, LunarLander settles for hovering.
+            defaults["horizon"] = 32
+        return defaults | {"lambda_": 0.98, "clip": 0.2}
 
-    def targets(self, model: Model, target: Model, tape: Tape) -> Columns:
+    @classmethod
+    def needs(cls, settings: Settings) -> Lacks:
+        return Lacks.LOG_PROBS if settings.vtrace else Lacks.NOTHING
+
+    def targets(self, tape: Tape) -> Columns:
+        model, settings = self.model, self.settings
         assert model.critic is not None
         features = features_of(model, tape)
         policy = model.distribution(features, tape.masks)
         log_probs = policy.log_prob(tape.actions)
-        ratios, values = self.ratios(log_probs, tape), model.critic.expected(features, policy)
-        columns = {"old_log_probs": log_probs, "ratios": ratios, "emphasis": ratios}
-        if model.settings.critic == "v":
-            return columns | self.state_targets(model, tape, values, ratios.clamp(max=1))
+        ratios = policies.importance_ratios(log_probs, tape, settings)
+        values = model.critic.expected(features, policy)
+        columns = {"old_log_probs": log_probs, "ratios": ratios, "importance_weights": ratios}
+        if settings.critic == "v":
+            return columns | policies.vtrace_targets(self, tape, values, ratios.clamp(max=1))
 
-        q, next_values = model.critic(features, tape.actions), following(model.bounded(values))
-        traces = retrace_traces(tape.lambdas(self.lambda_), following(ratios))
+        q = model.critic(features, tape.actions)
+        next_values = following(model.bounded(values))
+        next_q = following(model.bounded(q))
+        traces = retrace_traces(tape.lambdas(settings.lambda_), following(ratios))
         return columns | {
             "values": q,
             "next_values": next_values,
             "targets": traced_returns(
-                tape.rewards, tape.discounts(self.gamma), next_values, following(model.bounded(q)), traces
+                tape.rewards, tape.discounts(settings.gamma), next_values, next_q, traces
             ),
             "advantages": model.arms.mix(q - values),
             "traces": traces,
         }
 
-    def policy_loss(self, log_probs: Tensor, advantages: Tensor, rows: Mapping[str, Tensor]) -> Tensor:
-        # The emphasis has corrected for the policy that acted, so ratios are to the one that began the batch.
+    def gradient_step(self, rows: Minibatch) -> Columns:
+        policy = self.model.distribution(rows["features"], rows["masks"])
+        # The importance weights correct for the policy that acted, so these ratios are to the policy that
+        # began the batch.
+        log_probs = policy.log_prob(rows["actions"])
         ratios = (log_probs - rows["old_log_probs"]).clamp(max=20).exp()
-        return clipped_surrogate(ratios, advantages, self.clip or torch.inf)
+        advantages = policies.weighted_advantages(self, rows)
+        policy_loss = clipped_surrogate(ratios, advantages, self.settings.clip or torch.inf)
+        return policies.descend_with_critic(self, rows, policy, policy_loss)

@@ -4,52 +4,55 @@ The baseline b is the critic, if there is one. The sum is divided by a whole bat
 each episode's length.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-
 import torch
-from torch import Tensor
 
-from bellwire.errors import invalid
+from bellwire.settings import bad_settings
 from bellwire_server.experience.tape import Lacks, Tape
-from bellwire_server.models.model import Model, ModelSettings
 from bellwire_server.operators.losses import score_loss
-from bellwire_server.rules.policies import PolicyRule
-from bellwire_server.rules.rule import Columns, features_of
+from bellwire_server.rules import policies
+from bellwire_server.rules.batches import Columns, Minibatch, features_of
+from bellwire_server.rules.rule import Defaults, Rule
+from bellwire_server.settings.table import Draft, Settings
 
 
-@dataclass(frozen=True, kw_only=True)
-class PolicyGradient(PolicyRule):
+class PolicyGradient(Rule):
     critics = "v", "none"
+    trains_policy = True
 
-    learning_rate: float = 1e-3
-    max_minibatches: int = 2
-    lambda_: float = 1.0
-    discount_gradient: bool = False
+    @classmethod
+    def defaults(cls, run: Draft) -> Defaults:
+        defaults = policies.policy_defaults(run, learning_rate=1e-3, max_minibatches=2)
+        return defaults | {"lambda_": 1.0, "discount_gradient": False}
 
-    def check(self, model: ModelSettings, discrete_observations: bool) -> None:
-        super().check(model, discrete_observations)
-        if self.lambda_ != 1:
-            raise invalid("policy_gradient looks to the episode's end, so its lambda_ is 1; use actor_critic")
+    @classmethod
+    def check(cls, run: Draft) -> None:
+        if run.lambda_ != 1:
+            message = "policy_gradient looks to the episode's end, so its lambda_ is 1; use actor_critic"
+            raise bad_settings(message, "lambda_")
 
-    def needs(self) -> Lacks:
-        return super().needs() | Lacks.ORDER | Lacks.ENDING
+    @classmethod
+    def needs(cls, settings: Settings) -> Lacks:
+        return Lacks.ORDER | Lacks.ENDING | (Lacks.LOG_PROBS if settings.vtrace else Lacks.NOTHING)
 
-    def targets(self, model: Model, target: Model, tape: Tape) -> Columns:
+    def targets(self, tape: Tape) -> Columns:
+        model, settings = self.model, self.settings
         features = features_of(model, tape)
-        ratios = self.ratios(model.distribution(features, tape.masks).log_prob(tape.actions), tape)
+        log_probs = model.distribution(features, tape.masks).log_prob(tape.actions)
+        ratios = policies.importance_ratios(log_probs, tape, settings)
         if model.critic is None:
-            # V-trace clips ratios at 1 and leaves the rest to the critic. Without one they count in full,
-            # and the return runs on through a step whose μ is unknown, as nothing could stand in for it.
-            rhos = ratios.where(tape.known(), 1)
-            columns = self.state_targets(model, tape, torch.zeros_like(tape.rewards), rhos)
+            # V-trace clips ratios at 1, and bootstraps from the critic for the rest. With no critic they
+            # count in full, and the return runs on through a step whose μ is unknown.
+            baselines, rhos = torch.zeros_like(tape.rewards), ratios.where(tape.known(), 1)
         else:
-            columns = self.state_targets(model, tape, model.critic(features), ratios.clamp(max=1))
-        emphasis = ratios
-        if self.discount_gradient:
+            baselines, rhos = model.critic(features), ratios.clamp(max=1)
+        weights = ratios
+        if settings.discount_gradient:
             times = torch.arange(len(ratios), device=ratios.device)[:, None] - tape.starts()
-            emphasis = ratios * torch.full_like(ratios, self.gamma) ** times
-        return columns | {"ratios": ratios, "emphasis": emphasis}
+            weights = ratios * torch.full_like(ratios, settings.gamma) ** times
+        columns = policies.vtrace_targets(self, tape, baselines, rhos)
+        return columns | {"ratios": ratios, "importance_weights": weights}
 
-    def policy_loss(self, log_probs: Tensor, advantages: Tensor, rows: Mapping[str, Tensor]) -> Tensor:
-        return score_loss(log_probs, advantages)
+    def gradient_step(self, rows: Minibatch) -> Columns:
+        policy = self.model.distribution(rows["features"], rows["masks"])
+        policy_loss = score_loss(policy.log_prob(rows["actions"]), policies.weighted_advantages(self, rows))
+        return policies.descend_with_critic(self, rows, policy, policy_loss)

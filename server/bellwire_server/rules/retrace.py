@@ -6,49 +6,54 @@
 Q is the target network's, and π follows the online one. Two heads learn under that one π.
 """
 
-from dataclasses import dataclass
-from typing import Any
-
-from bellwire.errors import invalid
+from bellwire.settings import bad_settings
 from bellwire_server.experience.tape import Lacks, Tape, following
-from bellwire_server.models.model import Model, ModelSettings
 from bellwire_server.operators.returns import retrace_traces, traced_returns
-from bellwire_server.rules.rule import Columns, Given, Rule, rewards_of
-from bellwire_server.rules.values import estimate, replay_defaults
+from bellwire_server.rules import values
+from bellwire_server.rules.batches import Columns, Minibatch, rewards_and_discounts
+from bellwire_server.rules.rule import Defaults, Rule
+from bellwire_server.settings.table import Draft, Settings
 
 
-@dataclass(frozen=True, kw_only=True)
 class Retrace(Rule):
     critics = ("q",)
 
-    lambda_: float = 0.95
-    target_policy: str = "greedy"
+    @classmethod
+    def defaults(cls, run: Draft) -> Defaults:
+        return values.replay_defaults(run) | {
+            "critic": "q",
+            "target_policy": "greedy",
+            "policy": "network" if run.target_policy == "network" else "epsilon_greedy",
+            "replay": True,
+            "lambda_": 0.95,
+        }
 
     @classmethod
-    def defaults(cls, given: Given) -> dict[str, Any]:
-        policy = "network" if given.get("target_policy") == "network" else "epsilon_greedy"
-        return super().defaults(given) | replay_defaults(given) | {"replay": True, "policy": policy}
+    def check(cls, run: Draft) -> None:
+        if run.target_policy not in ("greedy", run.policy):
+            message = f"target_policy={run.target_policy} needs policy={run.target_policy}"
+            raise bad_settings(message, "target_policy", "policy")
 
-    def check(self, model: ModelSettings, discrete_observations: bool) -> None:
-        super().check(model, discrete_observations)
-        if self.target_policy not in ("greedy", model.policy):
-            raise invalid(f"target_policy={self.target_policy} needs policy={self.target_policy}")
+    @classmethod
+    def needs(cls, settings: Settings) -> Lacks:
+        return Lacks.LOG_PROBS if settings.lambda_ else Lacks.NOTHING
 
-    def needs(self) -> Lacks:
-        return Lacks.LOG_PROBS if self.lambda_ else Lacks.NOTHING
+    @classmethod
+    def evaluated_policy(cls, settings: Settings) -> str:
+        return settings.target_policy
 
-    def off_policy(self, model: ModelSettings) -> bool:
-        return model.policy == "epsilon_greedy"
+    @classmethod
+    def serves_arms(cls, settings: Settings) -> bool:
+        return settings.policy == "epsilon_greedy"
 
-    def evaluated(self, model: ModelSettings) -> str:
-        return self.target_policy
-
-    def targets(self, model: Model, target: Model, tape: Tape) -> Columns:
-        critic = estimate(model, target, tape, self.target_policy)
-        ratios = (critic.chances.log() - tape.log_probs).exp()
-        traces = retrace_traces(tape.lambdas(self.lambda_), following(ratios))
+    def targets(self, tape: Tape) -> Columns:
+        critic = values.estimate(self, tape)
+        ratios = (critic.probs.log() - tape.log_probs).exp()
+        traces = retrace_traces(tape.lambdas(self.settings.lambda_), following(ratios))
+        rewards, discounts = rewards_and_discounts(self.model, tape, self.settings.gamma)
         next_values = following(critic.expected)
-        targets = traced_returns(
-            *rewards_of(model, tape, self.gamma), next_values, following(critic.taken), traces
-        )
-        return critic.columns(model, next_values, targets, traces)
+        targets = traced_returns(rewards, discounts, next_values, following(critic.taken), traces)
+        return critic.columns(self.model, next_values, targets, traces)
+
+    def gradient_step(self, rows: Minibatch) -> Columns:
+        return values.regress_on_targets(self, rows)

@@ -1,104 +1,236 @@
-"""What every update rule has."""
+"""What every update rule has: its declarations, its networks, and the loop around its gradient step."""
 
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from collections.abc import Callable, Collection, Generator, Hashable, Set
+from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+import torch
 from torch import Tensor
 
-from bellwire.errors import invalid
-from bellwire_server.experience.tape import Lacks, Tape
-from bellwire_server.models.model import Model, ModelSettings
+from bellwire.settings import bad_settings
+from bellwire.tensors import Array
+from bellwire_server.devices import Graphs, to_array
+from bellwire_server.experience.tape import STEP, Draw, Lacks, Tape
+from bellwire_server.models.model import Model
+from bellwire_server.models.networks import Networks
+from bellwire_server.models.policies import BasePolicy, Policy
+from bellwire_server.rules import explanations, scaling, trust_region
+from bellwire_server.rules.batches import Columns, Minibatch, split_into_minibatches
+from bellwire_server.settings.table import ROWS, Call, Draft, Settings
 
-Columns = dict[str, Tensor]
-Given = Mapping[str, Any]
+Defaults = dict[str, Any]
 
-REMEDIES = {
-    Lacks.ORDER: "loose transitions; send trajectories, or use td with another backup than sarsa",
-    Lacks.ENDING: "parts of episodes; give it whole ones, or make it the run's own rule",
-    Lacks.LOG_PROBS: "actions without log_probs; send the log of the probability with which each was chosen",
-}
-
-
-def features_of(model: Model, tape: Tape) -> Tensor:
-    return model.unroll(tape.observations, tape.states, tape.firsts())
-
-
-def rewards_of(model: Model, tape: Tape, gamma: float) -> tuple[Tensor, Tensor]:
-    """The rewards and the discounts for each head of each arm."""
-    return model.arms.by_head(tape.rewards), tape.discounts(model.arms.gammas(gamma))
+# The settings whose values a CUDA graph of an update holds. Rates are tensors, and are not among them.
+CAPTURED = [name for name, row in ROWS.items() if Call.UPDATE in row.calls and "learning_rate" not in name]
 
 
-@dataclass(frozen=True, kw_only=True)
+class Outcome(NamedTuple):
+    """What one update measured."""
+
+    metrics: dict[str, float]
+    errors: Array | None  # Each row's |δ|, if the replay has priorities.
+
+
 class Rule(ABC):
-    """A rule's fields are its settings. Its maths is pure tensor code, which CUDA graphs capture."""
+    """An algorithm. Its class declares its settings and needs, and an instance updates a run's networks.
 
-    # The critics that it can use, with its default first.
+    A subclass writes `targets` and `gradient_step` in tensor operations alone, with no `.item()`, so that a
+    CUDA graph can hold them.
+    """
+
+    # The critics that it can use.
     critics: ClassVar[tuple[str, ...]]
     trains_policy: ClassVar[bool] = False
-
-    gamma: float = 0.99
-    learning_rate: float = 1e-3
-    step_size_power: float = 0.0
-    max_grad_norm: float = 0.5
-    epochs: int = 1
-    minibatch_size: int = 256
-    max_minibatches: int = 8
+    policy_class: ClassVar[type[BasePolicy]] = Policy
 
     @classmethod
-    def defaults(cls, given: Given) -> dict[str, Any]:
-        """Defaults that depend on what is `given`, which includes the model, the critic and the learning.
+    @abstractmethod
+    def defaults(cls, run: Draft) -> Defaults:
+        """The rule's own settings, and any others for which it has a better default than the table."""
 
-        They may be for the rule, the model or the run. One that learns by itself also has "observation_size".
-        """
-        if given["model"] != "table":
-            return {}
-        power = 0.0 if "learning_rate" in given else 0.7
-        return {"learning_rate": 1.0, "step_size_power": power, "max_minibatches": 1}
+    @classmethod  # noqa: B027
+    def check(cls, run: Draft) -> None:
+        """Refuses settings or spaces that the rule cannot serve."""
 
-    def check(self, model: ModelSettings, discrete_observations: bool) -> None:
-        """Refuses settings that do not go together, or with this model."""
-        if 0 < self.step_size_power <= 0.5:
-            raise invalid("step_size_power must be 0 or above 0.5, or the table would not converge")
+    @classmethod
+    def check_change(cls, before: Draft, after: Draft, changed: Set[str]) -> None:
+        """Refuses a lasting change that the run could not follow."""
+        if cls.evaluated_policy(before) != cls.evaluated_policy(after):
+            names = sorted(changed)
+            raise bad_settings(
+                f"changing {', '.join(names)} would change whose values the run answers with; "
+                "create a new run, and give it this one's weights",
+                *names,
+            )
 
-    def unused(self, model: ModelSettings) -> set[str]:
-        """Its settings that it does not read with this model."""
-        return {"max_grad_norm"} if model.model == "table" else {"step_size_power"}
-
-    def needs(self) -> Lacks:
+    @classmethod
+    def needs(cls, settings: Settings) -> Lacks:
         """What experience must not lack. A rule that needs endings is given only whole episodes."""
         return Lacks.NOTHING
 
-    def objection(self, lacks: Lacks) -> str | None:
-        """Why it cannot learn from experience that lacks this."""
-        return next((remedy for lack, remedy in REMEDIES.items() if lack & lacks & self.needs()), None)
-
-    def evaluated(self, model: ModelSettings) -> str:
+    @classmethod
+    def evaluated_policy(cls, settings: Settings) -> str:
         """The policy whose values a Q critic learns: "greedy", "epsilon_greedy" or "network"."""
-        return model.policy
+        return settings.policy
 
-    def off_policy(self, model: ModelSettings) -> bool:
-        """Whether it learns Q for a policy of its own from what any other did, as arms need."""
+    @classmethod
+    def serves_arms(cls, settings: Settings) -> bool:
+        """Whether it learns each arm's Q from the steps of any other arm."""
         return False
 
-    def rate(self, part: str) -> float:
-        """The learning rate of the "policy", the "critic" or what they share."""
-        return 0.0 if part == "policy" else self.learning_rate
+    def __init__(
+        self,
+        settings: Settings,
+        networks: Networks,
+        build_model: Callable[[], Model],
+        graphs: Graphs,
+        random: np.random.Generator,
+    ) -> None:
+        """A rule that an update names gets the `networks` of the run's own rule, and shares them."""
+        self.settings = settings
+        self.networks = networks
+        self.build_model = build_model
+        self._random = random
+        self.model = networks.trained("online", build_model)
+        self.target = self.model
+        if settings.target_period:
+            self.target = networks.copy("target", self.model, build_model)
+        self.add_networks()
+
+        # A kernel on the CPU reads a rate as a double, and one on a GPU as a float.
+        dtype = torch.float64 if graphs.device.type == "cpu" else torch.float32
+        self._rates: dict[str, float] = {}
+        self._rate_tensors = {
+            part: torch.zeros((), dtype=dtype, device=graphs.device) for part in self.learning_rates()
+        }
+        self._graph_key: Hashable = None
+        self.configure(settings)
+        self._prepare = graphs.wrap(self._prepare_batch, networks.state, self._current_key)
+        self._step = graphs.wrap(self._step_on_rows, networks.state, self._current_key)
+        self._explain = graphs.wrap(self._explain_batch, key=self._current_key)
+        self._describe_policy = graphs.wrap(functools.partial(trust_region.describe_policy, self.model))
+
+    def add_networks(self) -> None:  # noqa: B027
+        """Adds to `self.networks` what the rule needs beside the model and its target network."""
+
+    def learning_rates(self) -> dict[str, float]:
+        """The rate of each part of the networks that the rule trains."""
+        settings = self.settings
+        rate = 1.0 if settings.learning_rate is None else settings.learning_rate
+        rates = {"encoder": rate, "memory": rate}
+        if self.trains_policy:
+            rates["policy"] = rate
+        if self.model.critic is not None:
+            rates["critic"] = rate if settings.critic_learning_rate is None else settings.critic_learning_rate
+        return rates
+
+    def noise(self, rows: int, random: np.random.Generator) -> dict[str, Array]:
+        """Random columns to add to a tape, since a CUDA graph cannot draw them."""
+        return {}
 
     @abstractmethod
-    def targets(self, model: Model, target: Model, tape: Tape) -> Columns:
-        """What to learn from each row, with no gradient. `target` is the target network, or else `model`.
+    def targets(self, tape: Tape) -> Columns:
+        """What to learn from each row. It runs once for each batch, with no gradient.
 
         For each head: "values", "next_values" and the critic's "targets". For their mix: "advantages".
-        Also "traces", and anything that `losses` needs. Rows whose "counted" is 0 are left out.
+        Also "traces", and anything that `gradient_step` needs. Rows whose "counted" is 0 are left out.
         """
 
-    def losses(self, model: Model, rows: Mapping[str, Tensor]) -> Columns:
-        """For each of some rows: "loss", which is minimised, and any other measurements.
+    @abstractmethod
+    def gradient_step(self, rows: Minibatch) -> Columns:
+        """Calls `descend` for each loss, and returns metrics. `rows` has the tape and its `targets`."""
 
-        `rows` has the columns of `targets`, and "features", "masks" and "actions".
-        """
-        assert model.critic is not None
-        loss = model.critic.loss(rows["features"], rows["actions"], rows["targets"])
-        return {"loss": loss, "critic_loss": loss}
+    def descend(self, losses: Tensor, rows: Minibatch, parts: Collection[str] | None = None) -> Tensor:
+        """Steps those parts, or all, down the gradient of the mean loss. Returns the gradient's norm."""
+        loss = torch.dot(losses.squeeze(1), rows["shares"].squeeze(1))
+        norms = []
+        for part, gradient in self.networks.gradients(loss, parts or self._rates).items():
+            norms.append(torch.linalg.vector_norm(gradient))
+            if self._rates[part]:
+                optimizer = self.networks.optimizers[part]
+                optimizer.step(gradient, norms[-1], self._rate_tensors[part], self.settings, rows)
+        norm: Tensor = functools.reduce(torch.hypot, norms)
+        return norm[None]
+
+    def configure(self, settings: Settings) -> None:
+        """Takes on the settings for the next updates. A new rate needs no new CUDA graph, unless it is 0."""
+        if settings is self.settings and self._rates:
+            return
+        self.settings = settings
+        self._rates = self.learning_rates()
+        for part, rate in self._rates.items():
+            self._rate_tensors[part].fill_(rate)
+        self._graph_key = *(getattr(settings, name) for name in CAPTURED), *map(bool, self._rates.values())
+        # Whether an update would change any weight.
+        self.learns = any(self._rates.get(part) for part in self.networks.optimizers)
+
+    def update(self, draw: Draw, number: int) -> Generator[None, None, Outcome]:
+        """Makes the run's update of that `number`, and pauses after each gradient step."""
+        settings = self.settings
+        steps = draw.tape.roles == STEP
+        weights = steps.astype(np.float32) if draw.importance is None else steps * draw.importance
+        batch = self._prepare(weights, **draw.tape.columns, **self.noise(len(weights), self._random))
+        self._latest = batch["targets"], batch["values"], weights
+        errors = to_array(batch["errors"])[: len(weights)] if "errors" in batch else None
+
+        metrics: dict[str, float] = {}
+        minibatches = split_into_minibatches(weights, self.model.lane, settings, self._random)
+        sample = minibatches[0][0]
+        with trust_region.bounded(self.model, self._describe_policy, batch, sample, settings.max_kl, metrics):
+            for epoch in range(settings.epochs):
+                if epoch:
+                    minibatches = split_into_minibatches(weights, self.model.lane, settings, self._random)
+                count = settings.epochs * len(minibatches)
+                for rows, shares in minibatches:
+                    for name, value in self._step.fetch(batch, rows, shares).items():
+                        metrics[name] = metrics.get(name, 0) + value.item() / count
+                    yield
+        if self.learns and settings.target_period and number % settings.target_period == 0:
+            self.target.flat.copy_(self.model.flat)
+        return Outcome(metrics, errors)
+
+    def explained_variance(self) -> dict[str, float]:
+        """The metric of that name for the latest update, if it has one."""
+        return explanations.explained_variance(*self._latest) if self.model.critic is not None else {}
+
+    def explain(self, tape: Tape, rows: Array, arm: int = 0) -> dict[str, Array]:
+        """What an update would aim at, for those `rows`. It changes nothing. An outlier's row has zeros."""
+        noise = self.noise(len(tape.roles), np.random.default_rng(0))
+        columns = self._explain.fetch(arm, rows=None, **tape.columns, **noise)
+        kept = tape.roles[rows, 0] == STEP
+        return {name: np.where(kept, column[rows], np.float32(0)) for name, column in columns.items()}
+
+    def _current_key(self) -> Hashable:
+        return self._graph_key
+
+    @torch.no_grad()
+    def _prepare_batch(self, weights: Tensor, **columns: Tensor) -> Columns:
+        """Works out the targets, and then lets the normalisers see the batch."""
+        model = self.model
+        tape = Tape(**columns)
+        rates = {part: tensor for part, tensor in self._rate_tensors.items() if self._rates[part]}
+        with scaling.covering_rewards(model, tape, self.settings.gamma, keep="critic" in rates):
+            batch = self.targets(tape)
+        scaling.observe_targets(model, batch, weights, rates)
+        if self.learns:
+            model.encoder.observe(tape.observations, weights, scaling.pace(self._rate_tensors["encoder"]))
+        if model.critic is not None and self.settings.priority_exponent:
+            errors = model.critic.inside(batch["targets"]) - model.critic.inside(batch["values"])
+            batch["errors"] = errors.norm(dim=1)
+        return batch | columns | {"firsts": tape.firsts()}
+
+    def _step_on_rows(self, batch: Columns, rows: Tensor, shares: Tensor) -> Columns:
+        minibatch = Minibatch(batch, rows)
+        recurrent = [minibatch["states"], minibatch["firsts"]] if self.model.memory else []
+        minibatch["features"] = self.model.unroll(minibatch["observations"], *recurrent)
+        minibatch["shares"] = shares * minibatch["counted"] if "counted" in batch else shares
+        return self.gradient_step(minibatch)
+
+    @torch.no_grad()
+    def _explain_batch(self, arm: int, **columns: Tensor) -> Columns:
+        tape = Tape(**columns)
+        with scaling.covering_rewards(self.model, tape, self.settings.gamma, keep=False):
+            batch = self.targets(tape)
+        return explanations.columns_for_arm(self.model, tape, batch, self.settings.gamma, arm)

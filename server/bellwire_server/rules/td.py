@@ -5,74 +5,85 @@ only as far as their policy would have (tree backup, which for a greedy policy i
 So none of them needs the probabilities of the policy that acted.
 """
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Set
 
+from bellwire.settings import bad_settings
 from bellwire_server.experience.tape import PAUSE, Lacks, Tape, following
-from bellwire_server.models.model import Model, ModelSettings
 from bellwire_server.operators.returns import traced_returns
-from bellwire_server.rules.rule import Columns, Given, Rule, rewards_of
-from bellwire_server.rules.values import estimate, replay_defaults, steps_to_a_sample
+from bellwire_server.rules import values
+from bellwire_server.rules.batches import Columns, Minibatch, rewards_and_discounts
+from bellwire_server.rules.rule import Defaults, Rule
+from bellwire_server.settings.table import Draft, Settings
 
 
-@dataclass(frozen=True, kw_only=True)
 class TD(Rule):
     critics = "q", "v"
 
-    backup: str = "q_learning"
-    n_steps: int = 1
-    lambda_: float = 1.0
-
     @classmethod
-    def defaults(cls, given: Given) -> dict[str, Any]:
+    def defaults(cls, run: Draft) -> Defaults:
+        automatic = run.learning != "manual"
         # A table learns as in the textbook, as experience comes. SARSA's next action must be a recent one.
-        online = given.get("backup") == "sarsa" or (
-            given["model"] == "table" and given["learning"] != "manual"
-        )
-        defaults = super().defaults(given) | {"replay": not online}
-        if replay := given.get("replay", not online):
-            defaults |= replay_defaults(given)
-        if "lambda_" in given:
+        online = run.backup == "sarsa" or (run.tabular and automatic)
+        defaults = values.value_defaults(run)
+        defaults |= {"backup": "q_learning", "replay": not online, "lambda_": None, "n_steps": 1}
+        if run.replay:
+            defaults |= values.replay_defaults(run)
+        if run.lambda_ is not None:
             defaults["n_steps"] = 0
-        if (steps := given.get("n_steps", defaults.get("n_steps", 1))) != 1:
-            # A target ends where its sequence does, so sequences must be well longer than it.
-            length = 4 * steps or 32
+        elif run.replay and run.critic == "q" and automatic and not run.tabular:
+            # With one-step targets, a Q network's greedy policy is too often poor when training looks good.
+            defaults["n_steps"] = 4
+        if run.n_steps != 1 and run.customized & {"n_steps", "lambda_"}:
+            # A target ends where its sequence does, so sequences must be well longer than n.
+            length = 4 * run.n_steps or 32
             defaults |= {
                 "horizon": length,
                 "sequence_length": length,
-                "replay_sequences": max(256 // length, 8) * steps_to_a_sample(given),
+                "replay_sequences": max(256 // length, 8) * values.steps_per_sample(run),
                 "minibatch_size": 256,
             }
-        elif (
-            replay and given["critic"] == "q" and given["model"] != "table" and given["learning"] != "manual"
-        ):
-            # With one-step targets, a Q network's greedy policy is too often poor when training looks good.
-            defaults["n_steps"] = 4
         return defaults
 
-    def unused(self, model: ModelSettings) -> set[str]:
-        return super().unused(model) | ({"backup"} if model.critic == "v" else set())
+    @classmethod
+    def check_change(cls, before: Draft, after: Draft, changed: Set[str]) -> None:
+        super().check_change(before, after, changed)
+        if after.learning == "manual" or not changed & {"n_steps", "lambda_"}:
+            return
+        length = after.sequence_length if after.replay else max(after.horizon, after.batch_size)
+        # With no limit on n, λ needs a second step to have any effect.
+        if (after.n_steps or 2) > length:
+            raise bad_settings(
+                f"no target looks past its sequence, and this run's sequences have a length of {length}; "
+                "create a new run with these settings, and give it this one's weights",
+                *sorted(changed & {"n_steps", "lambda_"}),
+            )
 
-    def needs(self) -> Lacks:
-        return Lacks.ORDER if self.backup == "sarsa" else Lacks.NOTHING
+    @classmethod
+    def needs(cls, settings: Settings) -> Lacks:
+        return Lacks.ORDER if settings.backup == "sarsa" else Lacks.NOTHING
 
-    def off_policy(self, model: ModelSettings) -> bool:
-        return model.policy == "epsilon_greedy" and self.backup != "sarsa"
+    @classmethod
+    def evaluated_policy(cls, settings: Settings) -> str:
+        return "greedy" if settings.backup.endswith("q_learning") else settings.policy
 
-    def evaluated(self, model: ModelSettings) -> str:
-        return "greedy" if self.backup.endswith("q_learning") else model.policy
+    @classmethod
+    def serves_arms(cls, settings: Settings) -> bool:
+        return settings.policy == "epsilon_greedy" and settings.backup != "sarsa"
 
-    def targets(self, model: Model, target: Model, tape: Tape) -> Columns:
-        policy = self.evaluated(model.settings)
-        critic = estimate(model, target, tape, policy, target_chooses=self.backup == "q_learning")
-        values, traces = critic.expected, tape.lambdas(self.lambda_ if self.n_steps != 1 else 0)
-        if self.backup == "sarsa":
+    def targets(self, tape: Tape) -> Columns:
+        settings = self.settings
+        critic = values.estimate(self, tape, target_chooses=settings.backup == "q_learning")
+        traces = tape.lambdas(0 if settings.n_steps == 1 else settings.lambda_)
+        if settings.backup == "sarsa":
             # Where a sequence is cut no next action was chosen, and its expectation stands in.
-            values = critic.taken.where(tape.roles >= PAUSE, values)
+            next_values = following(critic.taken.where(tape.roles >= PAUSE, critic.expected))
         else:
-            traces = traces * following(critic.chances)
-        next_values = following(values)
-        targets = traced_returns(
-            *rewards_of(model, tape, self.gamma), next_values, following(critic.taken), traces, self.n_steps
-        )
-        return critic.columns(model, next_values, targets, traces)
+            next_values = following(critic.expected)
+            traces = traces * following(critic.probs)
+        rewards, discounts = rewards_and_discounts(self.model, tape, settings.gamma)
+        next_taken = following(critic.taken)
+        targets = traced_returns(rewards, discounts, next_values, next_taken, traces, settings.n_steps)
+        return critic.columns(self.model, next_values, targets, traces)
+
+    def gradient_step(self, rows: Minibatch) -> Columns:
+        return values.regress_on_targets(self, rows)

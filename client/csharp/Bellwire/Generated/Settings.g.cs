@@ -37,13 +37,15 @@ namespace Bellwire.V1
     }
 
     /// <summary>
-    /// How a run acts and learns. An absent field takes its default, which may
-    /// depend on the rule, and zero stays zero. A setting that the run would never
-    /// read is refused. Replies hold every setting that is in force.
+    /// How a run acts and learns. An absent field takes its default, and zero stays
+    /// zero. A default may depend on the spaces and on the values of other settings,
+    /// but giving a setting the value that it would have anyway changes nothing. A
+    /// setting that the run would never read is refused. Replies hold every setting
+    /// that is in force.
     /// </summary>
     public sealed partial class Settings : IMessage
     {
-        /// <summary>The update rule, which implies defaults for the rest.</summary>
+        /// <summary>The algorithm that updates the model. Each rule has its own defaults for the other settings.</summary>
         public string? Rule { get; set; }
         /// <summary>What the critic estimates: a state's value, an action's value, or nothing.</summary>
         public string? Critic { get; set; }
@@ -63,13 +65,19 @@ namespace Bellwire.V1
         public ulong? Seed { get; set; }
         /// <summary>What acts: a policy network, or the best action by Q, but a random one with chance ε.</summary>
         public string? Policy { get; set; }
-        /// <summary>A named bundle of settings. Those that are given go over it.</summary>
+        /// <summary>A named bundle of settings. A setting that is given overrides the preset's value.</summary>
         public string? Preset { get; set; }
         /// <summary>The discount, γ.</summary>
         public double? Gamma { get; set; }
-        /// <summary>How far a target looks ahead, λ: 0 is one step and 1 is the whole sequence.</summary>
+        /// <summary>
+        /// How far a target looks ahead, λ: 0 is one step and 1 is the whole sequence.
+        /// Under td it is unset by default, and `n_steps` alone sets the length of a target.
+        /// </summary>
         public double? Lambda { get; set; }
-        /// <summary>Adam's step size, or a table's α. At 0 the model does not change.</summary>
+        /// <summary>
+        /// Adam's step size, or a table's α. At 0 the model does not change. For a table
+        /// under a value rule it is unset by default, and α is then 1 / N^`step_size_power`.
+        /// </summary>
         public double? LearningRate { get; set; }
         /// <summary>Gradients longer than this are shortened to it. 0 turns that off.</summary>
         public double? MaxGradNorm { get; set; }
@@ -77,7 +85,8 @@ namespace Bellwire.V1
         public double? CriticLearningRate { get; set; }
         /// <summary>
         /// A table's step size at an entry's Nth visit is learning_rate / N^ω. This is ω:
-        /// 0 for a constant step, or above 0.5. It is 0 if `learning_rate` is given.
+        /// 0 for a constant step, or above 0.5. It defaults to 0 if `learning_rate` is set, and
+        /// otherwise to 0.7, or to 1 under monte_carlo.
         /// </summary>
         public double? StepSizePower { get; set; }
         /// <summary>
@@ -88,15 +97,15 @@ namespace Bellwire.V1
         /// <summary>A batch holds this many steps of each agent, on average, or more.</summary>
         public uint? Horizon { get; set; }
         /// <summary>
-        /// A batch holds at least this many transitions. If only `horizon` is given,
-        /// it is the horizon.
+        /// A batch holds at least this many transitions. If `horizon` is not at its
+        /// default, this defaults to the horizon.
         /// </summary>
         public uint? BatchSize { get; set; }
         /// <summary>Passes over each batch.</summary>
         public uint? Epochs { get; set; }
-        /// <summary>Each pass is split into gradient steps of about this many transitions...</summary>
+        /// <summary>Each pass over a batch is split into gradient steps of about this many transitions.</summary>
         public uint? MinibatchSize { get; set; }
-        /// <summary>...but into no more steps than this.</summary>
+        /// <summary>The most gradient steps that a pass over a batch is split into.</summary>
         public uint? MaxMinibatches { get; set; }
         /// <summary>
         /// The most memory that the run's experience may take. A replay overwrites its oldest
@@ -128,7 +137,7 @@ namespace Bellwire.V1
         public uint? AveragePeriod { get; set; }
         /// <summary>A recurrent core under the policy and the critic. The server keeps each agent's state.</summary>
         public string? Memory { get; set; }
-        /// <summary>The numbers in that state.</summary>
+        /// <summary>The size of each agent's recurrent state.</summary>
         public uint? MemorySize { get; set; }
         /// <summary>
         /// A Q network gives a state's value and each action's advantage, and Q is V + (A - mean A) / 5.
@@ -171,21 +180,31 @@ namespace Bellwire.V1
         /// before it. An update that goes further is shortened. 0 is no limit.
         /// </summary>
         public double? MaxKl { get; set; }
+        /// <summary>
+        /// sac: the entropy that the policy is held to, for each float of an action, in units in which
+        /// that float lies from -1 to 1. No policy has more than ln 2, which is 0.69.
+        /// </summary>
+        public double? TargetEntropy { get; set; }
+        /// <summary>sac: τ, the share of the way that a target critic moves toward its critic at each gradient step.</summary>
+        public double? TargetUpdateShare { get; set; }
         /// <summary>The chance of a random action, once it has fallen from `epsilon_start`.</summary>
         public double? Epsilon { get; set; }
-        /// <summary>That chance at first. If only `epsilon` is given, it is the same.</summary>
+        /// <summary>
+        /// The chance of a random action at first. For a table, or if `epsilon` is not at its default,
+        /// this defaults to `epsilon`, so that ε is constant.
+        /// </summary>
         public double? EpsilonStart { get; set; }
-        /// <summary>The transitions over which it falls, in a straight line.</summary>
+        /// <summary>The transitions over which ε falls from `epsilon_start` to `epsilon`, in a straight line.</summary>
         public ulong? EpsilonSteps { get; set; }
-        /// <summary>α. Each episode explores with its own ε^(1 + αu), for a u that is drawn from 0 to 1.</summary>
+        /// <summary>Gives episodes different ε, as in Ape-X. This is α: each episode explores with ε^(1 + αu), for a u that is drawn from 0 to 1.</summary>
         public double? EpsilonSpread { get; set; }
-        /// <summary>Keep experience and learn from samples of it, and not from each batch once.</summary>
+        /// <summary>Keep experience, and learn from random samples of it. Otherwise each batch is learned from once.</summary>
         public bool? Replay { get; set; }
         /// <summary>The most rows that the replay holds: one for each observation.</summary>
         public ulong? ReplaySize { get; set; }
-        /// <summary>Sequences in a sample...</summary>
+        /// <summary>The sequences in each sample that an update draws from the replay.</summary>
         public uint? ReplaySequences { get; set; }
-        /// <summary>...and steps in each.</summary>
+        /// <summary>The steps in each sampled sequence.</summary>
         public uint? SequenceLength { get; set; }
         /// <summary>Steps sampled for each transition added. This sets the pace of learning.</summary>
         public double? SamplesPerInsert { get; set; }
@@ -193,7 +212,10 @@ namespace Bellwire.V1
         public uint? BurnIn { get; set; }
         /// <summary>A sequence is drawn in proportion to (0.9 max|δ| + 0.1 mean|δ|) to this power. At 0 all are alike.</summary>
         public double? PriorityExponent { get; set; }
-        /// <summary>Its loss is then weighted by its chance to the negative of this power. At 1 that undoes the bias.</summary>
+        /// <summary>
+        /// With priorities, a sequence's loss is weighted by its probability to the negative of this power.
+        /// At 1 that undoes the bias of the priorities.
+        /// </summary>
         public double? ImportanceExponent { get; set; }
         /// <summary>monte_carlo: learn only from an episode's first visit to a state, or to a state and action.</summary>
         public bool? FirstVisit { get; set; }
@@ -202,7 +224,7 @@ namespace Bellwire.V1
         /// the first two, or between the last two.
         /// </summary>
         public string? Backup { get; set; }
-        /// <summary>td: the most steps that a target looks ahead. 0, the default if `lambda` is given, is no limit.</summary>
+        /// <summary>td: the most steps that a target looks ahead. 0, the default if `lambda` is set, is no limit.</summary>
         public uint? NSteps { get; set; }
         /// <summary>retrace: the policy whose values are learned.</summary>
         public string? TargetPolicy { get; set; }
@@ -211,7 +233,7 @@ namespace Bellwire.V1
         /// new to the run, or the product of both. They add to any that are sent.
         /// </summary>
         public string? Novelty { get; set; }
-        /// <summary>The step size of the networks under it.</summary>
+        /// <summary>The step size of the networks that measure novelty.</summary>
         public double? NoveltyLearningRate { get; set; }
         /// <summary>How many of an episode's latest observations a new one is compared with.</summary>
         public uint? EpisodicMemory { get; set; }
@@ -224,11 +246,14 @@ namespace Bellwire.V1
         public uint? Arms { get; set; }
         /// <summary>The last arm's discount. By default it is `gamma` to the tenth power.</summary>
         public double? GammaMin { get; set; }
-        /// <summary>The latest episodes, whose extrinsic returns the bandit goes by.</summary>
+        /// <summary>The bandit judges arms by the extrinsic returns of this many of the latest episodes.</summary>
         public uint? BanditWindow { get; set; }
-        /// <summary>Its chance of picking at random.</summary>
+        /// <summary>The chance that the bandit picks an arm at random.</summary>
         public double? BanditEpsilon { get; set; }
-        /// <summary>Otherwise it picks the greatest mean return + this / √episodes.</summary>
+        /// <summary>
+        /// When it does not pick at random, the bandit picks the arm with the greatest
+        /// mean return + this / √episodes.
+        /// </summary>
         public double? BanditBonus { get; set; }
 
         void IMessage.Write(Writer writer)
@@ -274,6 +299,8 @@ namespace Bellwire.V1
             if (MaxRatio != null) writer.Tag(353).Double(MaxRatio.Value);
             if (DiscountGradient != null) writer.Tag(360).Bool(DiscountGradient.Value);
             if (MaxKl != null) writer.Tag(433).Double(MaxKl.Value);
+            if (TargetEntropy != null) writer.Tag(441).Double(TargetEntropy.Value);
+            if (TargetUpdateShare != null) writer.Tag(449).Double(TargetUpdateShare.Value);
             if (Epsilon != null) writer.Tag(401).Double(Epsilon.Value);
             if (EpsilonStart != null) writer.Tag(409).Double(EpsilonStart.Value);
             if (EpsilonSteps != null) writer.Tag(416).UInt64(EpsilonSteps.Value);
@@ -346,6 +373,8 @@ namespace Bellwire.V1
                 case 353: MaxRatio = reader.Double(); break;
                 case 360: DiscountGradient = reader.Bool(); break;
                 case 433: MaxKl = reader.Double(); break;
+                case 441: TargetEntropy = reader.Double(); break;
+                case 449: TargetUpdateShare = reader.Double(); break;
                 case 401: Epsilon = reader.Double(); break;
                 case 409: EpsilonStart = reader.Double(); break;
                 case 416: EpsilonSteps = reader.UInt64(); break;

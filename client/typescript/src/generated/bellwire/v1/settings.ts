@@ -15,12 +15,14 @@ export interface Allowed {
 }
 
 /**
- * How a run acts and learns. An absent field takes its default, which may
- * depend on the rule, and zero stays zero. A setting that the run would never
- * read is refused. Replies hold every setting that is in force.
+ * How a run acts and learns. An absent field takes its default, and zero stays
+ * zero. A default may depend on the spaces and on the values of other settings,
+ * but giving a setting the value that it would have anyway changes nothing. A
+ * setting that the run would never read is refused. Replies hold every setting
+ * that is in force.
  */
 export interface Settings {
-  /** The update rule, which implies defaults for the rest. */
+  /** The algorithm that updates the model. Each rule has its own defaults for the other settings. */
   rule?:
     | string
     | undefined;
@@ -52,7 +54,7 @@ export interface Settings {
   policy?:
     | string
     | undefined;
-  /** A named bundle of settings. Those that are given go over it. */
+  /** A named bundle of settings. A setting that is given overrides the preset's value. */
   preset?:
     | string
     | undefined;
@@ -60,11 +62,17 @@ export interface Settings {
   gamma?:
     | number
     | undefined;
-  /** How far a target looks ahead, λ: 0 is one step and 1 is the whole sequence. */
+  /**
+   * How far a target looks ahead, λ: 0 is one step and 1 is the whole sequence.
+   * Under td it is unset by default, and `n_steps` alone sets the length of a target.
+   */
   lambda?:
     | number
     | undefined;
-  /** Adam's step size, or a table's α. At 0 the model does not change. */
+  /**
+   * Adam's step size, or a table's α. At 0 the model does not change. For a table
+   * under a value rule it is unset by default, and α is then 1 / N^`step_size_power`.
+   */
   learningRate?:
     | number
     | undefined;
@@ -78,7 +86,8 @@ export interface Settings {
     | undefined;
   /**
    * A table's step size at an entry's Nth visit is learning_rate / N^ω. This is ω:
-   * 0 for a constant step, or above 0.5. It is 0 if `learning_rate` is given.
+   * 0 for a constant step, or above 0.5. It defaults to 0 if `learning_rate` is set, and
+   * otherwise to 0.7, or to 1 under monte_carlo.
    */
   stepSizePower?:
     | number
@@ -95,8 +104,8 @@ export interface Settings {
     | number
     | undefined;
   /**
-   * A batch holds at least this many transitions. If only `horizon` is given,
-   * it is the horizon.
+   * A batch holds at least this many transitions. If `horizon` is not at its
+   * default, this defaults to the horizon.
    */
   batchSize?:
     | number
@@ -105,11 +114,11 @@ export interface Settings {
   epochs?:
     | number
     | undefined;
-  /** Each pass is split into gradient steps of about this many transitions... */
+  /** Each pass over a batch is split into gradient steps of about this many transitions. */
   minibatchSize?:
     | number
     | undefined;
-  /** ...but into no more steps than this. */
+  /** The most gradient steps that a pass over a batch is split into. */
   maxMinibatches?:
     | number
     | undefined;
@@ -163,7 +172,7 @@ export interface Settings {
   memory?:
     | string
     | undefined;
-  /** The numbers in that state. */
+  /** The size of each agent's recurrent state. */
   memorySize?:
     | number
     | undefined;
@@ -230,23 +239,37 @@ export interface Settings {
   maxKl?:
     | number
     | undefined;
+  /**
+   * sac: the entropy that the policy is held to, for each float of an action, in units in which
+   * that float lies from -1 to 1. No policy has more than ln 2, which is 0.69.
+   */
+  targetEntropy?:
+    | number
+    | undefined;
+  /** sac: τ, the share of the way that a target critic moves toward its critic at each gradient step. */
+  targetUpdateShare?:
+    | number
+    | undefined;
   /** The chance of a random action, once it has fallen from `epsilon_start`. */
   epsilon?:
     | number
     | undefined;
-  /** That chance at first. If only `epsilon` is given, it is the same. */
+  /**
+   * The chance of a random action at first. For a table, or if `epsilon` is not at its default,
+   * this defaults to `epsilon`, so that ε is constant.
+   */
   epsilonStart?:
     | number
     | undefined;
-  /** The transitions over which it falls, in a straight line. */
+  /** The transitions over which ε falls from `epsilon_start` to `epsilon`, in a straight line. */
   epsilonSteps?:
     | bigint
     | undefined;
-  /** α. Each episode explores with its own ε^(1 + αu), for a u that is drawn from 0 to 1. */
+  /** Gives episodes different ε, as in Ape-X. This is α: each episode explores with ε^(1 + αu), for a u that is drawn from 0 to 1. */
   epsilonSpread?:
     | number
     | undefined;
-  /** Keep experience and learn from samples of it, and not from each batch once. */
+  /** Keep experience, and learn from random samples of it. Otherwise each batch is learned from once. */
   replay?:
     | boolean
     | undefined;
@@ -254,11 +277,11 @@ export interface Settings {
   replaySize?:
     | bigint
     | undefined;
-  /** Sequences in a sample... */
+  /** The sequences in each sample that an update draws from the replay. */
   replaySequences?:
     | number
     | undefined;
-  /** ...and steps in each. */
+  /** The steps in each sampled sequence. */
   sequenceLength?:
     | number
     | undefined;
@@ -274,7 +297,10 @@ export interface Settings {
   priorityExponent?:
     | number
     | undefined;
-  /** Its loss is then weighted by its chance to the negative of this power. At 1 that undoes the bias. */
+  /**
+   * With priorities, a sequence's loss is weighted by its probability to the negative of this power.
+   * At 1 that undoes the bias of the priorities.
+   */
   importanceExponent?:
     | number
     | undefined;
@@ -289,7 +315,7 @@ export interface Settings {
   backup?:
     | string
     | undefined;
-  /** td: the most steps that a target looks ahead. 0, the default if `lambda` is given, is no limit. */
+  /** td: the most steps that a target looks ahead. 0, the default if `lambda` is set, is no limit. */
   nSteps?:
     | number
     | undefined;
@@ -304,7 +330,7 @@ export interface Settings {
   novelty?:
     | string
     | undefined;
-  /** The step size of the networks under it. */
+  /** The step size of the networks that measure novelty. */
   noveltyLearningRate?:
     | number
     | undefined;
@@ -327,15 +353,18 @@ export interface Settings {
   gammaMin?:
     | number
     | undefined;
-  /** The latest episodes, whose extrinsic returns the bandit goes by. */
+  /** The bandit judges arms by the extrinsic returns of this many of the latest episodes. */
   banditWindow?:
     | number
     | undefined;
-  /** Its chance of picking at random. */
+  /** The chance that the bandit picks an arm at random. */
   banditEpsilon?:
     | number
     | undefined;
-  /** Otherwise it picks the greatest mean return + this / √episodes. */
+  /**
+   * When it does not pick at random, the bandit picks the arm with the greatest
+   * mean return + this / √episodes.
+   */
   banditBonus?: number | undefined;
 }
 
@@ -461,6 +490,8 @@ function createBaseSettings(): Settings {
     maxRatio: undefined,
     discountGradient: undefined,
     maxKl: undefined,
+    targetEntropy: undefined,
+    targetUpdateShare: undefined,
     epsilon: undefined,
     epsilonStart: undefined,
     epsilonSteps: undefined,
@@ -619,6 +650,12 @@ export const Settings: MessageFns<Settings> = {
     }
     if (message.maxKl !== undefined) {
       writer.uint32(433).double(message.maxKl);
+    }
+    if (message.targetEntropy !== undefined) {
+      writer.uint32(441).double(message.targetEntropy);
+    }
+    if (message.targetUpdateShare !== undefined) {
+      writer.uint32(449).double(message.targetUpdateShare);
     }
     if (message.epsilon !== undefined) {
       writer.uint32(401).double(message.epsilon);
@@ -1045,6 +1082,22 @@ export const Settings: MessageFns<Settings> = {
             message.maxKl = reader.double();
             continue;
           }
+          case 55: {
+            if (tag !== 441) {
+              break;
+            }
+
+            message.targetEntropy = reader.double();
+            continue;
+          }
+          case 56: {
+            if (tag !== 449) {
+              break;
+            }
+
+            message.targetUpdateShare = reader.double();
+            continue;
+          }
           case 50: {
             if (tag !== 401) {
               break;
@@ -1305,6 +1358,8 @@ export const Settings: MessageFns<Settings> = {
     message.maxRatio = object.maxRatio ?? undefined;
     message.discountGradient = object.discountGradient ?? undefined;
     message.maxKl = object.maxKl ?? undefined;
+    message.targetEntropy = object.targetEntropy ?? undefined;
+    message.targetUpdateShare = object.targetUpdateShare ?? undefined;
     message.epsilon = object.epsilon ?? undefined;
     message.epsilonStart = object.epsilonStart ?? undefined;
     message.epsilonSteps = (object.epsilonSteps !== undefined && object.epsilonSteps !== null)

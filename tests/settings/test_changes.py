@@ -52,6 +52,7 @@ def test_a_run_that_is_resumed_with_new_settings_learns_its_backlog_by_them(new_
         ({}, {"epsilon": 0.5}, "no effect"),
         ({"rule": "td"}, {"backup": "sarsa"}, "changing backup would change whose values"),
         ({"rule": "retrace"}, {"target_policy": "epsilon_greedy"}, "target_policy is fixed"),
+        ({"rule": "td"}, {"n_steps": 5}, "sequences have a length of 4"),
     ],
 )
 def test_what_cannot_change_is_refused_and_changes_nothing(new_run, created, changed, cause):

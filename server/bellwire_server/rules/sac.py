@@ -1,0 +1,184 @@
+"""Soft actor-critic, for float actions  (Haarnoja et al. 2018).
+
+    y = r + γ (min_i Q̄_i(s', a') − α log π(a'|s'))     a' ~ π(·|s')
+    critics:      minimise (Q_i(s, a) − y)² / 2
+    policy:       minimise α log π(a|s) − min_i Q_i(s, a)     a ~ π(·|s), reparameterised
+    temperature:  minimise −log α (log π(a|s) + H̄)
+    targets:      Q̄_i ← (1 − τ) Q̄_i + τ Q_i
+
+The two soft critics hold future entropy, and the lesser of them is biased low. So queries are answered by a
+third critic, the model's own, which learns the plain expected return of the same policy.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bellwire.settings import bad_settings
+from bellwire.tensors import Array
+from bellwire_server.experience.tape import Tape, following
+from bellwire_server.models.approximators import Shape
+from bellwire_server.models.arms import Arms
+from bellwire_server.models.critics import BoxQ
+from bellwire_server.models.flat import Flat
+from bellwire_server.models.layout import Layout
+from bellwire_server.models.model import Model
+from bellwire_server.models.policies import BasePolicy, noise_for
+from bellwire_server.rules.batches import Columns, Minibatch, features_of, means
+from bellwire_server.rules.rule import Defaults, Rule
+from bellwire_server.settings.table import Draft
+
+
+class SquashedNormal(NamedTuple):
+    """a = centre + radius tanh(u), for a normal u."""
+
+    mean: Tensor
+    log_std: Tensor
+    bounds: Tensor
+
+    def sample(self, noise: Tensor) -> Tensor:
+        return self._squash(self.mean + self.log_std.exp() * noise)
+
+    def log_prob_of_sample(self, noise: Tensor) -> Tensor:
+        """log π of `sample(noise)`, in units in which the actions lie from −1 to 1."""
+        u = self.mean + self.log_std.exp() * noise
+        log_slope = 2 * (math.log(2) - u - nn.functional.softplus(-2 * u))
+        return (-0.5 * (noise.square() + math.log(math.tau)) - self.log_std - log_slope).sum(1, keepdim=True)
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        _, _, centre, radius = self.bounds.unbind()
+        # An action may lie on a bound, where u is infinite.
+        u = ((actions - centre) / radius).clamp(-1 + 1e-6, 1 - 1e-6).atanh()
+        return self.log_prob_of_sample((u - self.mean) / self.log_std.exp()) - radius.log().sum()
+
+    def describe(self) -> dict[str, Tensor]:
+        """The deviation is that of u, times the slope of the squashing at the mean."""
+        greedy = self._squash(self.mean)
+        std = self.bounds[3] * (1 - self.mean.tanh().square()) * self.log_std.exp()
+        return {"actions": greedy, "mean": greedy.clone(), "std": std}
+
+    def _squash(self, u: Tensor) -> Tensor:
+        low, high, centre, radius = self.bounds.unbind()
+        return torch.addcmul(centre, radius, u.tanh()).clamp(low, high)
+
+
+class SquashedPolicy(BasePolicy):
+    """Gives a mean and a deviation for each action, in each state."""
+
+    def __init__(self, shape: Shape, actions: Layout, scale: float | None = None) -> None:
+        super().__init__(shape, actions, scale)
+        self.approximator = shape.build(2 * actions.numbers)
+
+    def forward(self, features: Tensor, masks: Tensor | None = None) -> SquashedNormal:
+        mean, log_std = self.approximator.forward(features).chunk(2, 1)
+        return SquashedNormal(mean, log_std.clamp(-10, 2), self.bounds)
+
+
+class SoftCritics(Flat):
+    """Two soft Q networks, and the logarithm of the temperature α."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        # As in the paper, they learn values in reward units, with no scaling.
+        self.first, self.second = (
+            BoxQ(model.shape, Arms(1, None, 0), False, False, model.actions, model.settings.action_scale)
+            for _ in range(2)
+        )
+        self.temperature = nn.ParameterDict({"log_alpha": torch.zeros(1)})
+        self.flatten(model.flat.device)
+
+    def forward(self, features: Tensor, actions: Tensor) -> Tensor:
+        return self.first.forward(features, actions).minimum(self.second.forward(features, actions))
+
+
+class SAC(Rule):
+    critics = ("q",)
+    trains_policy = True
+    policy_class = SquashedPolicy
+
+    @classmethod
+    def defaults(cls, run: Draft) -> Defaults:
+        # One update of 256 single transitions for each step, as in the paper.
+        replay = {"replay": True, "sequence_length": 1, "replay_sequences": 256, "samples_per_insert": 256.0}
+        others = {"critic": "q", "hidden_size": 128, "horizon": 1, "batch_size": 16, "max_grad_norm": 0.0}
+        return replay | others | {"target_update_share": 0.005, "target_entropy": -1.0}
+
+    @classmethod
+    def check(cls, run: Draft) -> None:
+        if run.discrete_actions or run.state_size:
+            message = "rule sac needs actions that are all floats, and no memory; use actor_critic"
+            raise bad_settings(message, "rule")
+
+    def add_networks(self) -> None:
+        self.soft = self.networks.trained("soft", lambda: SoftCritics(self.model))
+        self.soft_target = self.networks.copy("soft_target", self.soft, lambda: SoftCritics(self.model))
+        self.target = self.networks.copy("target", self.model, self.build_model)
+
+    def learning_rates(self) -> dict[str, float]:
+        rates = super().learning_rates()
+        return rates | dict.fromkeys(("first", "second", "temperature"), rates["critic"])
+
+    def noise(self, rows: int, random: np.random.Generator) -> dict[str, Array]:
+        return {
+            name: noise_for(self.model.actions, rows, random) for name in ("target_noise", "policy_noise")
+        }
+
+    def targets(self, tape: Tape) -> Columns:
+        model = self.model
+        assert model.critic is not None and self.target.critic is not None  # noqa: PT018
+        features = features_of(model, tape)
+        policy = self._policy(features)
+        actions = policy.sample(tape["target_noise"])
+        entropy_bonus = -self._log_alpha().exp() * policy.log_prob_of_sample(tape["target_noise"])
+        next_soft_values = following(self.soft_target.forward(features, actions) + entropy_bonus)
+        next_values = following(model.bounded(self.target.critic.forward(features, actions)))
+        discounts = tape.discounts(self.settings.gamma)
+        q = model.critic.forward(features, tape.actions)
+        return {
+            "soft_targets": model.arms.mix(tape.rewards) + discounts * next_soft_values,
+            "targets": tape.rewards + discounts * next_values,
+            "values": q,
+            "next_values": next_values,
+            "advantages": model.arms.mix(q - model.critic.forward(features, actions)),
+            "traces": tape.lambdas(0),
+        }
+
+    def gradient_step(self, rows: Minibatch) -> Columns:
+        model, soft = self.model, self.soft
+        assert model.critic is not None and self.target.critic is not None  # noqa: PT018
+        features, taken = rows["features"], rows["actions"]
+        critic_loss = model.critic.loss(features, taken, rows["targets"])
+        soft_loss = sum(
+            each.loss(features, taken, rows["soft_targets"]) for each in (soft.first, soft.second)
+        )
+        norm = self.descend(critic_loss + soft_loss, rows, ("encoder", "critic", "first", "second"))
+
+        # Only the critics train the encoder.
+        features = features.detach()
+        policy = self._policy(features)
+        log_probs = policy.log_prob_of_sample(rows["policy_noise"])
+        alpha = self._log_alpha().detach().exp()
+        policy_loss = alpha * log_probs - soft.forward(features, policy.sample(rows["policy_noise"]))
+        self.descend(policy_loss, rows, ("policy",))
+
+        target_entropy = self.settings.target_entropy * model.actions.numbers
+        self.descend(-self._log_alpha() * (log_probs.detach() + target_entropy), rows, ("temperature",))
+
+        share = self.settings.target_update_share * self.learns
+        self.target.critic.move_toward(model.critic, share)
+        self.soft_target.first.move_toward(soft.first, share)
+        self.soft_target.second.move_toward(soft.second, share)
+        entropy = policy.bounds[3].log().sum() - log_probs
+        metrics = means(rows, critic_loss=critic_loss, policy_loss=policy_loss, entropy=entropy)
+        return metrics | {"temperature": alpha, "gradient_norm": norm}
+
+    def _policy(self, features: Tensor) -> SquashedNormal:
+        assert isinstance(self.model.policy, SquashedPolicy)
+        return self.model.policy.forward(features)
+
+    def _log_alpha(self) -> Tensor:
+        log_alpha: Tensor = self.soft.temperature["log_alpha"]
+        return log_alpha
