@@ -1,29 +1,23 @@
-"""CUDA graphs against eager CUDA and against the CPU. On a GPU, the shared test server uses it too.
+"""Whole runs on a GPU: graphs against eager CUDA and against the CPU, and runs that come and go.
 
-With no GPU, one that is pretended holds the code to CUDA's rules.
+With no GPU, a pretended one holds the code to CUDA's rules. With one, the shared test server uses it too.
 """
 
-import contextlib
 from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import torch
 
 from bellwire import Box, Dict, Discrete, MultiDiscrete, Tuple
 from bellwire.agents import FIRST, MID, TERMINATED
 from bellwire_server import devices
-from bellwire_server.acting.actor import Actor, Step
-from bellwire_server.acting.history import History
-from bellwire_server.acting.snapshot import Question
-from bellwire_server.learning.learner import Learner
-from bellwire_server.settings.spec import RunSpec
-from pretend_gpu import pretending
+from in_process import LocalRun, with_padding, without_graphs
 
 on_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
-# Few and small updates, as rounding grows once it has changed which action is the greedy one.
+# Updates are few and small, because a rounding error grows once it has changed the greedy action.
 GENTLE = {
     "samples_per_insert": 3,
     "replay_sequences": 32,
@@ -34,86 +28,7 @@ GENTLE = {
 SCENE = Dict(
     {"eye": Box(0, 255, (9, 9, 3), "uint8"), "speed": Box(shape=(2,)), "gear": MultiDiscrete([3, 2])}
 )
-
-
-@pytest.fixture
-def gpu():
-    with contextlib.nullcontext() if torch.cuda.is_available() else pretending():
-        yield
-
-
-def without_graphs():
-    def eagerly(self, arguments, columns, to_host):
-        results = self._function(
-            *(torch.from_numpy(a).cuda() if isinstance(a, np.ndarray) else a for a in arguments)
-        )
-        return {name: result.cpu() if to_host else result for name, result in results.items()}
-
-    return mock.patch.object(devices.graphs.Graphed, "_replay", eagerly)
-
-
-def finish(work):
-    try:
-        while True:
-            next(work)
-    except StopIteration as done:
-        return done.value
-
-
-def observed(layout, rows, random):
-    draws = ((part, random.normal(3, 2, (rows, part.space.size))) for part in layout.parts)
-    return layout.pack(
-        [
-            (abs(draw) % (part.high.ravel() + 1) // 1 if part.indexed else abs(draw)).astype(part.dtype)
-            for part, draw in draws
-        ]
-    )
-
-
-def train(spec, device):
-    """Steps a changing number of agents and learns from them. Returns all actions, and the last weights."""
-    device, random = torch.device(device), np.random.default_rng(0)
-    devices.enter(device)
-    learner, actor = Learner(spec, device), Actor(spec, device, History())
-    progress = learner.start(None, 0)
-    actor.publish(progress.weights, 0)
-    actions = []
-    for sequence in range(1, 41):
-        rows = 37 if sequence == 1 else int(random.integers(1, 38 - sequence // 2))
-        kinds = np.full(rows, FIRST if sequence == 1 else MID, np.uint8)
-        ids = np.arange(rows)
-        if sequence % 2 == 0:
-            ids[-1], kinds[-1] = 37 - sequence // 2, TERMINATED
-        observations = observed(spec.observations, rows, random)
-        masks = None
-        if actor.model.choices and sequence % 3:
-            masks = np.arange(actor.model.choices) != random.integers(actor.model.choices, size=(rows, 1))
-        step = Step(
-            "simulator",
-            sequence,
-            False,
-            False,
-            ids,
-            kinds,
-            observations,
-            random.random((rows, spec.settings.heads)),
-            masks,
-        )
-        ticket = actor.admit(step)
-        actor.act()
-        actions.append(ticket.reply.actions)
-        if (
-            actor.collector.due
-            and (tape := actor.take())
-            and (progress := finish(learner.receive(tape, True, True))).weights is not None
-        ):
-            actor.publish(progress.weights, progress.version)
-    assert actor.queries.version >= 3
-    question = Question(0, observations, masks, states=spec.blank_tape(rows).states)
-    answers = actor.queries.policy(question) | actor.queries.values(question)
-    return np.concatenate(actions), actor.model.flat.cpu().numpy(), answers["v"], answers["actions"]
-
-
+PLAIN = Box(shape=(5,)), Discrete(3)
 each_kind_of_run = pytest.mark.parametrize(
     ("observation_space", "action_space", "settings"),
     [
@@ -136,100 +51,184 @@ each_kind_of_run = pytest.mark.parametrize(
 )
 
 
-@each_kind_of_run
-def test_rows_of_padding_change_nothing(monkeypatch, observation_space, action_space, settings):
-    def padded(argument):
-        if not isinstance(argument, np.ndarray):
-            return argument
-        return torch.from_numpy(
-            np.pad(
-                argument,
-                [(0, devices.graphs._padded(len(argument)) - len(argument))] + [(0, 0)] * (argument.ndim - 1),
-            )
-        )
-
-    def fetch(self, *arguments, rows=None):
-        return {name: result.numpy()[:rows] for name, result in self(*arguments).items()}
-
-    spec = RunSpec.create(observation_space, action_space, {"seed": 0, "horizon": 3} | settings)
+def in_new_thread(function, *arguments):
+    """Keeps a stream, and the rules of a pretended GPU, away from the thread that runs the other tests."""
     with ThreadPoolExecutor(1) as thread:
-        plain = thread.submit(train, spec, "cpu").result()
-        monkeypatch.setattr(
-            devices.graphs.Graphed, "__call__", lambda self, *given: self._function(*map(padded, given))
-        )
-        monkeypatch.setattr(devices.graphs.Graphed, "fetch", fetch)
-        for ours, theirs in zip(thread.submit(train, spec, "cpu").result(), plain, strict=True):
-            np.testing.assert_allclose(ours, theirs, rtol=2e-3, atol=2e-3)
+        return thread.submit(function, *arguments).result()
 
 
-@each_kind_of_run
-def test_graphed_eager_and_cpu_training_agree(gpu, observation_space, action_space, settings):
-    spec = RunSpec.create(observation_space, action_space, {"seed": 0, "horizon": 3} | settings)
-    with ThreadPoolExecutor(1) as thread:
-        graphed, cpu = (thread.submit(train, spec, device).result() for device in ("cuda", "cpu"))
-        with without_graphs():
-            eager = thread.submit(train, spec, "cuda").result()
-    for other in (eager, cpu):
-        for ours, theirs in zip(graphed, other, strict=True):
-            np.testing.assert_allclose(ours, theirs, rtol=2e-3, atol=2e-3)
+def start_run(spaces, settings, device_name):
+    device = torch.device(device_name)
+    devices.enter(device)
+    return LocalRun(*spaces, {"seed": 0, "horizon": 3} | settings, device)
 
 
-@pytest.mark.parametrize(
-    "mistake",
-    [lambda x: x * x.sum().item(), lambda x: x[x > 0], lambda x: x + torch.ones(2), lambda x: x.cpu()],
-    ids=["item", "mask", "host tensor", "copy"],
-)
-def test_the_pretended_gpu_refuses_what_cuda_does(mistake):
-    def call():
-        devices.enter(cuda := torch.device("cuda"))
-        devices.Graphs(cuda).wrap(lambda x: {"y": mistake(x)})(np.ones(2, np.float32))
+def train(spaces, settings, device_name):
+    """Steps a changing number of agents and learns from them. Returns the actions, weights and answers."""
+    run = start_run(spaces, settings, device_name)
+    random = np.random.default_rng(0)
+    actions = []
+    for turn in range(1, 41):
+        rows = 37 if turn == 1 else int(random.integers(1, 38 - turn // 2))
+        kinds = np.full(rows, FIRST if turn == 1 else MID, np.uint8)
+        ids = np.arange(rows)
+        if turn % 2 == 0:
+            ids[-1] = 37 - turn // 2
+            kinds[-1] = TERMINATED
+        observations = run.random_observations(rows, random)
+        masks = None
+        if run.choices and turn % 3:
+            masks = np.arange(run.choices) != random.integers(run.choices, size=(rows, 1))
+        rewards = random.random((rows, run.spec.settings.heads))
+        actions.append(run.step(ids, kinds, observations, rewards, masks))
+        run.learn_if_due()
+    assert run.version >= 3
+    answers = run.answers(observations, masks)
+    weights = run.weights()
+    run.close()
+    return {
+        "actions": np.concatenate(actions),
+        "weights": weights,
+        "values": answers["v"],
+        "best actions": answers["actions"],
+    }
 
-    with pretending(), ThreadPoolExecutor(1) as thread, pytest.raises(AssertionError, match="device"):
-        thread.submit(call).result()
+
+def assert_close(ours, theirs):
+    for name in ours:
+        np.testing.assert_allclose(ours[name], theirs[name], rtol=2e-3, atol=2e-3, err_msg=name)
 
 
-@on_gpu
-def test_threads_capture_and_replay_at_the_same_time():
-    spec = RunSpec.create(Box(shape=(5,)), Discrete(3), {"seed": 0, "horizon": 3})
-    with ThreadPoolExecutor(3) as threads:
-        first, *others = threads.map(train, [spec] * 3, ["cuda"] * 3)
-    for other in others:
-        np.testing.assert_array_equal(first[1], other[1])
-
-
-def test_a_replay_that_does_not_fit_the_gpu_gives_the_same_from_the_host(gpu, monkeypatch):
-    spec = RunSpec.create(Box(shape=(5,)), Discrete(3), {"seed": 0, "horizon": 3, "rule": "retrace"} | GENTLE)
-    with ThreadPoolExecutor(1) as thread:
-        on_device = thread.submit(train, spec, "cuda").result()
-        monkeypatch.setattr(devices, "has_room", lambda *_: False)
-        np.testing.assert_array_equal(thread.submit(train, spec, "cuda").result()[1], on_device[1])
-
-
-def test_answers_hold_under_changing_sizes_and_settings_while_runs_come_and_go(new_run):
-    def traffic(seed):
-        random, run = (
-            np.random.default_rng(seed),
-            new_run(memory="gru", horizon=4, batch_size=64, learning="lockstep"),
-        )
-        states, checked = np.zeros((40, 64), np.float32), 0
-        with run.agents() as agents:
-            for turn in range(24):
-                seen = random.normal(size=(random.integers(1, 41) if turn else 40, 2))
-                rows = slice(len(seen))
-                policy = run.policy(seen, states=states[rows])
-                actions = agents.step(seen, seen[:, 0], first=turn == 0)
-                states[rows], checked = policy.states, agents.version
-                chances = np.take_along_axis(policy.probs, actions[:, None], 1)[:, 0]
-                np.testing.assert_allclose(np.exp(agents.log_probs), chances, atol=1e-3)
-                if turn % 6 == 5:
-                    run.change(learning_rate=random.uniform(0.005, 0.01))
-                    new_run()
-        return checked
-
-    with ThreadPoolExecutor() as threads:
-        assert min(threads.map(traffic, range(3))) >= 3
+def filled_replay(**settings):
+    """Returns a run on the GPU that has stored some steps, and has made two updates from them."""
+    run = start_run(PLAIN, GENTLE | {"rule": "retrace", "learning": "manual"} | settings, "cuda")
+    random = np.random.default_rng(0)
+    for turn in range(12):
+        kinds = np.full(8, MID if turn else FIRST, np.uint8)
+        run.step(np.arange(8), kinds, run.random_observations(8, random), random.random((8, 1)))
+    run.store_steps()
+    run.update(2)
+    return run
 
 
 @on_gpu
 def test_the_server_takes_the_gpu(new_run):
     assert new_run().info().device == "cuda"
+
+
+@on_gpu
+@pytest.mark.parametrize("rule", ["actor_critic", "retrace"])
+def test_deleting_runs_leaves_another_runs_weights_as_if_it_were_alone(client, new_run, rule):
+    def trained(turns, after_turn=lambda turn: None):
+        run = new_run(rule=rule, learning="lockstep", hidden_size=512, horizon=4, batch_size=1024)
+        random = np.random.default_rng(0)
+        with run.agents() as agents:
+            for turn in range(turns):
+                observations = random.normal(size=(256, 2))
+                agents.step(observations, observations[:, 0], first=turn == 0)
+                after_turn(turn)
+        return run
+
+    def train_and_delete_another(turn):
+        if turn % 6 == 5:
+            client.delete_run(trained(10).name)
+
+    alone = trained(30)
+    disturbed = trained(30, train_and_delete_another)
+    assert disturbed.info().version == alone.info().version >= 3
+    np.testing.assert_equal(*(safetensors.numpy.load(run.weights()) for run in (disturbed, alone)))
+
+
+@on_gpu
+def test_closed_runs_give_their_memory_back():
+    def held_after_a_run():
+        run = filled_replay(hidden_size=1024)
+        in_use = torch.cuda.memory_reserved()
+        run.close()
+        del run
+        assert torch.cuda.memory_reserved() < in_use
+        pinned = torch.cuda.host_memory_stats()["allocated_bytes.current"]
+        return np.array([torch.cuda.memory_allocated(), torch.cuda.memory_reserved(), pinned])
+
+    first, *_, last = in_new_thread(lambda: [held_after_a_run() for _ in range(6)])
+    # The allocator reserves memory in segments of 20 MiB, and may come to use one more.
+    slack = np.array([1, 24, 0]) * 2**20
+    assert (last <= first + slack).all(), f"allocated, reserved and pinned bytes went from {first} to {last}"
+
+
+@on_gpu
+def test_threads_capture_replay_and_free_at_the_same_time():
+    with ThreadPoolExecutor(3) as threads:
+        first, *others = threads.map(lambda _: train(PLAIN, {}, "cuda"), range(6))
+    for other in others:
+        np.testing.assert_array_equal(first["weights"], other["weights"])
+
+
+@pytest.mark.xfail(strict=True, reason="the learner and the actor do not close their Graphs yet")
+def test_a_closed_run_leaves_no_graph_and_no_pinned_memory(pretended):
+    in_new_thread(lambda: filled_replay().close())
+    assert pretended.captures > 0
+    assert (pretended.live_graphs, len(pretended.pinned)) == (0, 0)
+
+
+@pytest.mark.xfail(strict=True, reason="rates are not tensors yet")
+def test_changing_the_learning_rate_captures_no_graph(pretended):
+    def check():
+        run = filled_replay()
+        captures = pretended.captures
+        for rate in np.geomspace(1e-3, 1e-6, 5):
+            run.change(learning_rate=float(rate))
+            run.update(1)
+        assert pretended.captures == captures
+
+    in_new_thread(check)
+
+
+@each_kind_of_run
+def test_graphed_eager_and_cpu_training_agree(gpu, observation_space, action_space, settings):
+    spaces = observation_space, action_space
+    graphed = in_new_thread(train, spaces, settings, "cuda")
+    with without_graphs():
+        assert_close(graphed, in_new_thread(train, spaces, settings, "cuda"))
+    assert_close(graphed, in_new_thread(train, spaces, settings, "cpu"))
+
+
+def test_a_replay_that_does_not_fit_the_gpu_gives_the_same_from_the_host(gpu, monkeypatch):
+    settings = {"rule": "retrace"} | GENTLE
+    on_device = in_new_thread(train, PLAIN, settings, "cuda")
+    monkeypatch.setattr(devices, "has_room", lambda *_: False)
+    on_host = in_new_thread(train, PLAIN, settings, "cuda")
+    np.testing.assert_array_equal(on_host["weights"], on_device["weights"])
+
+
+def test_answers_hold_under_changing_sizes_and_settings_while_runs_come_and_go(client, new_run):
+    def traffic(seed):
+        random = np.random.default_rng(seed)
+        run = new_run(memory="gru", horizon=4, batch_size=64, learning="lockstep")
+        states = np.zeros((40, 64), np.float32)
+        with run.agents() as agents:
+            for turn in range(24):
+                observations = random.normal(size=(random.integers(1, 41) if turn else 40, 2))
+                rows = slice(len(observations))
+                policy = run.policy(observations, states=states[rows])
+                actions = agents.step(observations, observations[:, 0], first=turn == 0)
+                states[rows] = policy.states
+                probabilities = np.take_along_axis(policy.probs, actions[:, None], 1)[:, 0]
+                np.testing.assert_allclose(np.exp(agents.log_probs), probabilities, atol=1e-3)
+                if turn % 6 == 5:
+                    run.change(learning_rate=random.uniform(0.005, 0.01))
+                    other = new_run()
+                    other.policy(observations)
+                    client.delete_run(other.name)
+            return agents.version
+
+    with ThreadPoolExecutor() as threads:
+        assert min(threads.map(traffic, range(3))) >= 3
+
+
+@each_kind_of_run
+def test_rows_of_padding_change_nothing(observation_space, action_space, settings):
+    spaces = observation_space, action_space
+    plain = in_new_thread(train, spaces, settings, "cpu")
+    with with_padding():
+        assert_close(in_new_thread(train, spaces, settings, "cpu"), plain)

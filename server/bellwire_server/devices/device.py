@@ -8,15 +8,18 @@ from torch import Tensor
 
 from bellwire.errors import not_now
 from bellwire.tensors import Array
+from bellwire_server.devices import streams
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+# Parameters of glibc's mallopt.
+M_TRIM_THRESHOLD = -1
+M_MMAP_THRESHOLD = -3
 
 # Inputs are views of received bytes, and are never written to.
 warnings.filterwarnings("ignore", "The given NumPy array is not writable")
 
 
 def choose(name: str) -> torch.device:
-    """Takes "auto", "cpu" or "cuda"."""
+    """Returns the device for "cpu" or "cuda". "auto" is a GPU if there is one."""
     if name == "cpu":
         return torch.device("cpu")
     if name == "cuda" and not torch.cuda.is_available():
@@ -25,22 +28,29 @@ def choose(name: str) -> torch.device:
 
 
 def enter(device: torch.device, urgent: bool = False) -> None:
-    """Readies this thread to compute. On a GPU it gets a stream of its own, which capturing needs."""
+    """Prepares this thread to compute. On a GPU it gets its own stream, of high priority if `urgent`."""
     # Small models lose more to handing work between threads than they gain.
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     torch.autograd.set_multithreading_enabled(False)
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+    if mallopt:
         # glibc would give each large tensor back to the system, and fault its pages in again for the next.
         mallopt(M_MMAP_THRESHOLD, 32 * 2**20)
         mallopt(M_TRIM_THRESHOLD, 64 * 2**20)
     if device.type == "cuda":
-        torch.cuda.set_stream(torch.cuda.Stream(priority=-1 if urgent else 0))  # type: ignore[no-untyped-call]
+        # With TF32, cuDNN's default, convolutions would differ from a CPU's and an export's by about 3e-4.
+        torch.backends.cudnn.allow_tf32 = False
+        streams.claim_stream(priority=-1 if urgent else 0)
 
 
 def has_room(device: torch.device, size: int) -> bool:
-    """Whether that many bytes would leave a GPU most of its free memory."""
-    return device.type == "cpu" or size <= torch.cuda.mem_get_info()[0] // 4
+    """Returns whether `size` bytes take at most a quarter of a GPU's free memory. A CPU always has room."""
+    if device.type == "cpu":
+        return True
+    # The driver counts what torch has cached from deleted runs as used.
+    streams.release_unused_memory()
+    return size <= torch.cuda.mem_get_info()[0] // 4
 
 
 def to_array(tensor: Tensor) -> Array:
@@ -48,5 +58,12 @@ def to_array(tensor: Tensor) -> Array:
 
 
 def failure(device: torch.device) -> str:
-    """Why the device can no longer compute, or else nothing."""
-    return ""
+    """Returns why the device can no longer compute, or "" if it can.
+
+    After a fault such as an illegal address, CUDA fails every call until the process ends. This asks only
+    about the calling thread's stream and waits for nothing, so it cannot disturb another thread's capture.
+    """
+    if device.type != "cuda":
+        return ""
+    error = streams.stream_error(torch.cuda.current_stream())
+    return f"the GPU has failed, and the server must be restarted: {error}" if error else ""
