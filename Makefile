@@ -6,8 +6,8 @@ GENERATED := client/python/bellwire/v1 client/typescript/src/generated client/cs
 	docs/api.md docs/settings.md
 PROTOC := .venv-protoc/bin/python -m grpc_tools.protoc -Iproto
 
-.PHONY: demo test test-long test-clients test-cluster lint test-oldest test-lower-bounds generate \
-	check-generated record-release benchmark
+.PHONY: demo test test-long test-clients test-cluster test-gpu lint test-oldest test-lower-bounds generate \
+	check-generated record-release benchmark benchmark-gpu
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
@@ -28,6 +28,46 @@ test-clients: $(INSTALLED)
 # Needs PostgreSQL as for the storage tests, and unshare and ip to give Ray a network with no route out.
 test-cluster: $(INSTALLED)
 	$(BIN)/python benchmarks/network.py $(BIN)/python -m pytest -rs tests/cluster
+
+# The GPU targets run in parts, each of which is stopped after 450 s. PART=1 runs one, and with no PART all
+# run in order. Given PYTHON or BIN, they use that Python as it is, and install nothing.
+ifneq ($(origin BIN),file)
+GPU_PYTHON := $(BIN)/python
+else ifneq ($(origin PYTHON),file)
+GPU_PYTHON := $(PYTHON)
+else
+GPU_PYTHON := $(BIN)/python
+test-gpu benchmark-gpu: $(INSTALLED)
+endif
+SOURCES := $(CURDIR)/client/python:$(CURDIR)/server:$(CURDIR)/storage:$(CURDIR)/tests/support
+GPU_RUN = PYTHONUNBUFFERED=1 PYTHONPATH="$(SOURCES)$${PYTHONPATH:+:$$PYTHONPATH}" \
+	timeout --verbose --signal=INT --kill-after=15 450 $(GPU_PYTHON)
+# $(call in_parts,TARGET,PARTS) makes TARGET-N for each part. It goes on after a failure, and then fails.
+in_parts = @failed=; for part in $(or $(PART),$(2)); do \
+	$(MAKE) --no-print-directory $(1)-$$part || failed="$$failed $$part"; done; \
+	test -z "$$failed" || { echo "$(1): these parts failed:$$failed"; exit 1; }
+
+# Part 1 checks CUDA graphs. The others run the ordinary suite, whose servers take the GPU.
+GPU_TESTS_1 := --dist load tests/gpu
+GPU_TESTS_2 := tests/rules tests/maths
+GPU_TESTS_3 := tests/contract tests/experience tests/sdk
+GPU_TESTS_4 := tests $(addprefix --ignore=,tests/gpu $(GPU_TESTS_2) $(GPU_TESTS_3))
+WORKERS ?= 4
+
+test-gpu:
+	$(call in_parts,test-gpu,1 2 3 4)
+
+# A signal cannot interrupt a hung CUDA call, so a test that runs over ends its worker, which xdist replaces.
+test-gpu-%:
+	$(GPU_RUN) -m pytest -p gpu_plugin -v -rfEs -m "not long" -n $(WORKERS) --dist loadfile \
+		--no-loadscope-reorder --timeout=150 --timeout-method=thread -o faulthandler_timeout=140 \
+		$(or $(GPU_TESTS_$*),$(error there is no part $*))
+
+benchmark-gpu:
+	$(call in_parts,benchmark-gpu,1 2 3)
+
+benchmark-gpu-%:
+	$(GPU_RUN) benchmarks/gpu.py --part $* $(if $(QUICK),--quick)
 
 # The SDK alone, at the oldest versions that it declares, against this server.
 test-oldest: $(INSTALLED)

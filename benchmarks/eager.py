@@ -24,30 +24,32 @@ def act(network, observations, device):
 
 
 class Retrace:
-    """Its batch is on the device already, and so costs nothing to draw."""
+    """Retrace with a Python loop over time. Its one batch stays on the device, so sampling costs nothing."""
 
     def __init__(self, network, observations, device):
-        self.online, self.target = network().to(device), network().to(device)
+        self.online = network().to(device)
+        self.target = network().to(device)
         self.optimizer = torch.optim.Adam(self.online.parameters())
-        self.observations, shape = torch.from_numpy(observations).to(device), observations.shape[:2]
-        self.actions, self.rewards = (
-            torch.randint(18, (*shape, 1), device=device),
-            torch.rand(shape, device=device),
-        )
+        self.observations = torch.from_numpy(observations).to(device)
+        shape = observations.shape[:2]
+        self.actions = torch.randint(18, (*shape, 1), device=device)
+        self.rewards = torch.rand(shape, device=device)
 
     def update(self, count):
+        shape = (*self.rewards.shape, 18)
         for _ in range(count):
-            seen, shape = self.observations.flatten(0, 1) / 255, (*self.rewards.shape, 18)
-            q = self.online(seen).view(shape)
+            observations = self.observations.flatten(0, 1) / 255
+            q = self.online(observations).view(shape)
             with torch.no_grad():
-                stale, best = self.target(seen).view(shape), q.argmax(2, keepdim=True)
-                values, taken = (stale.gather(2, each)[..., 0] for each in (best, self.actions))
-                traces, targets = 0.95 * (best == self.actions)[..., 0], [taken[-1]]
+                target_q = self.target(observations).view(shape)
+                best = q.argmax(2, keepdim=True)
+                values = target_q.gather(2, best)[..., 0]
+                taken = target_q.gather(2, self.actions)[..., 0]
+                traces = 0.95 * (best == self.actions)[..., 0]
+                targets = [taken[-1]]
                 for t in reversed(range(len(taken) - 1)):
-                    targets.append(
-                        self.rewards[t]
-                        + 0.99 * (values[t + 1] + traces[t + 1] * (targets[-1] - taken[t + 1]))
-                    )
+                    correction = traces[t + 1] * (targets[-1] - taken[t + 1])
+                    targets.append(self.rewards[t] + 0.99 * (values[t + 1] + correction))
             loss = nn.functional.mse_loss(q.gather(2, self.actions)[:-1, :, 0], torch.stack(targets[:0:-1]))
             self.optimizer.zero_grad()
             loss.backward()
