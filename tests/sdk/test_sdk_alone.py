@@ -21,6 +21,11 @@ with bellwire.connect(sys.argv[1]) as client:
     assert run.targets(episode).targets == [5]
     assert run.update(episode).version == run.values([[0, 0]]).version
     assert (run.checkpoint().steps, run.info().settings["lambda_"]) == (201, 0.5)
+    try:
+        run.change(lambda_=7)
+    except bellwire.Error as error:
+        fields = error.fields
+    assert fields == ("settings.lambda",)
     client.delete_run("alone")
 assert not {"torch", "gymnasium", "sqlalchemy"} & set(sys.modules)
 print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import grpc
 
+from bellwire import details
 from bellwire.arguments import text
 from bellwire.errors import Error, invalid, not_now, unavailable
 from bellwire.tensors import MAX_MESSAGE_BYTES
@@ -126,11 +127,13 @@ class Connection:
             try:
                 reply = await attempt()
             except grpc.RpcError as failure:
-                code, details = failure.code(), failure.details() or ""
+                code = failure.code()
+                message = failure.details() or ""
                 # A server that is stopping cancels the calls that it will not finish.
                 if code not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
                     self._reached = True
-                    raise Error(code, details) from None
+                    trailers: Any = failure.trailing_metadata()
+                    raise Error(code, message, details.fields_in(trailers)) from None
                 if self.place == place and (failures or not reused):
                     self.place = (place + 1) % len(self._channels)
                 failures += 1
@@ -142,7 +145,7 @@ class Connection:
                 else:
                     hint = "" if self._reached else " (check the address, and whether it needs TLS)"
                     raise unavailable(
-                        f"the server at {', '.join(self._addresses)} is unavailable{hint}: {details}"
+                        f"the server at {', '.join(self._addresses)} is unavailable{hint}: {message}"
                     ) from None
             else:
                 self._reached = True

@@ -33,7 +33,7 @@ def to_message(settings: Mapping[str, Any]) -> Settings:
         if field is None:
             close = difflib.get_close_matches(name, FIELDS, n=1)
             hint = f'did you mean "{close[0]}"?' if close else f"the settings are {', '.join(FIELDS)}"
-            raise invalid(f'there is no setting "{name}"; {hint}')
+            raise bad_settings(f'there is no setting "{name}"; {hint}', name)
         if value is not None:
             setattr(message, field.name, _typed(name, field, value))
     return message
@@ -57,5 +57,5 @@ def _typed(name: str, field: Any, value: Any) -> Any:
         fits = number and 0 <= value < 2**bits and value == int(value)
         value, expected = int(value) if fits else value, f"a whole number from 0 to 2^{bits}"
     if not fits:
-        raise invalid(f"setting {name} must be {expected}, not {value!r:.60}")
+        raise bad_settings(f"setting {name} must be {expected}, not {value!r:.60}", name)
     return value

@@ -30,19 +30,22 @@ def settings_options(command: Command) -> Command:
 @contextlib.contextmanager
 def given(file: Path | None, assignments: Sequence[str], **options: Any) -> Iterator[dict[str, Any]]:
     """Yields the settings. If one from the file is refused within the block, the error says on which line."""
-    text, stored = _read(file) if file else ("", {})
-    typed = {key: value for key, value in options.items() if value is not None} | dict(
-        map(_parse, assignments)
-    )
+    text, from_file = _read(file) if file else ("", {})
+    from_command = {key: value for key, value in options.items() if value is not None}
+    from_command.update(map(_parse, assignments))
     try:
-        yield wire_settings.from_message(wire_settings.to_message(stored | typed))
+        yield wire_settings.from_message(wire_settings.to_message(from_file | from_command))
     except Error as error:
-        # A message is about the setting that it calls one, or else about those that it mentions unquoted.
-        named = re.search(r'setting "([^"]*)"|setting (\w+)', error.message)
-        keys = {named[1] or named[2]} if named else re.findall(r"\w+", re.sub('".*?"', "", error.message))
-        if not (lines := sorted(_line_of(key, text) for key in (stored.keys() - typed.keys()) & set(keys))):
+        at_fault = {
+            wire_settings.python_name(field.removeprefix("settings."))
+            for field in error.fields
+            if field.startswith("settings.")
+        }
+        lines = sorted(_line_of(key, text) for key in at_fault & (from_file.keys() - from_command.keys()))
+        if not lines:
             raise
-        raise Error(error.code, f"{file}, line {' and '.join(map(str, lines))}: {error}") from None
+        where = f"{file}, line {' and '.join(map(str, lines))}"
+        raise Error(error.code, f"{where}: {error}", error.fields) from None
 
 
 def _read(file: Path) -> tuple[str, dict[str, Any]]:

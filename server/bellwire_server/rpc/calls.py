@@ -22,6 +22,11 @@ SERVICES = [
 # How many calls have failed in this process, by status code.
 failures: collections.Counter[str] = collections.Counter()
 
+# A gRPC client drops a status that is over its 8 KiB limit on metadata, and a status has the message twice.
+MAX_ERROR_BYTES = 1200
+MAX_FIELDS = 16
+MAX_FIELD_LENGTH = 64
+
 
 class Call:
     """A call of the contract. Its `method` answers one request, even if the call is a stream of them."""
@@ -60,11 +65,12 @@ def by_path(
     return {call.path: call for call in calls}
 
 
-def status(error: Exception) -> tuple[grpc.StatusCode, str]:
-    """What a client is told of a failure."""
+def status(error: Exception) -> tuple[grpc.StatusCode, str, tuple[str, ...]]:
+    """Counts a failure, and returns the code, message and fields that its client is told."""
     if not isinstance(error, Error):
         logging.getLogger(__name__).error("A call failed", exc_info=error)
         error = Error(grpc.StatusCode.INTERNAL, "the server failed; its log has the cause")
     failures[error.code.name] += 1
-    # A gRPC client drops a status whose text is too long for its limit on metadata.
-    return error.code, error.message[:600]
+    message = error.message[:600].encode(errors="replace")[:MAX_ERROR_BYTES].decode(errors="ignore")
+    fields = [field for field in error.fields if field.isascii() and len(field) <= MAX_FIELD_LENGTH]
+    return error.code, message, tuple(fields[:MAX_FIELDS])

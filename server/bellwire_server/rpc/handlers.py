@@ -2,100 +2,112 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NoReturn, TypeAlias
 
 import grpc
 
-from bellwire.errors import too_much, unavailable
+from bellwire import details
+from bellwire.errors import Error, too_much, unavailable
 from bellwire_server.rpc import calls
 from bellwire_server.rpc.access import Tokens
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
-Parse = Callable[[bytes], Any]
 
 MAX_STREAMS = 10_000
 
 
-class Handlers(grpc.GenericRpcHandler):
-    def __init__(self, table: Mapping[str, calls.Call], tokens: Tokens | None, idle_timeout: float) -> None:
-        self._tokens, self._idle_timeout = tokens, idle_timeout
-        self._streams = 0
-        self._handlers = {
-            path: (self._stream if call.streams else self._unary)(call.method, call.parse)
-            for path, call in table.items()
-        }
+def grpc_handler(
+    table: Mapping[str, calls.Call], tokens: Tokens | None, idle_timeout: float
+) -> grpc.GenericRpcHandler:
+    """Returns the handler with which a gRPC server serves every call in the table."""
+    open_streams: set[Context] = set()
+    handlers = {
+        path: _streaming(call, open_streams, idle_timeout) if call.streams else _unary(call)
+        for path, call in table.items()
+    }
 
-    def service(self, handler_call_details: Any) -> Any:
-        """A call without the right token is refused before its message is read."""
-        handler = self._handlers.get(handler_call_details.method)
-        if handler is None or self._tokens is None:
-            return handler
-        authorization = dict(handler_call_details.invocation_metadata).get("authorization", "")
-        refusal = self._tokens.refusal(handler_call_details.method.rpartition("/")[2], authorization)
-        if refusal is None:
-            return handler
+    class Router(grpc.GenericRpcHandler):
+        def service(self, handler_call_details: Any) -> Any:
+            """Picks a call's handler. Tokens are checked here, before gRPC reads the call's message."""
+            path = handler_call_details.method
+            if tokens is not None and path in handlers:
+                authorization = dict(handler_call_details.invocation_metadata).get("authorization", "")
+                refusal = tokens.refusal(table[path].name, authorization)
+                if refusal is not None:
+                    return _refusing(refusal)
+            return handlers.get(path)
 
-        async def refuse(_: object, context: Context) -> None:
-            await _abort(context, refusal)
+    return Router()
 
-        return grpc.stream_stream_rpc_method_handler(refuse)
 
-    def _unary(self, method: Any, parse: Parse) -> Any:
-        async def handle(data: bytes, context: Context) -> Any:
-            try:
-                return (await method(parse(data))).SerializeToString()
-            except Exception as error:
-                await _abort(context, error)
+def _unary(call: calls.Call) -> Any:
+    async def handle(data: bytes, context: Context) -> Any:
+        try:
+            reply = await call.method(call.parse(data))
+            return reply.SerializeToString()
+        except Exception as error:
+            await _abort(context, error)
 
-        return grpc.unary_unary_rpc_method_handler(handle)
+    return grpc.unary_unary_rpc_method_handler(handle)
 
-    def _stream(self, method: Any, parse: Parse) -> Any:
-        async def handle(_: object, context: Context) -> None:
-            self._streams += 1
-            try:
-                if self._streams > MAX_STREAMS:
-                    raise too_much(
-                        f"a server may have {MAX_STREAMS:,} open streams; step more agents on each"
-                    )
-                await self._converse(context, method, parse)
-            except TimeoutError:
-                await _abort(context, unavailable("the stream was idle for too long; open another and go on"))
-            except (grpc.aio.BaseError, asyncio.InvalidStateError):
-                pass  # The client has gone, and there is no one to tell.
-            except Exception as error:
-                await _abort(context, error)
-            finally:
-                self._streams -= 1
 
-        return grpc.stream_stream_rpc_method_handler(handle)
+def _streaming(call: calls.Call, open_streams: set[Context], idle_timeout: float) -> Any:
+    async def handle(_: object, context: Context) -> None:
+        open_streams.add(context)
+        try:
+            if len(open_streams) > MAX_STREAMS:
+                raise too_much(f"a server may have {MAX_STREAMS:,} open streams; step more agents on each")
+            await _serve_stream(call, context, idle_timeout)
+        except TimeoutError:
+            await _abort(context, unavailable("the stream was idle for too long; open another and go on"))
+        except (grpc.aio.BaseError, asyncio.InvalidStateError):
+            pass  # The client has gone, and there is no one to tell.
+        except Exception as error:
+            await _abort(context, error)
+        finally:
+            open_streams.remove(context)
 
-    async def _converse(self, context: Context, method: Any, parse: Parse) -> None:
-        """Answers each request. Only the time in which it waits for the client counts as idle."""
-        loop = asyncio.get_running_loop()
-        timer: asyncio.TimerHandle
+    return grpc.stream_stream_rpc_method_handler(handle)
 
-        def look() -> None:
-            # Moving a timer is too slow to do for every message.
-            nonlocal timer
-            if loop.time() - waiting_since > self._idle_timeout:
-                idle.reschedule(loop.time())
-            else:
-                timer = loop.call_later(self._idle_timeout / 8, look)
 
-        # Left to the first write, a timeout in that write would leave gRPC unable to send the status.
-        await context.send_initial_metadata(())
-        async with asyncio.timeout(None) as idle:
-            waiting_since, timer = loop.time(), loop.call_later(self._idle_timeout, look)
-            try:
-                while (data := await context.read()) is not grpc.aio.EOF:
-                    waiting_since = math.inf
-                    reply = await method(parse(data))
-                    waiting_since = loop.time()
-                    await context.write(reply.SerializeToString())
-            finally:
-                timer.cancel()
+def _refusing(refusal: Error) -> Any:
+    """Returns a handler that fails any call at once. As a streaming handler, it waits for no message."""
+
+    async def handle(_: object, context: Context) -> None:
+        await _abort(context, refusal)
+
+    return grpc.stream_stream_rpc_method_handler(handle)
+
+
+async def _serve_stream(call: calls.Call, context: Context, idle_timeout: float) -> None:
+    """Answers each request, and raises TimeoutError once it has waited for the client for too long."""
+    loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
+
+    def check_idle() -> None:
+        # This polls, because moving a timer for every message is too slow.
+        nonlocal timer
+        if loop.time() - waiting_since > idle_timeout:
+            timeout.reschedule(loop.time())
+        else:
+            timer = loop.call_later(idle_timeout / 8, check_idle)
+
+    # If the first write sent the headers, a timeout during it would leave gRPC unable to send the status.
+    await context.send_initial_metadata(())
+    async with asyncio.timeout(None) as timeout:
+        waiting_since = loop.time()
+        timer = loop.call_later(idle_timeout, check_idle)
+        try:
+            while (data := await context.read()) is not grpc.aio.EOF:
+                waiting_since = math.inf
+                reply = await call.method(call.parse(data))
+                waiting_since = loop.time()
+                await context.write(reply.SerializeToString())
+        finally:
+            timer.cancel()
 
 
 async def _abort(context: Context, error: Exception) -> NoReturn:
-    await context.abort(*calls.status(error))
+    code, message, fields = calls.status(error)
+    await context.abort(code, message, details.to_trailers(code, message, fields))

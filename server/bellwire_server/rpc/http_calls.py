@@ -1,11 +1,15 @@
 """Binds the calls to HTTP, in the unary form of the Connect protocol (connectrpc.com/docs/protocol)."""
 
 import asyncio
-from collections.abc import Mapping
+import base64
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from aiohttp import web
+from google.protobuf.json_format import MessageToDict
 from grpc import StatusCode
 
+from bellwire import details
 from bellwire.errors import Error, invalid, too_much, unavailable
 from bellwire.tensors import MAX_MESSAGE_BYTES
 from bellwire_server.rpc import calls, http_json, prometheus
@@ -109,10 +113,9 @@ class HttpCalls:
         return call
 
     async def _read(self, request: web.BaseRequest, form: str) -> bytes:
-        if request.headers.get("Expect", "").lower() == "100-continue":
-            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-            # Or else aiohttp would take the reply to have begun.
-            request.writer.output_size = 0
+        if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
+            # If this went through the request's writer, aiohttp would take the reply to have begun.
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         chunks = [request.content.read_nowait()]
         size = len(chunks[0])
         while size <= MAX_BYTES[form] and not request.content.at_eof():
@@ -157,11 +160,25 @@ def _seconds_allowed(headers: Mapping[str, str]) -> float | None:
 
 
 def _failure(error: Exception, headers: dict[str, str]) -> web.Response:
-    code, message = calls.status(error)
+    code, message, fields = calls.status(error)
     status = STATUSES.get(code, 500)
     if isinstance(error, NotACall):
-        status, headers = error.status, {**headers, **error.headers}
+        status = error.status
+        headers = {**headers, **error.headers}
     name = "canceled" if code == StatusCode.CANCELLED else code.name.lower()
-    response = web.json_response({"code": name, "message": message}, status=status, headers=headers)
+    body: dict[str, Any] = {"code": name, "message": message}
+    if fields:
+        body["details"] = [_bad_request(fields)]
+    response = web.json_response(body, status=status, headers=headers)
     response.charset = None
     return response
+
+
+def _bad_request(fields: Sequence[str]) -> dict[str, Any]:
+    """Returns a Connect error detail that names the fields. `debug` repeats `value` as readable JSON."""
+    message = details.bad_request(fields)
+    return {
+        "type": message.DESCRIPTOR.full_name,
+        "value": base64.b64encode(message.SerializeToString()).decode().rstrip("="),
+        "debug": MessageToDict(message),
+    }

@@ -22,7 +22,7 @@ from bellwire.errors import invalid, not_now
 from bellwire.tensors import MAX_MESSAGE_BYTES
 from bellwire_server.options import Options
 from bellwire_server.rpc import access, calls
-from bellwire_server.rpc.handlers import MAX_STREAMS, Handlers
+from bellwire_server.rpc.handlers import MAX_STREAMS, grpc_handler
 
 GRPC_OPTIONS = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -53,7 +53,7 @@ async def listening(options: Options, table: Mapping[str, calls.Call]) -> AsyncI
         resource.RLIMIT_NOFILE, (2 * MAX_STREAMS if most < 0 else min(most, 2 * MAX_STREAMS), most)
     )
     server, entry = grpc.aio.server(options=GRPC_OPTIONS), access.of(options)
-    server.add_generic_rpc_handlers([Handlers(table, entry.tokens, options.idle_timeout)])
+    server.add_generic_rpc_handlers([grpc_handler(table, entry.tokens, options.idle_timeout)])
     names = [service.full_name for service in calls.SERVICES]
     checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
