@@ -48,7 +48,7 @@ in_parts = @failed=; for part in $(or $(PART),$(2)); do \
 	test -z "$$failed" || { echo "$(1): these parts failed:$$failed"; exit 1; }
 
 # Part 1 checks CUDA graphs. The others run the ordinary suite, whose servers take the GPU.
-GPU_TESTS_1 := --dist load tests/gpu
+GPU_TESTS_1 := tests/gpu
 GPU_TESTS_2 := tests/rules tests/maths
 GPU_TESTS_3 := tests/contract tests/experience tests/sdk
 GPU_TESTS_4 := tests $(addprefix --ignore=,tests/gpu $(GPU_TESTS_2) $(GPU_TESTS_3))
@@ -58,9 +58,10 @@ test-gpu:
 	$(call in_parts,test-gpu,1 2 3 4)
 
 # A signal cannot interrupt a hung CUDA call, so a test that runs over ends its worker, which xdist replaces.
+# With --dist loadfile, xdist would run that test again on each new worker.
 test-gpu-%:
-	$(GPU_RUN) -m pytest -p gpu_plugin -v -rfEs -m "not long" -n $(WORKERS) --dist loadfile \
-		--no-loadscope-reorder --timeout=150 --timeout-method=thread -o faulthandler_timeout=140 \
+	$(GPU_RUN) -m pytest -p gpu_plugin -v -rfEs -m "not long" -n $(WORKERS) --dist load \
+		--timeout=150 --timeout-method=thread -o faulthandler_timeout=140 \
 		$(or $(GPU_TESTS_$*),$(error there is no part $*))
 
 benchmark-gpu:
