@@ -1,3 +1,4 @@
+import gymnasium
 import pytest
 
 from helpers import command, result_of
@@ -75,3 +76,11 @@ def test_the_settings_that_are_printed_make_the_same_run_and_the_command_line_go
     (tmp_path / "run.toml").write_text(command("runs", "settings", first, "--server", server.address).stdout)
     second = result_of(*train(server, tmp_path / "run.toml"), "--set", "lambda=0.25")["run"]
     assert client.run(second).info().settings == client.run(first).info().settings | {"lambda_": 0.25}
+
+
+def test_a_file_that_disagrees_with_an_existing_run_gets_the_line(server, new_run, tmp_path):
+    env = gymnasium.make("CartPole-v1")
+    run = new_run(env.observation_space, env.action_space, lambda_=0.25)
+    (tmp_path / "run.toml").write_text("seed = 0\nlambda = 0.5")
+    result = command(*train(server, tmp_path / "run.toml"), "--run", run.name)
+    assert "run.toml, line 2: " in result.stderr

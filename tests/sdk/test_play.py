@@ -32,7 +32,7 @@ class Countdown(gym.Env):
 
 
 class MaskedCountdown(Countdown):
-    """Its observation is a Dict, and it allows the action that is the step's parity, in one of two ways."""
+    """Has Dict observations, and a mask that allows only the action that equals the step's parity."""
 
     def __init__(self, length, mask_in):
         super().__init__(length)
@@ -107,7 +107,7 @@ class Relay(pettingzoo.ParallelEnv):
 
 @pytest.fixture
 def rows_sent(monkeypatch):
-    """Each agent's rows on their way to the server."""
+    """Records the rows that each agent sends to the server."""
     sent, send = {}, AsyncAgents.send
 
     def spy(self, observations, masks, taken, *, kinds, rewards, agent_ids, **more):
@@ -145,7 +145,7 @@ def test_every_autoreset_mode_sends_what_plain_envs_would(new_run, rows_sent, mo
 
 
 class Bare(gym.vector.VectorWrapper):
-    """Its info is as ale-py's is, with the last observations of all envs in one array and no `final_info`."""
+    """Imitates ale-py, whose info has the last observations of all envs in one array and no `final_info`."""
 
     def step(self, actions):
         observations, *outcome, info = self.env.step(actions)
@@ -156,7 +156,7 @@ class Bare(gym.vector.VectorWrapper):
 
 
 class Undeclared(Bare):
-    """It is as Gymnasium 0.29's vector envs are, which reset in the same step and declare no mode."""
+    """Imitates Gymnasium 0.29's vector envs, which reset in the same step and declare no mode."""
 
     metadata = {}  # noqa: RUF012
 

@@ -5,7 +5,7 @@
 #include "bellwire/tensor.h"
 
 // Moves a tensor into a message's field. The server tells an absent field from an empty one, and merely
-// reaching a field makes it present, so no function could do this.
+// reaching a field makes it present, so this must be a macro.
 #define BELLWIRE_PUT(target, field, tensor)                                           \
   do {                                                                                \
     if (!(tensor).empty()) *(target).mutable_##field() = std::move(tensor).message(); \

@@ -19,7 +19,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int kMaxMessageBytes = 256 << 20;
-// A server that has never answered is more likely a wrong address than one that is restarting.
+// The wait is short if the server has never answered, because the address is then probably wrong.
 constexpr std::chrono::milliseconds kFirstPatience = 2s;
 
 // gRPC aborts the process on metadata that is not printable.
@@ -32,7 +32,7 @@ std::string CleanToken(std::string token) {
 }
 
 std::shared_ptr<grpc::ChannelCredentials> Credentials(const std::string& address, const Options& options) {
-  // A token leaves this machine in the clear only if that is asked for.
+  // TLS is the default when a token would leave this machine.
   const bool needed = !options.certificate.empty() || (!options.token.empty() && !IsLocal(address));
   if (!options.tls.value_or(needed)) return grpc::InsecureChannelCredentials();
   grpc::SslCredentialsOptions tls;
@@ -52,7 +52,7 @@ std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address, const Opt
   arguments.SetMaxSendMessageSize(kMaxMessageBytes);
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  // Or else a new client would inherit the back-off of an earlier one to the same address.
+  // With a shared pool, a new client would inherit the back-off of an earlier one to the same address.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);

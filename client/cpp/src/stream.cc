@@ -32,7 +32,7 @@ StepStream::~StepStream() {
   request.set_leave(true);
   const auto context = connection_->NewContext();
   context->set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(2));
-  // If this fails, the server does the same after a long silence.
+  // A failure is harmless, because the server drops a simulator that is silent for long.
   v1::StepResponse reply;
   connection_->stub<v1::LearningService::Stub>().Step(context.get(), request, &reply);
 }
@@ -51,8 +51,8 @@ v1::StepResponse StepStream::Send(v1::StepRequest request) {
   try {
     connection_->Retry([&] { return Exchange(request, &reply); });
   } catch (const Error& error) {
-    // The server may have taken this number, and would answer the next message with this one's reply.
-    // Under a new name the episodes go on as they do after a restart.
+    // The server may have applied this step, and would take the next one for a retry of it.
+    // With a new simulator id, the episodes continue as they do after a server's restart.
     if (!IsRefusal(error.code())) simulator_id_ = NewId();
     throw;
   }

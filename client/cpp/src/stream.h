@@ -13,7 +13,7 @@ class StepStream {
  public:
   StepStream(std::shared_ptr<Connection> connection, std::string run, Mode mode,
              std::optional<v1::Space> action_space);
-  // Returns once the server knows that the simulator has left, or has had two seconds to.
+  // Tells the server that the simulator has left, and waits up to two seconds for its answer.
   ~StepStream();
 
   v1::StepResponse Send(v1::StepRequest request);
@@ -24,7 +24,7 @@ class StepStream {
   const std::shared_ptr<Connection> connection_;
   const std::string run_;
   const Mode mode_;
-  // The server checks the action space until a reply has given the run's id, and from then on that id.
+  // Requests identify the run by its action space until a reply gives its id, and then by that id.
   const std::optional<v1::Space> action_space_;
   std::string run_id_;
   std::string simulator_id_ = NewId();

@@ -18,7 +18,7 @@ namespace Bellwire
         private readonly string _run, _checkpoint;
         private readonly bool _realtime, _evaluate;
         private readonly uint _arm;
-        // The server checks the action space until a reply has given the run's id, and from then on that id.
+        // Requests identify the run by its action space until a reply gives its id, and then by that id.
         private Space? _actionSpace;
         private string _runId = "";
         private string _simulatorId = RemoteRun.NewId();
@@ -74,7 +74,7 @@ namespace Bellwire
             }
             catch (Exception failure) when (failure is BellwireException or OperationCanceledException)
             {
-                // A server that did not hear this does the same after a silence.
+                // A failure is harmless, because the server drops a simulator that is silent for long.
             }
         }
 
@@ -94,8 +94,8 @@ namespace Bellwire
             }
             catch (Exception failure) when (!IsRefusal(failure))
             {
-                // The server may have taken this number, and would answer the next message with this one's
-                // reply. Under a new name the episodes go on as they do after a restart.
+                // The server may have applied this step, and would take the next one for a retry of it.
+                // With a new simulator id, the episodes continue as they do after a server's restart.
                 _simulatorId = RemoteRun.NewId();
                 throw;
             }

@@ -40,7 +40,7 @@ namespace Bellwire
             return new(code, $"HTTP {reply.Status} came from something other than Bellwire; check the address and any proxy");
         }
 
-        // Two strings are all the JSON that this client reads, and Unity has no parser in its base library.
+        // A regex is enough for the two JSON strings that this client reads, and Unity has no built-in parser.
         private static string? Field(string json, string name)
         {
             Match match = Regex.Match(json, $@"""{name}""\s*:\s*""((?:[^""\\]|\\[""\\/bfnrt]|\\u[0-9a-fA-F]{{4}})*)""");

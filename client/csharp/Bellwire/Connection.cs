@@ -10,10 +10,10 @@ using Bellwire.Wire;
 
 namespace Bellwire
 {
-    /// <summary>The way to a server, and the one place where calls are retried and failures translated.</summary>
+    /// <summary>Sends calls to a server, retries them, and turns failures into exceptions.</summary>
     internal sealed class Connection : IDisposable
     {
-        // A server that has never answered is more likely a wrong address than one that is restarting.
+        // The wait is short if the server has never answered, because the address is then probably wrong.
         private static readonly TimeSpan FirstPatience = TimeSpan.FromSeconds(2);
         private static readonly TimeSpan Pause = TimeSpan.FromSeconds(0.1);
         private readonly Uri _root;

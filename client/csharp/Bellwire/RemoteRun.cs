@@ -17,7 +17,7 @@ namespace Bellwire
         public string Name { get; }
 
         /// <param name="realtime">Never wait for the learner, which drops what it has no time for.</param>
-        /// <param name="evaluate">Act greedily and teach nothing.</param>
+        /// <param name="evaluate">Act greedily, and do not learn from these steps.</param>
         /// <param name="arm">In an evaluation, the arm that acts. 0 exploits.</param>
         /// <param name="checkpoint">The name or the version of a checkpoint that is to act. It implies an evaluation.</param>
         public Agents Agents(bool realtime = false, bool evaluate = false, uint arm = 0, string checkpoint = "") =>

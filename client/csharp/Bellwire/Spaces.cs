@@ -7,13 +7,13 @@ namespace Bellwire
     /// <summary>Makes spaces, which mean what Gymnasium's of the same names mean.</summary>
     public static class Spaces
     {
-        /// <summary>Floats without bounds.</summary>
+        /// <summary>Makes a Box of floats with no bounds.</summary>
         public static Space Box(params long[] shape) => Box(shape, new double[0], new double[0]);
 
         public static Space Box(long[] shape, double low, double high, Dtype dtype = Dtype.Float32) =>
             Box(shape, new[] { low }, new[] { high }, dtype);
 
-        /// <summary>With bounds for each element.</summary>
+        /// <summary>Makes a Box with bounds for each element.</summary>
         public static Space Box(long[] shape, IEnumerable<double> low, IEnumerable<double> high, Dtype dtype = Dtype.Float32)
         {
             var box = new Box { Dtype = dtype };

@@ -57,7 +57,7 @@ namespace Bellwire.V1
             return tensor;
         }
 
-        /// <summary>For a Dict space.</summary>
+        /// <summary>Makes the tensor of a Dict space from its members.</summary>
         public static Tensor Dict(params (string Name, Tensor Tensor)[] members)
         {
             var tensor = new Tensor();
@@ -65,7 +65,7 @@ namespace Bellwire.V1
             return tensor;
         }
 
-        /// <summary>For a Tuple space. A null is left out, which in a mask allows everything.</summary>
+        /// <summary>Makes the tensor of a Tuple space from its members. A null is left out, which in a mask allows everything.</summary>
         public static Tensor Tuple(params Tensor?[] members)
         {
             var tensor = new Tensor();

@@ -1,4 +1,4 @@
-"""Stepping: many agents in one message, or one agent with plain numbers."""
+"""Steps many agents in one message, or one agent with plain numbers."""
 
 from typing import Any
 
@@ -15,21 +15,21 @@ from bellwire.stream import StepStream
 from bellwire.tensors import Array
 from bellwire.v1 import learning_service_pb2 as pb
 
-FIRST, MID, TERMINATED, TRUNCATED = (
-    pb.STEP_KIND_FIRST,
-    pb.STEP_KIND_MID,
-    pb.STEP_KIND_TERMINATED,
-    pb.STEP_KIND_TRUNCATED,
-)
+FIRST = pb.STEP_KIND_FIRST
+MID = pb.STEP_KIND_MID
+TERMINATED = pb.STEP_KIND_TERMINATED
+TRUNCATED = pb.STEP_KIND_TRUNCATED
 
 
 def kind_of(terminated: object, truncated: object) -> int:
-    terminated, truncated = flag(terminated, "terminated"), flag(truncated, "truncated")
+    """Returns the step kind for Gymnasium's two flags. If both are true, the episode has terminated."""
+    terminated = flag(terminated, "terminated")
+    truncated = flag(truncated, "truncated")
     return TERMINATED if terminated else TRUNCATED if truncated else MID
 
 
 class AsyncAgents:
-    """The agents of one simulator, which takes one step at a time. Use it in a block, or `close` it.
+    """Steps the agents of one simulator, one call at a time. Use it in a `with` block, or `close` it.
 
     Each argument has a row for each agent. `ids` are integers, and 0, 1, 2... if left out.
     In `masks`, true means that an action is allowed.
@@ -38,7 +38,8 @@ class AsyncAgents:
     def __init__(
         self, connection: Connection, template: pb.StepRequest, observation_space: Space, action_space: Space
     ) -> None:
-        self.observation_space, self.action_space = observation_space, action_space
+        self.observation_space = observation_space
+        self.action_space = action_space
         self._stream = StepStream(connection, template.run, spaces.to_message(action_space))
         self._template = template
         self._reply = pb.StepResponse()
@@ -102,7 +103,10 @@ class AsyncAgents:
         )
 
     async def send(self, /, observations: Batch, masks: Batch, taken_actions: Batch, **columns: Any) -> Batch:
-        """`step` for observations that are gathered. `columns` are the other tensors of a StepRequest."""
+        """Sends one step, and returns the actions. It is the low-level form of `step`.
+
+        `observations` must come from `batches.gather`. `columns` are the other tensors of a StepRequest.
+        """
         request = pb.StepRequest()
         request.CopyFrom(self._template)
         batches.write(request.observations, observations, "observations")
@@ -118,7 +122,7 @@ class AsyncAgents:
         return batches.read(self._reply.actions, self.action_space)
 
     async def close(self) -> None:
-        """Leaves the run. Open episodes are cut, and bootstrap from their last observation."""
+        """Leaves the run. Open episodes are truncated, and bootstrap from their last observation."""
         await self._stream.close()
 
     async def __aenter__(self) -> "AsyncAgents":
@@ -129,7 +133,10 @@ class AsyncAgents:
 
 
 class AsyncAgent:
-    """One agent. Its action is an int for a Discrete, a dict or a tuple for those, and otherwise an array."""
+    """Steps one agent, with no dimension for rows.
+
+    An action is an int for a Discrete space, a dict for a Dict, a tuple for a Tuple, and otherwise an array.
+    """
 
     def __init__(self, agents: AsyncAgents) -> None:
         self._agents = agents
@@ -185,7 +192,7 @@ class AsyncAgent:
         return batches.member(actions, 0)
 
     async def close(self) -> None:
-        """Leaves the run. An open episode is cut, and bootstraps from its last observation."""
+        """Leaves the run. An open episode is truncated, and bootstraps from its last observation."""
         await self._agents.close()
 
     async def __aenter__(self) -> "AsyncAgent":

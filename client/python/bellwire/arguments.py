@@ -1,4 +1,4 @@
-"""Checks of plain arguments, which protobuf would misread, or refuse with errors of its own."""
+"""Checks plain arguments, because protobuf would misread bad ones or raise errors of its own."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,21 +15,24 @@ OLD_GYM = (
 
 
 def flags(value: object, name: str) -> Array:
-    """Takes booleans, or zeros and ones. Python would take nearly anything else as true, and end episodes."""
+    """Converts booleans, or zeros and ones, to a boolean array.
+
+    Anything else is refused, because Python would take most values as true, and that would end episodes.
+    """
     try:
         array = as_array(value, name)
     except Error:
-        raise _no_flags(value, name) from None
+        raise _not_flags_error(value, name) from None
     if array.dtype.kind == "b":
         return array
     booleans = array.astype(bool)
     if not array.size or np.count_nonzero(array != booleans):
-        raise _no_flags(value, name)
+        raise _not_flags_error(value, name)
     return booleans
 
 
 def flag(value: object, name: str) -> bool:
-    """Takes one such flag. None, which `info.get` gives for a flag that is not set, is false."""
+    """Converts one flag to a bool. None is false, because `info.get` returns it for an unset flag."""
     if value is None or isinstance(value, (bool, np.bool_)):
         return bool(value)
     array = flags(value, name)
@@ -39,6 +42,7 @@ def flag(value: object, name: str) -> bool:
 
 
 def whole(value: Any, name: str, least: int = 1, bits: int = 32) -> int:
+    """Returns `value` as an int, after checking that it is at least `least` and fits in `bits` bits."""
     if not (hasattr(value, "__index__") and least <= value < 2**bits):
         raise invalid(f"{name} must be a whole number from {least} to 2^{bits}, not {value!r:.60}")
     return int(value)
@@ -51,7 +55,7 @@ def text(value: object, what: str = "a run's name") -> str:
 
 
 def checkpoint_of(value: object) -> str:
-    """From a name, a version or a Checkpoint."""
+    """Converts a name, a version or a Checkpoint to the text by which a request refers to it."""
     value = getattr(value, "version", value)
     if hasattr(value, "__index__"):
         return str(whole(value, "a version", least=0, bits=64))
@@ -60,7 +64,7 @@ def checkpoint_of(value: object) -> str:
     return str(value)
 
 
-def _no_flags(value: Any, name: str) -> Error:
+def _not_flags_error(value: Any, name: str) -> Error:
     parts = value if isinstance(value, list | tuple | np.ndarray) and np.iterable(value) else [value]
     advice = OLD_GYM if any(isinstance(part, Mapping) for part in parts) else "Check the order of arguments"
     return invalid(f"{name} must be true or false, or 1 or 0, not {value!r:.60}. {advice}")

@@ -1,4 +1,4 @@
-"""Batches of a space's members, in the forms that people have them, to and from the contract's Tensor."""
+"""Converts batches of observations, actions and masks between users' forms and the contract's Tensor."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -10,22 +10,26 @@ from bellwire.errors import invalid
 from bellwire.spaces import Dict, Leaf, MultiDiscrete, Nest, Space
 from bellwire.v1.tensor_pb2 import Tensor
 
-# An array whose first dimension is the rows, or a dict or a tuple of batches. A part left out is None.
+# A batch is an array whose first dimension is the rows, or a dict or tuple of batches. An absent one is None.
 Batch: TypeAlias = Any
 
 
 def gather(space: Space, rows: Any, field: str) -> Batch:
-    """Takes a batch, or a list of the space's members."""
+    """Returns `rows` as a batch of arrays, given a batch or a list with one item for each row."""
     return _gather(space, rows, field, masks=False)
 
 
 def gather_masks(space: Space, rows: Any) -> Batch:
-    """As `gather`. Members may be left out, and a MultiDiscrete's may be a tuple, as Gymnasium has it."""
+    """Returns masks as a batch, as `gather` does for observations.
+
+    A row or a member may be None, which allows every action. The mask of a MultiDiscrete may be a tuple
+    with one mask for each element, as in Gymnasium.
+    """
     return _gather(space, rows, "masks", masks=True)
 
 
 def apply(function: Callable[..., Any], batch: Batch, *others: Batch) -> Any:
-    """Calls `function` on each array, together with those that are in the same place in `others`."""
+    """Maps `function` over the arrays of `batch`, passing it the matching arrays of `others` too."""
     if isinstance(batch, dict):
         return {key: apply(function, batch[key], *(other[key] for other in others)) for key in batch}
     if isinstance(batch, tuple):
@@ -34,14 +38,14 @@ def apply(function: Callable[..., Any], batch: Batch, *others: Batch) -> Any:
 
 
 def count(batch: Batch) -> int:
-    """The rows of its first array."""
+    """Returns the number of rows in a batch, judging by its first array."""
     while isinstance(batch, dict | tuple):
         batch = next(iter(batch.values() if isinstance(batch, dict) else batch))
     return len(batch) if np.ndim(batch) else 0
 
 
 def member(batch: Batch, row: int) -> Any:
-    """One row. That of a Discrete is an int."""
+    """Returns one row of a batch. A row of a Discrete space is a Python int."""
     return apply(lambda a: a.item(row) if a.ndim == 1 and a.dtype.kind in "iu" else a[row, ...], batch)
 
 
@@ -76,10 +80,12 @@ def _gather(space: Space, rows: Any, field: str, masks: bool) -> Batch:
     if masks and isinstance(rows, list) and any(row is None for row in rows):
         # Rows with no mask allow everything.
         known = _gather(space, [row for row in rows if row is not None] or None, field, masks)
-        return apply(lambda array: _spread(array, [row is not None for row in rows]), known)
+        return apply(
+            lambda array: _allow_all_in_missing_rows(array, [row is not None for row in rows]), known
+        )
     if not isinstance(space, Nest):
-        return tensors.as_array(_side_by_side(space, rows, field) if masks else rows, field)
-    if _by_member(space, rows):
+        return tensors.as_array(_join_element_masks(space, rows, field) if masks else rows, field)
+    if _is_split_by_member(space, rows):
         columns = _parts(space, rows, field, masks)
     elif isinstance(rows, Sequence | np.ndarray) and np.iterable(rows) and len(rows):
         columns = list(map(list, zip(*(_parts(space, row, field, masks) for row in rows), strict=True)))
@@ -89,15 +95,15 @@ def _gather(space: Space, rows: Any, field: str, masks: bool) -> Batch:
     return nest(space, [_gather(part, column, f"{field}.{key}", masks) for (key, part), column in parts])
 
 
-def _by_member(space: Nest, rows: Any) -> bool:
-    """Whether this has a batch for each member. A tuple might instead hold rows, which are tuples too."""
+def _is_split_by_member(space: Nest, rows: Any) -> bool:
+    """Returns whether `rows` holds one batch for each member of the space, and not one item for each row."""
     if isinstance(space, Dict):
         return isinstance(rows, Mapping)
     if not (isinstance(rows, tuple) and len(rows) == len(space.members)):
         return False
     for part, column in zip(space.members.values(), rows, strict=True):
         if isinstance(part, Nest) and isinstance(column, tuple):
-            if not _by_member(part, column):
+            if not _is_split_by_member(part, column):
                 return False
         elif isinstance(column, tuple) or not (column is None or np.iterable(column)):
             return False
@@ -105,6 +111,7 @@ def _by_member(space: Nest, rows: Any) -> bool:
 
 
 def _parts(space: Nest, whole: Any, field: str, optional: bool) -> list[Any]:
+    """Splits a dict or a sequence into one part for each member of the space, in the space's order."""
     keys = space.members.keys()
     if isinstance(space, Dict):
         if isinstance(whole, Mapping) and (whole.keys() <= keys if optional else whole.keys() == keys):
@@ -117,14 +124,14 @@ def _parts(space: Nest, whole: Any, field: str, optional: bool) -> list[Any]:
 
 
 def _wrong_keys(space: Dict, whole: Mapping[Any, Any], optional: bool) -> str:
-    """Names the keys that are at fault, which a long list of all keys would hide."""
+    """Describes the missing and the unknown keys, which would be hard to spot in a list of all keys."""
     missing = [] if optional else [key for key in space.members if key not in whole]
     unknown = [key for key in whole if key not in space.members]
     faults = [f"{fix} {keys!r:.200}" for fix, keys in (("add", missing), ("leave out", unknown)) if keys]
     return f"has the keys {list(whole)!r:.200}; {' and '.join(faults)}"
 
 
-def _side_by_side(space: Leaf, masks: Any, field: str) -> Any:
+def _join_element_masks(space: Leaf, masks: Any, field: str) -> Any:
     """Joins the masks of a MultiDiscrete's elements, if they are given as a tuple."""
 
     def joined(mask: Any, dimensions: int) -> Any:
@@ -143,7 +150,7 @@ def _side_by_side(space: Leaf, masks: Any, field: str) -> Any:
         ) from None
 
 
-def _spread(masks: tensors.Array, given: list[bool]) -> tensors.Array:
+def _allow_all_in_missing_rows(masks: tensors.Array, given: list[bool]) -> tensors.Array:
     everyone = np.ones((len(given), *masks.shape[1:]), masks.dtype)
     everyone[given] = masks
     return everyone

@@ -1,4 +1,4 @@
-"""The SDK for programs with no event loop: the asyncio classes, with each coroutine run to its end."""
+"""The SDK for programs with no event loop. It wraps the asyncio classes, and runs each coroutine itself."""
 
 import functools
 from collections.abc import Callable, Coroutine, Mapping
@@ -29,9 +29,10 @@ def connect(
 
     Given a list of a cluster's front ends, it picks one, and goes on to the next when that fails.
 
-    `tls` is the path of a certificate to trust, or true for the system's, or false. Left out, it is
-    true if a token is to go to another machine. `server_name` is the name in the server's certificate,
-    if that is not the address. If the server goes away, calls wait `patience` seconds for it.
+    `tls` is the path of a certificate to trust, true to trust the system's certificates, or false for
+    no TLS. By default TLS is used only if a token is sent to another machine. `server_name` is the name
+    in the server's certificate, if that is not the address. If the server goes away, calls wait
+    `patience` seconds for it.
     """
     return Client(AsyncClient(Connection(Blocking(), address, token, tls, server_name, patience)))
 
@@ -58,7 +59,7 @@ def _blocking(
 def _wrapping(
     kind: Callable[[Any], T], method: Callable[Concatenate[Any, P], Any]
 ) -> Callable[Concatenate[Any, P], T]:
-    """For a method that returns another of the asyncio classes."""
+    """Makes a blocking method from one that returns an asyncio object, which it wraps in `kind`."""
 
     @functools.wraps(method, assigned=("__name__", "__doc__"))
     def call(self: "Wrapper[Any]", /, *arguments: P.args, **named: P.kwargs) -> T:
@@ -104,12 +105,13 @@ class Agents(Closing[AsyncAgents]):
     close = _blocking(AsyncAgents.close)
 
 
-def _playing(method: Callable[P, T]) -> Callable[P, T]:
-    """The runs among `others` go in as they are inside."""
+def _unwrapping_others(method: Callable[P, T]) -> Callable[P, T]:
+    """Adapts `play` so that the blocking runs in its `others` are replaced by their asyncio objects."""
 
     @functools.wraps(method)
     def call(*arguments: P.args, **named: P.kwargs) -> T:
-        if isinstance(others := named.get("others"), Mapping):
+        others = named.get("others")
+        if isinstance(others, Mapping):
             named["others"] = {agent: p.inner if isinstance(p, Version) else p for agent, p in others.items()}
         return method(*arguments, **named)
 
@@ -122,11 +124,12 @@ class Version(Wrapper[AsyncVersion]):
     def __init__(self, inner: AsyncVersion) -> None:
         super().__init__(inner)
         self.name = inner.name
-        self.observation_space, self.action_space = inner.observation_space, inner.action_space
+        self.observation_space = inner.observation_space
+        self.action_space = inner.action_space
 
     agent = _wrapping(Agent, AsyncVersion.agent)
     agents = _wrapping(Agents, AsyncVersion.agents)
-    play = _playing(_blocking(AsyncVersion.play))
+    play = _unwrapping_others(_blocking(AsyncVersion.play))
     values = _blocking(AsyncVersion.values)
     policy = _blocking(AsyncVersion.policy)
     weights = _blocking(AsyncVersion.weights)
@@ -155,7 +158,7 @@ class Run(Version):
 
 
 class Client(Closing[AsyncClient]):
-    """One connection, which threads may share. Use it in a `with` block, or `close` it."""
+    """A connection to a server, which threads may share. Use it in a `with` block, or `close` it."""
 
     create_run = _wrapping(Run, AsyncClient.create_run)
     run = _wrapping(Run, AsyncClient.run)

@@ -1,4 +1,4 @@
-"""The entry to a server: making, finding and removing runs."""
+"""The asyncio client, which creates, finds and deletes a server's runs."""
 
 from pathlib import Path
 from typing import Any
@@ -24,12 +24,12 @@ def connect_async(
     server_name: str | None = None,
     patience: float = PATIENCE,
 ) -> "AsyncClient":
-    """As `connect`, for asyncio. Call it on the event loop that is to use the client."""
+    """Returns an asyncio client, given the arguments of `connect`. Call it on the loop that will use it."""
     return AsyncClient(Connection(Asyncio(), address, token, tls, server_name, patience))
 
 
 class AsyncClient:
-    """One connection, which tasks may share. Use it in an `async with` block, or `close` it."""
+    """A connection to a server, which tasks may share. Use it in an `async with` block, or `close` it."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection

@@ -1,4 +1,4 @@
-"""The channel to a server, and the one place where calls are retried and failures translated."""
+"""Holds the channels to a server, retries calls, and turns gRPC's failures into `Error`."""
 
 import functools
 import ipaddress
@@ -29,9 +29,9 @@ OPTIONS: list[tuple[str, Any]] = [
     ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.enable_http_proxy", 0),
-    # The SDK retries by itself, and gRPC's own layer for that slows each step.
+    # The SDK does its own retries, and gRPC's retry layer slows each step.
     ("grpc.enable_retries", 0),
-    # Or else a new client would inherit the back-off of an earlier one to the same address.
+    # With a shared pool, a new client would inherit the back-off of an earlier one to the same address.
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
@@ -39,7 +39,7 @@ OPTIONS: list[tuple[str, Any]] = [
     ("grpc.keepalive_time_ms", 20_000),
     ("grpc.http2.max_pings_without_data", 0),
 ]
-# A server that has never answered is more likely a wrong address than one that is restarting.
+# Seconds to wait for a server that has never answered. A wrong address is then likelier than a restart.
 FIRST_PATIENCE = 2.0
 FORKED = "gRPC cannot be used after a fork with a client open; start processes with spawn, or close it first"
 
@@ -47,7 +47,7 @@ _open: "weakref.WeakSet[Connection]" = weakref.WeakSet()
 
 
 def is_local(address: str) -> bool:
-    """Whether only this machine can reach the address."""
+    """Returns whether only this machine can reach the address."""
     host = address.rpartition(":")[0].strip("[]")
     try:
         return ipaddress.ip_address(host).is_loopback
@@ -56,7 +56,7 @@ def is_local(address: str) -> bool:
 
 
 def open_channel(address: str, tls: Tls, server_name: str | None, api: Any = grpc) -> Any:
-    """`api` is `grpc` or `grpc.aio`."""
+    """Opens a channel, with TLS if asked. `api` is `grpc` for a blocking one, or `grpc.aio`."""
     if not tls:
         return api.insecure_channel(address, OPTIONS)
     try:
@@ -85,14 +85,15 @@ class Connection:
             isinstance(token, str) and token.isascii() and token.strip().isprintable()
         ):
             raise invalid("a token must be printable ASCII text")
-        self._transport, self._patience = transport, patience
+        self._transport = transport
+        self._patience = patience
         self._process: int | None = os.getpid()
         self._reached = False
-        # A token leaves this machine in the clear only if that is asked for.
+        # TLS is the default when a token would leave this machine.
         tls = bool(token and not all(map(is_local, self._addresses))) if tls is None else tls
         # A channel connects only once it is used.
         self._channels = [open_channel(each, tls, server_name, transport.api) for each in self._addresses]
-        self.place = secrets.randbelow(len(self._channels))
+        self.place = secrets.randbelow(len(self._channels))  # The index of the address in use.
         metadata = (("authorization", f"Bearer {token.strip()}"),) if token else None
         self._methods = [
             {
@@ -106,6 +107,7 @@ class Connection:
 
     @property
     def usable(self) -> bool:
+        """Whether the connection is open, and this is the process that opened it and not a fork."""
         return self._process == os.getpid()
 
     def pipe(self, name: str) -> Pipe:
@@ -117,13 +119,15 @@ class Connection:
         return await self.retry(lambda: self._transport.wait(self._methods[self.place][name](request)))
 
     async def retry(self, attempt: Callable[[], Awaitable[Reply]], reused: bool = False) -> Reply:
-        """Makes the attempt, again if need be, until the server answers or patience runs out.
+        """Repeats `attempt`, trying each address in turn, until a server answers or patience runs out.
 
-        The end of a `reused` pipe is no reason to move on: it may have been idle, or to an earlier address.
+        `reused` means that the first attempt uses a stream that was already open. Its failure does not
+        count against the address, because the stream may have timed out, or have been to another one.
         """
-        deadline, failures = None, 0
+        deadline = None
+        failures = 0
         while self.usable:
-            place = self.place
+            index = self.place
             try:
                 reply = await attempt()
             except grpc.RpcError as failure:
@@ -134,8 +138,8 @@ class Connection:
                     self._reached = True
                     trailers: Any = failure.trailing_metadata()
                     raise Error(code, message, details.fields_in(trailers)) from None
-                if self.place == place and (failures or not reused):
-                    self.place = (place + 1) % len(self._channels)
+                if self.place == index and (failures or not reused):
+                    self.place = (index + 1) % len(self._channels)
                 failures += 1
                 if deadline is None:
                     patience = self._patience if self._reached else min(self._patience, FIRST_PATIENCE)

@@ -4,7 +4,7 @@ import grpc
 
 
 class Error(Exception):
-    """Any failure. `code` says which kind, and the text names the cause.
+    """Any failure of the SDK or the server. `code` says which kind, and the text names the cause.
 
     `fields` names the parts of the request that are at fault, such as "settings.gamma", where they are known.
     """
@@ -20,20 +20,20 @@ class Error(Exception):
 
 
 def invalid(message: str, *fields: str) -> Error:
-    """The request is wrong in itself, in these fields."""
+    """Returns the error for a request that is wrong whatever the server's state. `fields` are at fault."""
     return Error(grpc.StatusCode.INVALID_ARGUMENT, message, fields)
 
 
 def not_now(message: str) -> Error:
-    """The request does not fit the state that things are in."""
+    """Returns the error for a request that the current state of the run or the client does not allow."""
     return Error(grpc.StatusCode.FAILED_PRECONDITION, message)
 
 
 def too_much(message: str) -> Error:
-    """The request is past a limit."""
+    """Returns the error for a request that exceeds a limit."""
     return Error(grpc.StatusCode.RESOURCE_EXHAUSTED, message)
 
 
 def unavailable(message: str) -> Error:
-    """The request may succeed if it is sent again."""
+    """Returns the error for a request that may succeed if it is sent again."""
     return Error(grpc.StatusCode.UNAVAILABLE, message)

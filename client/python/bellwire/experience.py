@@ -16,7 +16,7 @@ from bellwire.spaces import Space
 from bellwire.tensors import as_array
 from bellwire.v1 import experience_pb2
 
-# A trajectory's fields: how many more rows than steps each has, and what stands in where it is left out.
+# For each field of a trajectory: how many more rows than steps it has, and its default if it has one.
 COLUMNS: dict[str, tuple[int, float | None]] = {
     "observations": (1, None),
     "actions": (0, None),
@@ -54,7 +54,7 @@ class Trajectory:
 
 @dataclass
 class Transitions:
-    """N steps in no order. Each field has N rows."""
+    """N separate steps, in any order. Each field has N rows."""
 
     observations: Batch
     actions: Batch
@@ -74,6 +74,8 @@ Data: TypeAlias = Trajectory | Iterable[Trajectory] | Transitions
 def write(
     message: experience_pb2.Experience, data: Data, observation_space: Space, action_space: Space
 ) -> None:
+    """Checks `data`, and writes it into the message."""
+
     def column(item: Trajectory | Transitions, name: str) -> Batch:
         given = getattr(item, name)
         if name.endswith("masks"):
@@ -107,7 +109,10 @@ def write(
 
 
 def _states(trajectories: list[Trajectory]) -> list[Any] | None:
-    """A whole episode begins with zeros. If a part has no state, the server says so."""
+    """Returns each trajectory's first recurrent state, which is zeros for a whole episode that gives none.
+
+    If a part of an episode lacks its state, this returns None, so that a run with memory refuses it.
+    """
     given = [each.state for each in trajectories if each.state is not None]
     if not given or any(each.state is None and each.episode != "" for each in trajectories):
         return None
@@ -118,14 +123,15 @@ def _states(trajectories: list[Trajectory]) -> list[Any] | None:
 def _ending(trajectory: Trajectory) -> int:
     if trajectory.terminated is not None and flags(trajectory.terminated, "terminated").ndim:
         raise invalid("a trajectory's terminated is one flag, for its last step")
-    terminated, partial = flag(trajectory.terminated, "terminated"), flag(trajectory.partial, "partial")
+    terminated = flag(trajectory.terminated, "terminated")
+    partial = flag(trajectory.partial, "partial")
     if terminated and partial:
         raise invalid("a trajectory that terminated is the last of its episode, and so is not partial")
     return TERMINATED if terminated else MID if partial else TRUNCATED
 
 
 def _joined(name: str, parts: list[Batch], lengths: list[int], member: str = "") -> Batch:
-    """Lays the trajectories' batches of one field, or of a `member` of it such as ".speed", end to end."""
+    """Concatenates one field of all trajectories. `member` is the path within it, such as ".speed"."""
     first = next((part for part in parts if part is not None), None)
     if isinstance(first, dict | tuple):
         return {

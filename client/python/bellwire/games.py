@@ -1,4 +1,4 @@
-"""Gymnasium and PettingZoo environments as endless games: rows of agents out, their actions in."""
+"""Gives Gymnasium and PettingZoo envs one interface: a generator that yields rows and is sent actions."""
 
 from collections.abc import Generator, Mapping
 from numbers import Number
@@ -13,39 +13,45 @@ MASK = "action_mask"
 
 
 class Row(NamedTuple):
+    """What one agent has to report at one step."""
+
     agent: Any
     kind: int
     observation: Any
-    reward: float  # Since the agent's last action.
+    reward: float  # All that the agent has earned since its last action.
     info: Any
 
 
-# It yields rows, and whether they end the episode. It is sent a dict of the actions of the agents that go on.
+# A game yields rows, and whether they end the episode. It is sent the actions of the live agents, by agent.
 Game: TypeAlias = Generator[tuple[list[Row], bool], Any, None]
 
 
 def game(env: Any, seed: int | None) -> Game:
+    """Plays episodes of `env` without end. Only the first is seeded."""
     if hasattr(env, "num_envs") or not (hasattr(env, "reset") and hasattr(env, "step")):
         raise invalid(
             f"play needs a Gymnasium or PettingZoo env, a list of them or one vector env, not {env!r:.60}"
         )
-    episode = (
-        _in_turns if hasattr(env, "agent_iter") else _at_once if hasattr(env, "possible_agents") else _alone
-    )
+    if hasattr(env, "agent_iter"):
+        episode = _turn_based_episode
+    elif hasattr(env, "possible_agents"):
+        episode = _parallel_episode
+    else:
+        episode = _single_agent_episode
     while True:
         yield from episode(env, seed)
         seed = None
 
 
 def mask_in(observation: Any, info: Any) -> Any:
-    """Environments put it in either."""
+    """Returns the action mask from the observation, or else from the info, or else None."""
     if isinstance(observation, Mapping) and MASK in observation:
         return observation[MASK]
     return info.get(MASK) if isinstance(info, Mapping) else None
 
 
 def reset(env: Any, seed: int | None) -> tuple[Any, Any]:
-    """Returns the observation and the info."""
+    """Resets the env, and returns its observation and info. It refuses an env of the old Gym interface."""
     result = _seeded_reset(env, seed)
     is_pair = isinstance(result, tuple | list) and len(result) == 2
     # An old env returns only its observation, which may be a pair of numbers or of arrays.
@@ -55,7 +61,7 @@ def reset(env: Any, seed: int | None) -> tuple[Any, Any]:
 
 
 def outcome(result: Any, method: str = "step") -> Any:
-    """Checks what an env's `step` or `last` has returned."""
+    """Returns the result of an env's `step` or `last`, after checking that it has five values."""
     if len(result) != 5:
         raise _old_style(
             f"{method} returns {len(result)} values, not (observation, reward, terminated, truncated, info)"
@@ -67,7 +73,7 @@ def _seeded_reset(env: Any, seed: int | None) -> Any:
     try:
         return env.reset(seed=seed)
     except TypeError as error:
-        # A wrapper passes on any keyword, so the signature of `reset` does not tell.
+        # A wrapper passes on any keyword, so the signature of `reset` cannot show whether it takes a seed.
         if "unexpected keyword argument 'seed'" not in str(error):
             raise
         raise _old_style("reset takes no seed") from error
@@ -87,7 +93,7 @@ def _number(reward: Any) -> float:
         raise invalid(f"a reward must be one number, not {reward!r:.60}") from None
 
 
-def _alone(env: Any, seed: int | None) -> Game:
+def _single_agent_episode(env: Any, seed: int | None) -> Game:
     observation, info = reset(env, seed)
     actions = yield [Row(None, FIRST, observation, 0.0, info)], False
     while actions:
@@ -96,7 +102,7 @@ def _alone(env: Any, seed: int | None) -> Game:
         actions = yield [Row(None, kind, observation, _number(reward), info)], kind != MID
 
 
-def _at_once(env: Any, seed: int | None) -> Game:
+def _parallel_episode(env: Any, seed: int | None) -> Game:
     observations, infos = reset(env, seed)
     rows: list[Row] = []
     actions: dict[Any, Any] = {}
@@ -113,8 +119,8 @@ def _at_once(env: Any, seed: int | None) -> Game:
         ]
 
 
-def _in_turns(env: Any, seed: int | None) -> Game:
-    """On its next turn an agent hears of all that it earned during the turns of the others."""
+def _turn_based_episode(env: Any, seed: int | None) -> Game:
+    """Plays an episode of a PettingZoo AEC env. A reward includes what was earned on others' turns."""
     _seeded_reset(env, seed)
     playing: set[Any] = set()
     for agent in env.agent_iter():
@@ -122,6 +128,10 @@ def _in_turns(env: Any, seed: int | None) -> Game:
         kind = kind_of(terminated, truncated)
         row = Row(agent, kind if agent in playing else FIRST, observation, _number(reward), info)
         # An agent that is out before its first move has no episode.
-        actions = yield [row] if agent in playing or kind == MID else [], kind != MID and len(env.agents) == 1
-        (playing.add if kind == MID else playing.discard)(agent)
+        rows = [row] if agent in playing or kind == MID else []
+        actions = yield rows, kind != MID and len(env.agents) == 1
+        if kind == MID:
+            playing.add(agent)
+        else:
+            playing.discard(agent)
         env.step(actions.get(agent))

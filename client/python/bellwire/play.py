@@ -1,4 +1,4 @@
-"""Drives environments, at one round trip for each run and environment step."""
+"""Drives environments for `Run.play`. Each environment step costs one round trip for each run."""
 
 import math
 import time
@@ -18,15 +18,15 @@ from bellwire.spaces import Dict
 
 WINDOW = 100
 
-# Gives the action for an observation and a mask.
+# A scripted player returns the action for an observation and a mask.
 Script: TypeAlias = Callable[[Any, Any], Any]
-# After each environment step: the transitions made, and for each env that ended, its agents' returns.
+# Yields after each step: the number of transitions, and the index and agents' returns of each env that ended.
 Ticks: TypeAlias = AsyncGenerator[tuple[int, list[tuple[int, list[float]]]], None]
 
 
 @dataclass
 class Played:
-    """How far `Run.play` has come."""
+    """The progress of `Run.play`."""
 
     steps: int = 0
     seconds: float = 0.0
@@ -56,21 +56,27 @@ async def play(
     if not all(isinstance(limit, Real | None) for limit in (steps, episodes, target_return)):
         raise invalid("steps, episodes and target_return must be numbers")
     copies = list(env) if isinstance(env, list | tuple) and env else [env]
-    if others and not others.keys() < set(names := getattr(copies[0], "possible_agents", [])):
+    names = getattr(copies[0], "possible_agents", []) if others else []
+    if others and not others.keys() < set(names):
         raise invalid(f"others must name some of the env's agents, {names!r:.200}, and leave this run one")
     envs = getattr(env, "num_envs", len(copies))
-    ticks = _vector(agents, env, seed) if hasattr(env, "num_envs") else _games(agents, others, copies, seed)
-    # Each env has its share of the episodes, or the quick ones would crowd out the slow.
+    ticks = (
+        _step_vector_env(agents, env, seed)
+        if hasattr(env, "num_envs")
+        else _step_games(agents, others, copies, seed)
+    )
+    # Each env has its share of the episodes, or short episodes would be over-represented.
     shares = [
         np.inf if episodes in (None, math.inf) else len(range(index, math.ceil(episodes or 0), envs))
         for index in range(envs)
     ]
-    played, start = Played(), time.perf_counter()
+    played = Played()
+    start = time.perf_counter()
     while not played.solved and (steps is None or played.steps < steps):
         if episodes is not None and played.episodes >= episodes:
             break
-        made, ended = await anext(ticks)
-        played.steps += made
+        transitions, ended = await anext(ticks)
+        played.steps += transitions
         for index, returns in ended:
             if shares[index] > 0:
                 shares[index] -= 1
@@ -85,30 +91,34 @@ async def play(
     return played
 
 
-async def _games(
+async def _step_games(
     ours: AsyncAgents, others: Mapping[Any, AsyncAgents | Script], envs: Sequence[Any], seed: int | None
 ) -> Ticks:
+    """Steps a list of envs together, with one message for each run that has agents in them."""
     games = [game(env, None if seed is None else seed + index) for index, env in enumerate(envs)]
     actions: list[Any] = [None] * len(games)
     ids: dict[tuple[int, Any], int] = {}
     totals: dict[tuple[int, Any], float] = {}
     returns: list[list[float]] = [[] for _ in games]
     while True:
-        made, ended = 0, []
+        transitions = 0
+        ended = []
         messages: dict[AsyncAgents, list[tuple[int, Row]]] = {}
         for index, each in enumerate(games):
-            (rows, over), actions[index] = each.send(actions[index]), {}
+            rows, over = each.send(actions[index])
+            actions[index] = {}
             for row in rows:
-                player, seat = others.get(row.agent, ours), (index, row.agent)
+                player = others.get(row.agent, ours)
+                key = index, row.agent
                 if isinstance(player, AsyncAgents):
                     messages.setdefault(player, []).append((index, row))
                 elif row.kind <= MID:
                     actions[index][row.agent] = player(row.observation, mask_in(row.observation, row.info))
                 if player is ours and row.kind != FIRST:
-                    made += 1
-                    totals[seat] = totals.get(seat, 0.0) + row.reward
+                    transitions += 1
+                    totals[key] = totals.get(key, 0.0) + row.reward
                     if row.kind != MID:
-                        returns[index].append(totals.pop(seat))
+                        returns[index].append(totals.pop(key))
             if over:
                 ended.append((index, returns[index]))
                 returns[index] = []
@@ -116,7 +126,7 @@ async def _games(
             replies = await agents.send(
                 batches.gather(
                     agents.observation_space,
-                    [_seen(agents, row.observation) for _, row in message],
+                    [_without_mask(agents, row.observation) for _, row in message],
                     "observations",
                 ),
                 [mask_in(row.observation, row.info) for _, row in message],
@@ -128,31 +138,35 @@ async def _games(
             for place, (index, row) in enumerate(message):
                 if row.kind <= MID:
                     actions[index][row.agent] = batches.member(replies, place)
-        yield made, ended
+        yield transitions, ended
 
 
-async def _vector(agents: AsyncAgents, env: Any, seed: int | None) -> Ticks:
+async def _step_vector_env(agents: AsyncAgents, env: Any, seed: int | None) -> Ticks:
+    """Steps a Gymnasium vector env, in any of its autoreset modes."""
+
     def gathered(observations: Any) -> Batch:
         return batches.gather(agents.observation_space, observations, "observations")
 
-    def view(observations: Any, info: Any) -> tuple[Batch, Batch]:
+    def observations_and_masks(observations: Any, info: Any) -> tuple[Batch, Batch]:
         if not isinstance(info, Mapping):
             raise invalid("a vector env's info must be a dict; take off its DictInfoToList wrapper")
         masks = mask_in(observations, info)
         if masks is not None and masks is info.get(MASK):
-            masks = _without_flags(masks, info.get(f"_{MASK}"))
-        return gathered(_seen(agents, observations)), batches.gather_masks(agents.action_space, masks)
+            masks = _given_masks(masks, info.get(f"_{MASK}"))
+        return gathered(_without_mask(agents, observations)), batches.gather_masks(agents.action_space, masks)
 
     def final_masks(seen: Any, info: Any) -> list[Any]:
-        """Each env's mask from the info of its last step. ale-py keeps no such info."""
+        """Returns each env's mask from the info of its episode's last step. ale-py gives no such info."""
         infos = info.get("final_info", {})
         if isinstance(infos, Mapping):
-            return _apart(view(seen, infos)[1], env.num_envs)
+            return _split_masks(observations_and_masks(seen, infos)[1], env.num_envs)
         return [mask_in(None, each) for each in infos]
 
-    totals, fresh = np.zeros(env.num_envs), np.zeros(env.num_envs, bool)
-    observations, masks = view(*reset(env, seed))
-    if (rows := batches.count(observations)) != env.num_envs:
+    totals = np.zeros(env.num_envs)
+    fresh = np.zeros(env.num_envs, bool)  # The envs whose next step only resets them.
+    observations, masks = observations_and_masks(*reset(env, seed))
+    rows = batches.count(observations)
+    if rows != env.num_envs:
         raise invalid(
             f"the vector env has {env.num_envs} envs but gave {rows} observations; "
             "play steps all of them together, so leave out its batch_size"
@@ -161,13 +175,13 @@ async def _vector(agents: AsyncAgents, env: Any, seed: int | None) -> Ticks:
     actions = await agents.reset(observations, masks=masks)
     while True:
         seen, rewards, terminated, truncated, info = outcome(env.step(actions))
-        observations, masks = view(seen, info)
+        observations, masks = observations_and_masks(seen, info)
         over = np.logical_or(terminated, truncated)
         ended = over.nonzero()[0]
-        made = env.num_envs - int(np.count_nonzero(fresh))
+        transitions = env.num_envs - int(np.count_nonzero(fresh))
         totals += rewards
         totals[fresh] = 0
-        # Gymnasium before 1.0 has the second name. It resets in the same step, and declares no mode.
+        # Gymnasium before 1.0 calls it "final_observation", resets in the same step, and declares no mode.
         finals = info.get("final_obs", info.get("final_observation"))
         if not len(ended) or (mode == "NextStep" and finals is None):
             # The step after an ending ignores its action, and brings the next episode's first observation.
@@ -176,11 +190,12 @@ async def _vector(agents: AsyncAgents, env: Any, seed: int | None) -> Ticks:
             )
             fresh = over
         else:
-            # The rows that end episodes go first. Then come those of all envs, of which some begin one.
-            ids, each = np.concatenate([ended, np.arange(env.num_envs)]), _apart(masks, env.num_envs)
+            # The message has the last rows of the episodes that ended, and then a row for every env.
+            ids = np.concatenate([ended, np.arange(env.num_envs)])
+            env_masks = _split_masks(masks, env.num_envs)
             if finals is not None:
                 in_info = final_masks(seen, info)
-                last = gathered([_seen(agents, finals[row]) for row in ended])
+                last = gathered([_without_mask(agents, finals[row]) for row in ended])
                 last_masks = [mask_in(finals[row], {MASK: in_info[row]}) for row in ended]
             elif mode == "SameStep":
                 raise invalid(
@@ -188,28 +203,32 @@ async def _vector(agents: AsyncAgents, env: Any, seed: int | None) -> Ticks:
                     "observations of episodes; add that, or use next-step autoreset"
                 )
             else:
-                last, last_masks = _rows(observations, ended), [each[row] for row in ended]
-                observations, masks = view(*env.reset(options={"reset_mask": over}))
-                each = [
+                last = _rows(observations, ended)
+                last_masks = [env_masks[row] for row in ended]
+                observations, masks = observations_and_masks(*env.reset(options={"reset_mask": over}))
+                env_masks = [
                     new if reset else old
-                    for reset, new, old in zip(over, _apart(masks, env.num_envs), each, strict=True)
+                    for reset, new, old in zip(
+                        over, _split_masks(masks, env.num_envs), env_masks, strict=True
+                    )
                 ]
             replies = await agents.step(
                 batches.apply(lambda *both: np.concatenate(both), last, observations),
                 *(column[ids] for column in (rewards, terminated, truncated)),
                 first=np.concatenate([np.zeros(len(ended), bool), over]),
                 ids=ids,
-                masks=last_masks + each,
+                masks=last_masks + env_masks,
             )
             actions = _rows(replies, slice(len(ended), None))
-        yield made, list(zip(ended.tolist(), totals[ended, None].tolist(), strict=True))
+        yield transitions, list(zip(ended.tolist(), totals[ended, None].tolist(), strict=True))
         totals[ended] = 0
 
 
 def _autoreset_mode(env: Any) -> str:
-    """Envs of one class may share their metadata, which then has the mode of whichever was made last.
+    """Returns the name of a vector env's autoreset mode.
 
-    So the innermost env's own attribute counts, unless a wrapper declares a mode of its own.
+    Envs of one class may share their metadata, which then has the mode of whichever was made last.
+    So the innermost env's own attribute is used, unless a wrapper declares a different mode.
     """
     innermost = getattr(env, "unwrapped", env)
     mode, shared = (getattr(each, "metadata", {}).get("autoreset_mode") for each in (env, innermost))
@@ -218,8 +237,8 @@ def _autoreset_mode(env: Any) -> str:
     return str(getattr(mode, "value", mode or "NextStep"))
 
 
-def _seen(agents: AsyncAgents, observation: Any) -> Any:
-    """A run may have been made for just the part of an observation that is not its mask."""
+def _without_mask(agents: AsyncAgents, observation: Any) -> Any:
+    """Removes the action mask from a dict observation, unless the run's space includes it."""
     space = agents.observation_space
     if isinstance(observation, Mapping) and MASK in observation:
         keys = space.members.keys() if isinstance(space, Dict) else set()
@@ -229,10 +248,13 @@ def _seen(agents: AsyncAgents, observation: Any) -> Any:
     return observation
 
 
-def _without_flags(masks: Any, given: Any) -> Any:
-    """Beside each entry of its info, a vector env has flags for the envs that gave one."""
+def _given_masks(masks: Any, given: Any) -> Any:
+    """Returns the masks in a vector env's info, with None for each env that gave none.
+
+    For each key of its info, a vector env has flags under "_key" that say which envs gave a value.
+    """
     if isinstance(masks, dict):
-        return {key: _without_flags(masks[key], masks[f"_{key}"]) for key in masks if f"_{key}" in masks}
+        return {key: _given_masks(masks[key], masks[f"_{key}"]) for key in masks if f"_{key}" in masks}
     if given is None or np.all(given):
         return masks
     return [mask if there else None for mask, there in zip(masks, given, strict=True)]
@@ -242,5 +264,5 @@ def _rows(batch: Batch, which: Any) -> Batch:
     return batches.apply(lambda array: array[which], batch)
 
 
-def _apart(masks: Batch, rows: int) -> list[Any]:
+def _split_masks(masks: Batch, rows: int) -> list[Any]:
     return [None] * rows if masks is None else [_rows(masks, row) for row in range(rows)]

@@ -1,4 +1,4 @@
-"""What calls return. The fields are those of the contract's messages, which describe them."""
+"""The results of calls. Each has the fields of a message in the contract, which documents them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -25,9 +25,11 @@ class Result:
 
 
 def _plain(message: Any, name: str) -> Any:
+    """Returns a message's field as a Python or NumPy value, or None if it is absent."""
     if message.DESCRIPTOR.fields_by_name[name].has_presence and not message.HasField(name):
         return None
-    match value := getattr(message, name):
+    value = getattr(message, name)
+    match value:
         case Tensor():
             return tensors.read(value, name).copy()
         case Space():
@@ -81,7 +83,7 @@ class RunInfo(Result):
 
 @dataclass(frozen=True)
 class Values(Result):
-    """What the run's critic does not have is None."""
+    """The critic's estimates for a batch of observations. Those that this critic cannot give are None."""
 
     version: int
     v: Array
@@ -96,7 +98,7 @@ class Values(Result):
 
 @dataclass(frozen=True)
 class Targets(Result):
-    """One number for each transition, with the trajectories end to end."""
+    """What an update would learn from. Each array has one number for each transition, in the order sent."""
 
     version: int
     values: Array
@@ -111,7 +113,11 @@ class Targets(Result):
 
 @dataclass(frozen=True)
 class Policy:
-    """Each is nested as the action space is. `probs` is None for floats, and the last two for integers."""
+    """The greedy actions and the action distribution for a batch of observations.
+
+    Each batch is nested as the action space is. Discrete actions have `probs`, and continuous ones have
+    `mean` and `std`. The others are None.
+    """
 
     version: int
     actions: Batch

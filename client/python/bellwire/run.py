@@ -1,4 +1,4 @@
-"""A run on a server: teaching it, looking at it and keeping it."""
+"""The calls that train, inspect and checkpoint a run on a server."""
 
 import uuid
 from pathlib import Path
@@ -19,13 +19,13 @@ class AsyncRun(AsyncVersion):
     """A handle on a run, from a client's `create_run` or `run`. Tasks may share it."""
 
     def at(self, checkpoint: str | int | Checkpoint) -> AsyncVersion:
-        """A checkpoint, to query or to step greedily by. A name is looked up anew in each call."""
+        """Returns a handle that queries a checkpoint, or acts greedily by it. Each call looks a name up."""
         return AsyncVersion(self._connection, self._message, checkpoint_of(checkpoint))
 
     async def send(self, data: Data, *, version: int | None = None) -> None:
         """Adds trajectories, or loose transitions, to the run's experience: all of them or none.
 
-        `version` is the run's version that chose the actions, if it was one.
+        If one of this run's versions chose the actions, `version` says which.
         """
         request = learning_service_pb2.SendTrajectoriesRequest(run=self.name, request_id=uuid.uuid4().hex)
         if version is not None:
@@ -36,7 +36,7 @@ class AsyncRun(AsyncVersion):
         await stream.close()
 
     async def update(self, /, data: Data | None = None, *, steps: int = 1, **settings: Any) -> Update:
-        """Learns from just `data`, or else from the run's experience, `steps` times over.
+        """Makes `steps` updates from `data` alone, or from the run's experience if there is no `data`.
 
         `settings` change the rule for this update only, as in `rule="td", learning_rate=0.1`.
         """
@@ -51,7 +51,10 @@ class AsyncRun(AsyncVersion):
         return Update.from_message(await self._call("Update", request))
 
     async def targets(self, /, data: Data, *, arm: int = 0, **settings: Any) -> Targets:
-        """What `update` would learn from `data`, by the learner's own weights. Nothing changes."""
+        """Computes the targets that `update` would use for `data`, without changing the run.
+
+        They come from the learner's own weights, which may differ from those that are acting.
+        """
         request = query_service_pb2.ComputeTargetsRequest(
             run=self.name, settings=wire_settings.to_message(settings), arm=whole(arm, "arm", least=0)
         )
@@ -59,7 +62,7 @@ class AsyncRun(AsyncVersion):
         return Targets.from_message(await self._call("ComputeTargets", request))
 
     async def info(self) -> RunInfo:
-        """The run's settings and progress."""
+        """Returns the run's settings and progress."""
         request = run_service_pb2.GetRunRequest(run=self.name)
         return RunInfo.from_message((await self._call("GetRun", request)).run)
 
@@ -74,19 +77,19 @@ class AsyncRun(AsyncVersion):
         return RunInfo.from_message((await self._call("ChangeRun", request)).run)
 
     async def checkpoint(self, name: str = "") -> Checkpoint:
-        """Saves the run, and returns once it is on disk and has the `name`."""
+        """Takes a checkpoint, gives it the `name` if there is one, and returns once it is on disk."""
         request = run_service_pb2.CreateCheckpointRequest(
             run=self.name, name=text(name, "a checkpoint's name")
         )
         return Checkpoint.from_message((await self._call("CreateCheckpoint", request)).checkpoint)
 
     async def checkpoints(self) -> list[Checkpoint]:
-        """Oldest first."""
+        """Lists the run's checkpoints, oldest first."""
         reply = await self._call("ListCheckpoints", run_service_pb2.ListCheckpointsRequest(run=self.name))
         return [Checkpoint.from_message(each) for each in reply.checkpoints]
 
     async def name_checkpoint(self, name: str, checkpoint: str | int | Checkpoint | None) -> None:
-        """Moves a name to that checkpoint, in one step. None removes the name."""
+        """Moves a name to a checkpoint atomically. If `checkpoint` is None, the name is removed."""
         request = run_service_pb2.NameCheckpointRequest(
             run=self.name,
             name=text(name, "a checkpoint's name"),
@@ -100,14 +103,14 @@ class AsyncRun(AsyncVersion):
         await self._call("DeleteCheckpoint", request)
 
     async def restore(self, checkpoint: str | int | Checkpoint) -> int:
-        """Puts a checkpoint's weights and optimiser back, and returns the new version that they are."""
+        """Restores a checkpoint's weights and optimiser as a new version, and returns that version."""
         request = run_service_pb2.RestoreRunRequest(run=self.name, checkpoint=checkpoint_of(checkpoint))
         return int((await self._call("RestoreRun", request)).version)
 
     async def fork(
         self, /, name: str, checkpoint: str | int | Checkpoint | None = None, **settings: Any
     ) -> "AsyncRun":
-        """Makes a new run from a checkpoint, or else from one that is taken now and kept."""
+        """Creates a run from a checkpoint. If none is given, one is taken now and kept."""
         request = run_service_pb2.ForkRunRequest(
             run=self.name, name=text(name), settings=wire_settings.to_message(settings)
         )
@@ -129,7 +132,7 @@ class AsyncRun(AsyncVersion):
         return int((await self._call("SetWeights", request)).version)
 
     async def episodes(self, limit: int = 1000, *, evaluation: bool = False) -> list[Episode]:
-        """The latest finished episodes of training, or of evaluation, oldest first."""
+        """Lists the latest finished episodes of training, or of evaluation, oldest first."""
         request = run_service_pb2.ListEpisodesRequest(
             run=self.name, limit=whole(limit, "limit"), evaluation=bool(evaluation)
         )
@@ -137,7 +140,7 @@ class AsyncRun(AsyncVersion):
         return [Episode.from_message(episode) for episode in reply.episodes]
 
     async def metrics(self, limit: int = 1000) -> list[Metric]:
-        """The latest measurements of learning, oldest first."""
+        """Lists the latest measurements of learning, oldest first."""
         request = run_service_pb2.ListMetricsRequest(run=self.name, limit=whole(limit, "limit"))
         reply = await self._call("ListMetrics", request)
         return [Metric.from_message(metric) for metric in reply.metrics]

@@ -1,4 +1,4 @@
-"""Settings as keyword arguments, to and from the contract's message."""
+"""Converts settings between keyword arguments and the contract's message."""
 
 import difflib
 import keyword
@@ -13,7 +13,7 @@ from bellwire.v1.settings_pb2 import Settings
 
 
 def python_name(field: str) -> str:
-    """`lambda` is `lambda_` in Python."""
+    """Returns a field's name as a keyword argument: `lambda` becomes `lambda_`."""
     return f"{field}_" if keyword.iskeyword(field) else field
 
 
@@ -21,12 +21,12 @@ FIELDS = {python_name(field.name): field for field in Settings.DESCRIPTOR.fields
 
 
 def bad_settings(message: str, *names: str) -> Error:
-    """An error that is about these settings. Their fields are named as in the contract: `settings.lambda`."""
+    """Returns an error about these settings, whose fields have the contract's names: `settings.lambda`."""
     return invalid(message, *(f"settings.{FIELDS[name].name if name in FIELDS else name}" for name in names))
 
 
 def to_message(settings: Mapping[str, Any]) -> Settings:
-    """A value of None leaves the setting to its default."""
+    """Checks the settings' names and types, and encodes them. None leaves a setting to its default."""
     message = Settings()
     for name, value in settings.items():
         field = FIELDS.get(python_name(name))
@@ -44,18 +44,23 @@ def from_message(message: Settings) -> dict[str, Any]:
 
 
 def _typed(name: str, field: Any, value: Any) -> Any:
+    """Returns `value` as the type that its field has, or raises if it does not fit."""
     value = value.item() if isinstance(value, np.generic) else value
     number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if field.type == field.TYPE_STRING:
-        fits, expected = isinstance(value, str) and value.isprintable(), "a name"
+        fits = isinstance(value, str) and value.isprintable()
+        expected = "a name"
     elif field.type == field.TYPE_BOOL:
-        fits, expected = isinstance(value, bool), "true or false"
+        fits = isinstance(value, bool)
+        expected = "true or false"
     elif field.type == field.TYPE_DOUBLE:
-        fits, expected = number and not abs(value) > 1e308, "a finite number"
+        fits = number and not abs(value) > 1e308
+        expected = "a finite number"
     else:
         bits = 32 if field.type == field.TYPE_UINT32 else 64
         fits = number and 0 <= value < 2**bits and value == int(value)
-        value, expected = int(value) if fits else value, f"a whole number from 0 to 2^{bits}"
+        value = int(value) if fits else value
+        expected = f"a whole number from 0 to 2^{bits}"
     if not fits:
         raise bad_settings(f"setting {name} must be {expected}, not {value!r:.60}", name)
     return value

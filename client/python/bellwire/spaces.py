@@ -1,4 +1,4 @@
-"""What observations and actions look like. Gymnasium's spaces are accepted in place of these."""
+"""The spaces that describe observations and actions. Gymnasium's are accepted in place of these."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -86,11 +86,14 @@ class MultiDiscrete:
     def __init__(self, nvec: ArrayLike, start: ArrayLike | None = None, dtype: DTypeLike = INT64) -> None:
         self.nvec = tensors.as_array(nvec, "nvec")
         self.start = np.zeros_like(self.nvec) if start is None else tensors.as_array(start, "start")
-        self.shape, self.size = self.nvec.shape, self.nvec.size
+        self.shape = self.nvec.shape
+        self.size = self.nvec.size
         whole = self.nvec.dtype.kind in "iu" and self.start.dtype.kind in "iu"
         if not (whole and self.nvec.ndim and self.nvec.size and self.start.shape == self.shape):
             raise invalid("a MultiDiscrete needs an array of integers as nvec, and as many starts or none")
-        self.nvec, self.start = self.nvec.astype(np.int64), self.start.astype(np.int64)
+        self.nvec = self.nvec.astype(np.int64)
+        self.start = self.start.astype(np.int64)
+        # These Discretes are made only for their checks: of the extremes, the total size and the dtype.
         Discrete(int(self.nvec.min()), int(self.start.min()))
         Discrete(sum(self.nvec.ravel().tolist()), int(self.start.max()))
         for value in (self.start.min(), (self.start + self.nvec - 1).max()):
@@ -114,16 +117,17 @@ class MultiBinary(MultiDiscrete):
 
 
 class Nest:
-    """Spaces within a space. `members` has them under their keys in a Tensor."""
+    """The base of Tuple and Dict. `members` holds the inner spaces, under the keys that a Tensor uses."""
 
     def __init__(self, members: Iterable[tuple[str, Any]]) -> None:
         self.members: dict[str, Space] = {}
         self.size = self.arrays = self.depth = 0
         for key, given in members:
             try:
-                self.members[key] = member = convert(given)
+                member = convert(given)
             except Error as error:
                 raise _in_member(key, error) from None
+            self.members[key] = member
             self.size += member.size
             self.arrays += member.arrays if isinstance(member, Nest) else 1
             self.depth = max(self.depth, member.depth + 1 if isinstance(member, Nest) else 1)
@@ -170,14 +174,14 @@ Path: TypeAlias = tuple[str, ...]
 
 
 def bounds(leaf: Leaf) -> tuple[Array, Array]:
-    """The least and the greatest that each element may be."""
+    """Returns the least and the greatest value of each element."""
     if isinstance(leaf, Discrete):
         return np.array(leaf.start), np.array(leaf.start + leaf.n - 1)
     return (leaf.low, leaf.high) if isinstance(leaf, Box) else (leaf.start, leaf.start + leaf.nvec - 1)
 
 
 def leaves(space: Space, path: Path = ()) -> Iterator[tuple[Path, Leaf]]:
-    """The arrays of a space, each with the keys that lead to it."""
+    """Yields each array space within `space`, with the keys that lead to it."""
     if isinstance(space, Nest):
         for key, member in space.members.items():
             yield from leaves(member, (*path, key))
@@ -186,7 +190,7 @@ def leaves(space: Space, path: Path = ()) -> Iterator[tuple[Path, Leaf]]:
 
 
 def convert(space: Any) -> Space:
-    """Takes one of these spaces, Gymnasium's (or a subclass of it) of the same name, or the contract's."""
+    """Returns a Bellwire space, given one, a Gymnasium space or its subclass, or the contract's message."""
     if isinstance(space, Space):
         return space
     if isinstance(space, space_pb2.Space):
@@ -256,7 +260,7 @@ def from_message(message: space_pb2.Space) -> Space:
 
 
 def _in_member(key: str, error: Error) -> Error:
-    """The same refusal, with the keys that lead to it, as in `member "arm.grip": ...`."""
+    """Returns the error with `key` added to the path in its message, as in `member "arm.grip": ...`."""
     start = 'member "'
     if error.message.startswith(start):
         return Error(error.code, f"{start}{key}.{error.message.removeprefix(start)}")

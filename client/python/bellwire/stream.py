@@ -1,4 +1,4 @@
-"""Requests on a stream that is reopened whenever it breaks, and a simulator's numbering of them."""
+"""Streaming calls that survive a broken connection."""
 
 import contextlib
 import uuid
@@ -13,6 +13,7 @@ from bellwire.transports import Pipe
 from bellwire.v1.learning_service_pb2 import StepRequest, StepResponse
 from bellwire.v1.space_pb2 import Space
 
+# After a failure with one of these codes, the server is known not to have applied the step.
 REFUSALS = (
     grpc.StatusCode.INVALID_ARGUMENT,
     grpc.StatusCode.FAILED_PRECONDITION,
@@ -22,28 +23,32 @@ REFUSALS = (
 
 
 class Stream:
+    """Exchanges requests for replies on a stream, which it reopens whenever it breaks."""
+
     def __init__(self, connection: Connection, call: str) -> None:
-        self._connection, self._call = connection, call
+        self._connection = connection
+        self._call = call
         self._pipe: Pipe | None = None
         self._place: int | None = None
-        # Gets a request that is about to go to another address than the last.
+        # This is called with a request before it goes to a different address than the last one did.
         self.on_move: Callable[[Any], None] = lambda request: None
 
     async def send(self, request: Any) -> Any:
         return await self._connection.retry(lambda: self._exchange(request), reused=bool(self._pipe))
 
-    async def close(self, farewell: Any = None) -> None:
-        """Returns once the server has had the `farewell`, if it is there."""
+    async def close(self, last_request: Any = None) -> None:
+        """Sends `last_request` if there is one, and ends the stream. An unreachable server is ignored."""
         if self._connection.usable:
             with contextlib.suppress(grpc.RpcError):
-                if farewell is not None:
-                    await self._exchange(farewell)
+                if last_request is not None:
+                    await self._exchange(last_request)
                 if self._pipe:
                     await self._pipe.finish()
         self._pipe = None
 
     async def _exchange(self, request: Any) -> Any:
-        if (pipe := self._pipe) is None:
+        pipe = self._pipe
+        if pipe is None:
             if self._place not in (None, self._connection.place):
                 self.on_move(request)
             pipe = self._pipe = self._connection.pipe(self._call)
@@ -57,9 +62,12 @@ class Stream:
 
 
 class StepStream:
+    """Sends one simulator's steps. It numbers them, so that the server applies a retried step only once."""
+
     def __init__(self, connection: Connection, run: str, action_space: Space) -> None:
-        self._run, self._stream = run, Stream(connection, "StepStream")
-        # The server checks the action space until a reply has given the run's id, and from then on that id.
+        self._run = run
+        self._stream = Stream(connection, "StepStream")
+        # Requests identify the run by its action space until a reply gives its id, and then by that id.
         self._action_space = action_space
         self._run_id = ""
         self._simulator_id = uuid.uuid4().hex
@@ -72,15 +80,17 @@ class StepStream:
             raise not_now("these agents are closed; open new ones")
         if self._busy:
             raise not_now("these agents are already in a step; open others for each task or thread")
-        request.simulator_id, request.sequence, self._busy = self._simulator_id, self._sequence, True
+        self._busy = True
+        request.simulator_id = self._simulator_id
+        request.sequence = self._sequence
         self._identify_run(request)
         try:
             reply: StepResponse = await self._stream.send(request)
         except BaseException as failure:
             if not (isinstance(failure, Error) and failure.code in REFUSALS):
-                # The server may have taken this number, and would answer the next message with this
-                # one's reply. Under a new name the episodes go on as they do after a restart.
-                self._rename(request)
+                # The server may have applied this step, and would take the next one for a retry of it.
+                # With a new simulator id, the episodes continue as they do after a server's restart.
+                self._renew_simulator_id(request)
             raise
         else:
             self._sequence += 1
@@ -92,8 +102,9 @@ class StepStream:
         return reply
 
     async def close(self) -> None:
-        """Returns once the server knows that the simulator has left. During a step, that step tells it."""
-        was_open, self._closed = not self._closed, True
+        """Tells the server that the simulator has left. If a step is under way, that step does so later."""
+        was_open = not self._closed
+        self._closed = True
         if was_open and not self._busy:
             await self._leave()
 
@@ -103,16 +114,16 @@ class StepStream:
             request.action_space.CopyFrom(self._action_space)
 
     def _move(self, request: StepRequest) -> None:
-        """The next address may be a separate server, whose copy of the run has an id of its own."""
+        """Forgets both ids, because the next address may be another server with its own copy of the run."""
         self._run_id = ""
         self._identify_run(request)
-        self._rename(request)
+        self._renew_simulator_id(request)
 
-    def _rename(self, request: StepRequest) -> None:
+    def _renew_simulator_id(self, request: StepRequest) -> None:
         self._simulator_id = request.simulator_id = uuid.uuid4().hex
 
     async def _leave(self) -> None:
         if self._sequence > 1:
-            farewell = StepRequest(run=self._run, simulator_id=self._simulator_id, leave=True)
-            self._identify_run(farewell)
-            await self._stream.close(farewell)
+            request = StepRequest(run=self._run, simulator_id=self._simulator_id, leave=True)
+            self._identify_run(request)
+            await self._stream.close(request)

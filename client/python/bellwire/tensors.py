@@ -1,4 +1,4 @@
-"""NumPy arrays to and from the contract's Tensor, for the SDK and the server alike."""
+"""Converts between NumPy arrays and the contract's Tensor, for both the SDK and the server."""
 
 import math
 from typing import Any, TypeAlias
@@ -48,7 +48,8 @@ def write(tensor: Tensor, value: object, field: str) -> None:
 
 def read(tensor: Tensor, field: str) -> Array:
     """Returns a read-only view of the elements, flat if the tensor states no shape."""
-    if data := tensor.data:
+    data = tensor.data
+    if data:
         dtype = DTYPES.get(tensor.dtype)
         if dtype is None:
             raise invalid(f"{field} has data, but no known dtype")

@@ -1,4 +1,4 @@
-"""A run's file, to and from a server, a piece at a time."""
+"""Downloads and uploads a run's exported file, in chunks."""
 
 import contextlib
 import uuid
@@ -14,24 +14,24 @@ from bellwire.v1 import run_service_pb2 as pb
 
 T = TypeVar("T")
 
-PIECE = 8 * 2**20
+PIECE = 8 * 2**20  # The bytes in each chunk of an upload.
 ATTEMPTS = 3
 
 
 async def download(connection: Connection, run: str, path: str | Path) -> None:
-    """A failure leaves any earlier file as it was."""
-    with _using(path):
+    """Exports a run to `path`. A failure leaves any existing file there as it was."""
+    with _reporting_file_errors(path):
         partial = Path(f"{path}.{uuid.uuid4().hex[:8]}")
         try:
-            await _again_if_forgotten(lambda: _download(connection, run, partial))
+            await _retry_if_aborted(lambda: _download(connection, run, partial))
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
 
 
 async def upload(connection: Connection, name: str, path: str | Path) -> pb.Run:
-    with _using(path):
-        return await _again_if_forgotten(lambda: _upload(connection, name, Path(path)))
+    with _reporting_file_errors(path):
+        return await _retry_if_aborted(lambda: _upload(connection, name, Path(path)))
 
 
 async def _download(connection: Connection, run: str, path: Path) -> None:
@@ -52,8 +52,8 @@ async def _upload(connection: Connection, name: str, path: Path) -> pb.Run:
             request.offset += len(request.data)
 
 
-async def _again_if_forgotten(transfer: Callable[[], Awaitable[T]]) -> T:
-    """A server that restarts forgets its transfers, and says ABORTED."""
+async def _retry_if_aborted(transfer: Callable[[], Awaitable[T]]) -> T:
+    """Starts the transfer again after ABORTED, which means that the server restarted and lost it."""
     for _ in range(ATTEMPTS - 1):
         try:
             return await transfer()
@@ -64,7 +64,7 @@ async def _again_if_forgotten(transfer: Callable[[], Awaitable[T]]) -> T:
 
 
 @contextlib.contextmanager
-def _using(path: object) -> Iterator[None]:
+def _reporting_file_errors(path: object) -> Iterator[None]:
     if not isinstance(path, str | Path):
         raise invalid(f"a path must be text or a Path, not {path!r:.60}")
     try:

@@ -1,6 +1,6 @@
-"""All that differs between the blocking SDK and the asyncio one.
+"""Holds all the code that differs between the blocking SDK and the asyncio one.
 
-The rest is written once, as coroutines. Over `Blocking` they never suspend, and so need no event loop.
+The rest of the SDK is coroutines. Over `Blocking` they never suspend, and so need no event loop.
 """
 
 import asyncio
@@ -22,7 +22,8 @@ class BlockingPipe:
 
     async def exchange(self, request: Any) -> Any:
         self._requests.put(request)
-        if (reply := next(self._replies, None)) is None:
+        reply = next(self._replies, None)
+        if reply is None:
             raise _broken()
         return reply
 
@@ -43,10 +44,11 @@ class AsyncioPipe:
         try:
             await self._call.write(request)
         except (grpc.RpcError, asyncio.InvalidStateError):
-            # A write that loses the race with the stream's end hides the true status behind this one.
+            # If the stream ends during a write, gRPC reports INTERNAL in place of the real status.
             if await self._call.code() == grpc.StatusCode.INTERNAL:
                 raise _broken() from None
-        if (reply := await self._call.read()) is grpc.aio.EOF:
+        reply = await self._call.read()
+        if reply is grpc.aio.EOF:
             raise _broken()
         return reply
 
@@ -59,7 +61,8 @@ class AsyncioPipe:
 
 
 class Blocking:
-    api, pipe = grpc, BlockingPipe
+    api = grpc
+    pipe = BlockingPipe
 
     async def wait(self, outcome: Any) -> Any:
         return outcome
@@ -69,7 +72,8 @@ class Blocking:
 
 
 class Asyncio:
-    api, pipe = grpc.aio, AsyncioPipe
+    api = grpc.aio
+    pipe = AsyncioPipe
 
     def __init__(self) -> None:
         try:

@@ -1,4 +1,4 @@
-"""Stepping by a version of a run, and asking it questions."""
+"""The calls that act with a version of a run, or query it."""
 
 import contextlib
 from collections.abc import Callable, Mapping
@@ -18,23 +18,28 @@ from bellwire.v1 import learning_service_pb2, query_service_pb2, run_service_pb2
 
 
 class AsyncVersion:
-    """Whichever version of a run is acting or, from the run's `at`, a checkpoint."""
+    """A handle for acting and queries. It uses a run's current version, or a checkpoint if `at` made it."""
 
     def __init__(self, connection: Connection, message: run_service_pb2.Run, checkpoint: str = "") -> None:
-        self._connection, self._message, self._call = connection, message, connection.call
+        self._connection = connection
+        self._message = message
+        self._call = connection.call
         self.name = message.name
-        self._which: dict[str, Any] = {"run": self.name, "checkpoint": checkpoint}
+        self._run_and_checkpoint: dict[str, Any] = {"run": self.name, "checkpoint": checkpoint}
         self.observation_space = spaces.from_message(message.observation_space)
         self.action_space = spaces.from_message(message.action_space)
 
     def agents(self, *, realtime: bool = False, evaluate: bool = False, arm: int = 0) -> AsyncAgents:
         """Opens a simulator that steps many agents in one message.
 
-        A `realtime` one is never slowed for the learner. One that is to `evaluate` acts greedily,
-        by the `arm` that is named. It teaches nothing, and is reported apart.
+        A `realtime` simulator never waits for the learner. With `evaluate`, the agents act greedily by the
+        given `arm`: the run does not learn from their steps, and reports their returns separately.
         """
         template = learning_service_pb2.StepRequest(
-            **self._which, realtime=bool(realtime), evaluate=bool(evaluate), arm=whole(arm, "arm", least=0)
+            **self._run_and_checkpoint,
+            realtime=bool(realtime),
+            evaluate=bool(evaluate),
+            arm=whole(arm, "arm", least=0),
         )
         return AsyncAgents(self._connection, template, self.observation_space, self.action_space)
 
@@ -93,16 +98,18 @@ class AsyncVersion:
         lengths: ArrayLike | None = None,
         arm: int = 0,
     ) -> Values:
-        """The critic's estimates for a batch of observations, in reward units.
+        """Returns the critic's estimates for a batch of observations, in reward units.
 
         A Q critic over Box actions gives `q` for the `actions` that are passed. A run with memory goes on
         from the `states` of an earlier answer. With `lengths`, the observations are histories end to end,
         and the answer is for the last of each.
         """
-        request = query_service_pb2.GetValuesRequest(**self._which, arm=whole(arm, "arm", least=0))
+        request = query_service_pb2.GetValuesRequest(
+            **self._run_and_checkpoint, arm=whole(arm, "arm", least=0)
+        )
         batches.write(request.actions, batches.gather(self.action_space, actions, "actions"), "actions")
         return Values.from_message(
-            await self._ask("GetValues", request, observations, masks, states, lengths)
+            await self._query("GetValues", request, observations, masks, states, lengths)
         )
 
     async def policy(
@@ -114,16 +121,18 @@ class AsyncVersion:
         lengths: ArrayLike | None = None,
         arm: int = 0,
     ) -> Policy:
-        """The action probabilities and greedy actions for a batch of observations, given as to `values`."""
-        request = query_service_pb2.GetPolicyRequest(**self._which, arm=whole(arm, "arm", least=0))
-        reply = await self._ask("GetPolicy", request, observations, masks, states, lengths)
+        """Returns the action probabilities and greedy actions. The arguments are those of `values`."""
+        request = query_service_pb2.GetPolicyRequest(
+            **self._run_and_checkpoint, arm=whole(arm, "arm", least=0)
+        )
+        reply = await self._query("GetPolicy", request, observations, masks, states, lengths)
         actions, probs, mean, std = (
             batches.read(getattr(reply, name), self.action_space)
             for name in ("actions", "probs", "mean", "std")
         )
         return Policy(reply.version, actions, probs, mean, std, batches.read(reply.states, spaces.Box()))
 
-    async def _ask(
+    async def _query(
         self, call: str, request: Any, observations: Batch, masks: Batch, states: object, lengths: object
     ) -> Any:
         observations = batches.gather(self.observation_space, observations, "observations")
@@ -134,11 +143,11 @@ class AsyncVersion:
         return await self._call(call, request)
 
     async def weights(self) -> bytes:
-        """The weights and normalisers, as the contents of a safetensors file."""
-        request = run_service_pb2.GetWeightsRequest(**self._which)
+        """Returns the weights and normalisers, as the contents of a safetensors file."""
+        request = run_service_pb2.GetWeightsRequest(**self._run_and_checkpoint)
         return bytes((await self._call("GetWeights", request)).safetensors)
 
     async def export_onnx(self) -> bytes:
-        """The policy and the critic, as the contents of an ONNX file."""
-        request = run_service_pb2.ExportOnnxRequest(**self._which)
+        """Returns the policy and the critic, as the contents of an ONNX file."""
+        request = run_service_pb2.ExportOnnxRequest(**self._run_and_checkpoint)
         return bytes((await self._call("ExportOnnx", request)).onnx)

@@ -1,4 +1,4 @@
-/** Stepping: many agents in one message, or one agent with plain numbers. */
+/** Steps many agents in one message, or one agent with plain numbers. */
 
 import { StepKind, StepResponse } from "./generated/bellwire/v1/learning_service.js";
 import type { Spaces } from "./spaces.js";

@@ -1,4 +1,4 @@
-/** The entry to a server: making and finding runs. */
+/** The client, which creates and finds a server's runs. */
 
 import { type Attempt, Connection, type Options } from "./connection.js";
 import { invalid } from "./error.js";
@@ -58,7 +58,7 @@ export class Client {
     return this.#connection.call(attempt);
   }
 
-  /** Also closes the agents that are still open. */
+  /** Closes the connection, and any agents that are still open. */
   close(): Promise<void> {
     return this.#connection.close();
   }
@@ -68,7 +68,7 @@ export class Client {
   }
 }
 
-/** The server cannot catch these mistakes, as encoding would drop a misspelt name or fail on a fraction. */
+/** Checks settings here, because encoding would drop a misspelt name or fail on a fraction. */
 function checked(settings: Settings): Message {
   const names = Object.keys(Message.create());
   const unknown = Object.keys(settings).find((name) => !names.includes(name));

@@ -32,14 +32,14 @@ const CHANNEL: grpc.ChannelOptions = {
   "grpc.max_send_message_length": MAX_MESSAGE_BYTES,
   "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
   "grpc.enable_http_proxy": 0,
-  // Or else a new client would inherit the back-off of an earlier one to the same address.
+  // With a shared pool, a new client would inherit the back-off of an earlier one to the same address.
   "grpc.use_local_subchannel_pool": 1,
   "grpc.initial_reconnect_backoff_ms": 100,
   "grpc.max_reconnect_backoff_ms": 1000,
   // Calls have no deadline, as an update may be long. Pings find a server that has gone silent.
   "grpc.keepalive_time_ms": 20_000,
 };
-// A server that has never answered is more likely a wrong address than one that is restarting.
+// The wait is short if the server has never answered, because the address is then probably wrong.
 const FIRST_PATIENCE_MS = 2000;
 
 /** Whether only this machine can reach the address. */
@@ -50,7 +50,7 @@ export function isLocal(address: string): boolean {
 }
 
 function credentials(address: string, { token, tls, certificate }: Options): grpc.ChannelCredentials {
-  // A token leaves this machine in the clear only if that is asked for.
+  // TLS is the default when a token would leave this machine.
   if (!(tls ?? (certificate || (token && !isLocal(address))))) return grpc.credentials.createInsecure();
   try {
     return grpc.credentials.createSsl(certificate ? readFileSync(certificate) : null);
@@ -59,7 +59,7 @@ function credentials(address: string, { token, tls, certificate }: Options): grp
   }
 }
 
-/** Call credentials would do this only over TLS, and a server on loopback may also want a token. */
+/** Adds the token to each call. gRPC's call credentials would do so only over TLS. */
 function bearing(token: string): grpc.Interceptor {
   if (!/^[ -~]*$/.test(token)) throw invalid("a token must be printable ASCII text");
   return (options, next) =>

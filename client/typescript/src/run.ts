@@ -61,8 +61,8 @@ export class Run<Action = Value> {
   }
 
   /**
-   * Adds all of it to the run's experience, or none, and returns how many transitions it had.
-   * `version` is the run's version that chose the actions, if it was one.
+   * Adds the experience to the run, all or nothing, and returns its number of transitions.
+   * If one of this run's versions chose the actions, `version` says which.
    */
   async send(given: Trajectories | Transitions, version?: bigint): Promise<number> {
     // Every attempt has this id, so the upload counts once.

@@ -10,7 +10,7 @@ import type { Space } from "./generated/bellwire/v1/space.js";
 export interface Mode {
   /** The simulator is never slowed for the learner. */
   realtime?: boolean;
-  /** It acts greedily and teaches nothing. */
+  /** The agents act greedily, and the run does not learn from their steps. */
   evaluate?: boolean;
   /** With `evaluate`, the arm that acts. 0 exploits. */
   arm?: number;
@@ -53,7 +53,7 @@ export class StepStream {
     return reply;
   }
 
-  /** Resolves once the server knows that the simulator has left, or has had two seconds to. */
+  /** Tells the server that the simulator has left, and waits up to two seconds for its answer. */
   close(): Promise<void> {
     return (this.#closing ??= this.#previous.then(() => this.#leave()));
   }
@@ -68,8 +68,8 @@ export class StepStream {
       if (reply.runId) Object.assign(this.#header, { runId: reply.runId, actionSpace: undefined });
       return reply;
     } catch (error) {
-      // The server may have taken this number, and would answer the next message with this one's reply.
-      // Under a new name the episodes go on as they do after a restart.
+      // The server may have applied this step, and would take the next one for a retry of it.
+      // With a new simulator id, the episodes continue as they do after a server's restart.
       const refused = error instanceof BellwireError && REFUSALS.includes(error.code);
       if (!refused) this.#header.simulatorId = randomUUID();
       throw error;
@@ -79,7 +79,7 @@ export class StepStream {
   #open(): ClientDuplexStream<StepRequest, StepResponse> {
     const call = this.#connection.learning.stepStream();
     const ended = (failure: Failure) => {
-      // A failure is both an error and a status, and by the second another stream may be open.
+      // A failure fires an error event and then a status event, by when another stream may be open.
       if (this.#call !== call) return;
       this.#call = undefined;
       this.#waiting?.(failure.code === status.OK ? NO_REPLY : failure);
@@ -94,7 +94,7 @@ export class StepStream {
     if (sequence > 1n) {
       const request = StepRequest.create({ run, runId, simulatorId, leave: true });
       const options = { deadline: Date.now() + LEAVE_MS };
-      // If this fails, the server does the same after a long silence.
+      // A failure is harmless, because the server drops a simulator that is silent for long.
       await new Promise((done) => this.#connection.learning.step(request, new Metadata(), options, done));
     }
     this.#connection.simulators.delete(this);

@@ -1,4 +1,4 @@
-/** Arrays to and from the contract's Tensor. Like Node's platforms, bar IBM's, the wire is little-endian. */
+/** Converts between arrays and the contract's Tensor. It assumes a little-endian machine. */
 
 import { status } from "@grpc/grpc-js";
 import { BellwireError, invalid } from "./error.js";
@@ -32,7 +32,7 @@ export type Batch<T> = Value extends T
     ? Numbers
     : { [K in keyof T]: Batch<T[K]> };
 /**
- * What can be sent. The server cuts a flat array into rows, and a typed one is copied as it is.
+ * The data of a tensor to send. The server cuts a flat array into rows, and a typed one is copied as it is.
  * For a Dict give an object, and for a Tuple an array, with all rows of each member together.
  */
 export type Data =
@@ -131,7 +131,7 @@ function elements({ dtype, data, values }: Tensor): Numbers {
   return new type(buffer) as Numbers;
 }
 
-/** Exact, as the server's integers lie within ±2^53, and far quicker than a bigint for each element. */
+/** Reads 64-bit integers as doubles, which is faster than bigints and exact within ±2^53. */
 function fromWords(words: Int32Array | Uint32Array): Float64Array {
   const numbers = new Float64Array(words.length / 2);
   for (let i = 0; i < numbers.length; i++) numbers[i] = words[2 * i + 1]! * 2 ** 32 + (words[2 * i]! >>> 0);

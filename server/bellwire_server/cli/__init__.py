@@ -1,4 +1,4 @@
-"""The `bellwire` command. Each command imports what is slow to load only when it runs."""
+"""The `bellwire` command. Subcommands import slow libraries only when they run."""
 
 from typing import Any
 
@@ -17,6 +17,8 @@ from bellwire_server.cli.train import evaluate, train
 
 
 class Commands(click.Group):
+    """Prints a `bellwire.Error` as one message, with no traceback."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -39,6 +41,7 @@ def main() -> None:
 
 
 def _read_variables(command: click.Command) -> None:
+    """Lets each option of the command and its subcommands, except --yes, come from the environment."""
     for option in command.params:
         if isinstance(option, click.Option) and option.expose_value and option.name != "yes":
             option.envvar = "BELLWIRE_" + option.opts[0].removeprefix("--").replace("-", "_").upper()

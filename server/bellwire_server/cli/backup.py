@@ -9,7 +9,7 @@ import click
 
 import bellwire
 from bellwire_server.cli.output import AS_JSON, print_json, print_table
-from bellwire_server.cli.remote import reach, server_options
+from bellwire_server.cli.remote import connect, server_options
 from bellwire_server.cli.serve import FOLDER
 
 
@@ -17,10 +17,11 @@ from bellwire_server.cli.serve import FOLDER
 @click.argument("folder", type=FOLDER)
 @AS_JSON
 @server_options
-def backup(folder: Path, as_json: bool, **place: Any) -> None:
+def backup(folder: Path, as_json: bool, **connection: Any) -> None:
     """Write each run to a file in FOLDER, while the server goes on. `runs import` brings one back."""
-    written, failures = {}, []
-    with reach(**place) as client:
+    written = {}
+    failures = []
+    with connect(**connection) as client:
         try:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -41,7 +42,7 @@ def backup(folder: Path, as_json: bool, **place: Any) -> None:
 
 
 def _file_name(run: str) -> str:
-    """Runs whose names differ only in case, or in what a path cannot hold, still get files of their own."""
+    """Returns a safe file name for a run. A name that had to be altered gets a hash, to keep it unique."""
     plain = re.sub(r"[^a-z0-9_-]+", "_", run.lower())[:60]
     suffix = "" if plain == run else f".{hashlib.sha256(run.encode()).hexdigest()[:8]}"
     return f"{plain}{suffix}.zip"

@@ -1,4 +1,4 @@
-"""`bellwire checkpoints`. Each command ends by listing them."""
+"""`bellwire checkpoints`. Each subcommand ends by listing the run's checkpoints."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import click
 
 import bellwire
 from bellwire_server.cli.output import print_json, print_table
-from bellwire_server.cli.remote import reach
+from bellwire_server.cli.remote import connect
 from bellwire_server.cli.runs import on_a_run
 
 
@@ -17,19 +17,20 @@ def checkpoints() -> None:
 
 @checkpoints.command("list")
 @on_a_run
-def list_(name: str, as_json: bool, **place: Any) -> None:
-    """List them, oldest first."""
-    with reach(**place) as client:
+def list_(name: str, as_json: bool, **connection: Any) -> None:
+    """List a run's checkpoints, oldest first."""
+    with connect(**connection) as client:
         _print(client.run(name), as_json)
 
 
 @checkpoints.command()
 @on_a_run
 @click.argument("label", default="", metavar="[NAME]")
-def save(name: str, label: str, as_json: bool, **place: Any) -> None:
+def save(name: str, label: str, as_json: bool, **connection: Any) -> None:
     """Take a checkpoint now, keep it, and move NAME to it."""
-    with reach(**place) as client:
-        (run := client.run(name)).checkpoint(label)
+    with connect(**connection) as client:
+        run = client.run(name)
+        run.checkpoint(label)
         _print(run, as_json)
 
 
@@ -37,30 +38,33 @@ def save(name: str, label: str, as_json: bool, **place: Any) -> None:
 @on_a_run
 @click.argument("label", metavar="NAME")
 @click.argument("checkpoint")
-def name_(name: str, label: str, checkpoint: str, as_json: bool, **place: Any) -> None:
+def name_(name: str, label: str, checkpoint: str, as_json: bool, **connection: Any) -> None:
     """Move NAME to CHECKPOINT, which is a version or another name."""
-    with reach(**place) as client:
-        (run := client.run(name)).name_checkpoint(label, checkpoint)
+    with connect(**connection) as client:
+        run = client.run(name)
+        run.name_checkpoint(label, checkpoint)
         _print(run, as_json)
 
 
 @checkpoints.command()
 @on_a_run
 @click.argument("label", metavar="NAME")
-def unname(name: str, label: str, as_json: bool, **place: Any) -> None:
+def unname(name: str, label: str, as_json: bool, **connection: Any) -> None:
     """Remove a name, and leave its checkpoint."""
-    with reach(**place) as client:
-        (run := client.run(name)).name_checkpoint(label, None)
+    with connect(**connection) as client:
+        run = client.run(name)
+        run.name_checkpoint(label, None)
         _print(run, as_json)
 
 
 @checkpoints.command()
 @on_a_run
 @click.argument("version")
-def delete(name: str, version: str, as_json: bool, **place: Any) -> None:
+def delete(name: str, version: str, as_json: bool, **connection: Any) -> None:
     """Stop keeping a checkpoint that has no name."""
-    with reach(**place) as client:
-        (run := client.run(name)).delete_checkpoint(version)
+    with connect(**connection) as client:
+        run = client.run(name)
+        run.delete_checkpoint(version)
         _print(run, as_json)
 
 

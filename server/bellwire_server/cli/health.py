@@ -15,7 +15,7 @@ from bellwire_server.cli.remote import tls_options
 @click.option("--server", default=DEFAULT_ADDRESS, metavar="HOST:PORT")
 @tls_options
 def health(server: str, tls: str | None, server_name: str | None) -> None:
-    """Ask a server how it is. The exit status is 0 only if it is serving."""
+    """Check a server's health. The exit status is 0 only if it is serving."""
     with open_channel(server, tls, server_name) as channel:
         stub: Any = health_pb2_grpc.HealthStub(channel)
         try:

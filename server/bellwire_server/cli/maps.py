@@ -1,4 +1,4 @@
-"""Value and greedy action over two elements of the observation."""
+"""Draws the value and the greedy action over two elements of the observation."""
 
 import functools
 from collections.abc import Sequence
@@ -16,14 +16,15 @@ from bellwire.errors import invalid
 from bellwire.tensors import Array
 from bellwire_server.cli.output import shown
 
-SIDE = 121
+POINTS_PER_AXIS = 121
 # Bounds beyond this are stand-ins for infinity.
 WIDEST = 1e6
-MOST_NUMBERS, MOST_ACTIONS = 2**25, 3
+MAX_NUMBERS = 2**25
+MAX_ACTIONS = 3
 
 
 class Elements(NamedTuple):
-    """Those of a space's arrays, end to end."""
+    """The bounds of each element of a flattened space, and whether the element is a whole number."""
 
     low: Array
     high: Array
@@ -36,54 +37,57 @@ def draw(
     extent: Sequence[float] | None,
     base: Any,
 ) -> Figure:
+    """Draws a row of maps for each run. The elements that are not in `dimensions` are held at `base`."""
     figure = Figure((11, 4.4 * len(runs)), layout="constrained")
-    for (run, asked), row in zip(runs, figure.subfigures(len(runs), squeeze=False)[:, 0], strict=True):
-        space, elements = run.observation_space, _elements(run.observation_space)
-        if max(dimensions) >= len(elements.low) or len(set(dimensions)) < 2:
-            raise invalid(
-                f'a map needs two different elements, and run "{run.name}" has 0 to {len(elements.low) - 1}'
-            )
-        ranges: Any = (
-            np.reshape(extent, (2, 2))
-            if extent
-            else [(elements.low[d], elements.high[d]) for d in dimensions]
-        )
-        axes = [
-            _axis(low, high, elements.whole[d]) for d, (low, high) in zip(dimensions, ranges, strict=True)
-        ]
-        if len(elements.low) * len(axes[0]) * len(axes[1]) > MOST_NUMBERS:
-            raise invalid(
-                f'an observation of run "{run.name}" has {len(elements.low):,} elements, too many for a map'
-            )
-        middle = (elements.low + elements.high) / 2
-        fixed = np.where(elements.whole, np.floor(middle), middle)
-        if base is not None:
-            asked.policy([base])  # The server says best what is wrong with it.
-            fixed = _flat(space, batches.gather(space, [base], "--at"))[0]
-        grid = np.tile(fixed.astype(float), (len(axes[1]) * len(axes[0]), 1))
-        grid[:, dimensions] = np.stack(np.meshgrid(*axes), 2).reshape(-1, 2)
-        policy = asked.policy(observations := _nested(space, grid))
-        actions, kinds = _flat(run.action_space, policy.actions).T[:MOST_ACTIONS], _elements(run.action_space)
-        panels = [
-            (
-                "greedy action" + (f", element {n}" if len(kinds.low) > 1 else ""),
-                column,
-                Elements(*(each[n] for each in kinds)),
-            )
-            for n, column in enumerate(actions)
-        ]
-        values = (
-            [] if run.info().settings["critic"] == "none" else [("value", asked.values(observations).v, None)]
-        )
-        _fill(row, [*values, *panels], axes, [_label(space, each) for each in dimensions])
-        others = [
-            shown(each) if d not in dimensions else "xy"[dimensions.index(d)]
-            for d, each in enumerate(fixed[:12])
-        ]
-        row.suptitle(
-            f"{run.name}, version {policy.version}, at ({', '.join(others)}{', …' * (len(fixed) > 12)})"
-        )
+    rows = figure.subfigures(len(runs), squeeze=False)[:, 0]
+    for (run, version), row in zip(runs, rows, strict=True):
+        _draw_run(row, run, version, dimensions, extent, base)
     return figure
+
+
+def _draw_run(
+    row: SubFigure,
+    run: bellwire.Run,
+    version: bellwire.Version,
+    dimensions: tuple[int, int],
+    extent: Sequence[float] | None,
+    base: Any,
+) -> None:
+    space = run.observation_space
+    elements = _elements(space)
+    size = len(elements.low)
+    if max(dimensions) >= size or len(set(dimensions)) < 2:
+        raise invalid(f'a map needs two different elements, and run "{run.name}" has 0 to {size - 1}')
+    ranges: Any = (
+        np.reshape(extent, (2, 2)) if extent else [(elements.low[d], elements.high[d]) for d in dimensions]
+    )
+    axes = [_axis(low, high, elements.whole[d]) for d, (low, high) in zip(dimensions, ranges, strict=True)]
+    if size * len(axes[0]) * len(axes[1]) > MAX_NUMBERS:
+        raise invalid(f'an observation of run "{run.name}" has {size:,} elements, too many for a map')
+    middle = (elements.low + elements.high) / 2
+    fixed = np.where(elements.whole, np.floor(middle), middle)
+    if base is not None:
+        version.policy([base])  # This call is only for the server's error, if the observation is wrong.
+        fixed = _flat(space, batches.gather(space, [base], "--at"))[0]
+    grid = np.tile(fixed.astype(float), (len(axes[1]) * len(axes[0]), 1))
+    grid[:, dimensions] = np.stack(np.meshgrid(*axes), 2).reshape(-1, 2)
+    observations = _nested(space, grid)
+
+    policy = version.policy(observations)
+    panels: list[tuple[str, Array, Elements | None]] = []
+    if run.info().settings["critic"] != "none":
+        panels.append(("value", version.values(observations).v, None))
+    action_elements = _elements(run.action_space)
+    for index, column in enumerate(_flat(run.action_space, policy.actions).T[:MAX_ACTIONS]):
+        title = f"greedy action, element {index}" if len(action_elements.low) > 1 else "greedy action"
+        panels.append((title, column, Elements(*(each[index] for each in action_elements))))
+    _fill(row, panels, axes, [_label(space, each) for each in dimensions])
+    point = [
+        "xy"[dimensions.index(d)] if d in dimensions else shown(each) for d, each in enumerate(fixed[:12])
+    ]
+    if len(fixed) > 12:
+        point.append("…")
+    row.suptitle(f"{run.name}, version {policy.version}, at ({', '.join(point)})")
 
 
 def _fill(
@@ -92,6 +96,7 @@ def _fill(
     axes: list[Array],
     labels: list[str],
 ) -> None:
+    """Draws a heat map for each panel. An action with up to ten values gets a colour for each."""
     for panel, (title, column, kind) in zip(
         row.subplots(1, len(panels), squeeze=False)[0], panels, strict=True
     ):
@@ -118,11 +123,12 @@ def _label(space: spaces.Space, element: int) -> str:
 
 
 def _axis(low: float, high: float, whole: bool) -> Array:
-    points: Array = np.linspace(low, high, SIDE)
+    points: Array = np.linspace(low, high, POINTS_PER_AXIS)
     return np.unique(points.round() if whole else points)
 
 
 def _elements(space: spaces.Space) -> Elements:
+    """Describes the space's elements, with a finite range in place of each infinite bound."""
     parts = []
     for _, leaf in spaces.leaves(space):
         low, high = (np.ravel(each).astype(float) for each in spaces.bounds(leaf))
@@ -135,6 +141,8 @@ def _elements(space: spaces.Space) -> Elements:
 
 
 def _flat(space: spaces.Space, batch: Any) -> Array:
+    """Flattens a batch into a matrix with a column for each element."""
+
     def member(whole: Any, key: str) -> Any:
         return whole[key if isinstance(whole, dict) else int(key)]
 
@@ -143,6 +151,7 @@ def _flat(space: spaces.Space, batch: Any) -> Array:
 
 
 def _nested(space: spaces.Space, rows: Array) -> Any:
+    """Turns a matrix with a column for each element back into a batch of the space."""
     if not isinstance(space, spaces.Nest):
         return rows.reshape(len(rows), *space.shape)
     members = list(space.members.values())

@@ -1,4 +1,4 @@
-"""Tables for people, and JSON for scripts."""
+"""Prints results as tables for people, or as JSON for scripts."""
 
 import dataclasses
 import json
@@ -21,7 +21,10 @@ def print_json(value: Any) -> None:
 
 
 def print_result(as_json: bool, result: Any, message: str) -> None:
-    print_json(result) if as_json else click.echo(message)
+    if as_json:
+        print_json(result)
+    else:
+        click.echo(message)
 
 
 def print_table(rows: Iterable[Sequence[Any]], headers: Sequence[str] = ()) -> None:
@@ -39,6 +42,7 @@ def print_table(rows: Iterable[Sequence[Any]], headers: Sequence[str] = ()) -> N
 
 
 def shown(value: Any) -> str:
+    """Formats a value for a table's cell."""
     match value.tolist() if isinstance(value, np.ndarray | np.generic) else value:
         case None:
             return "-"
@@ -58,7 +62,7 @@ def shown(value: Any) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """JSON has no infinity, so the Q of a masked action is null."""
+    """Converts a value to JSON's types. Numbers that are not finite, such as a masked Q, become null."""
     match value:
         case np.ndarray() | np.generic():
             return _plain(value.tolist())

@@ -7,19 +7,19 @@ import click
 
 from bellwire.errors import invalid
 from bellwire_server.cli.query import point
-from bellwire_server.cli.remote import CHECKPOINT, reach, server_options, version_of
+from bellwire_server.cli.remote import CHECKPOINT, connect, server_options, version_of
 
 
 @click.command()
-@click.option("--run", "names", multiple=True, required=True, help="Give it once for each run.")
+@click.option("--run", "names", multiple=True, required=True, help="A run to draw. Repeat it for more.")
 @click.option(
     "--out",
     required=True,
     type=click.Path(dir_okay=False, path_type=Path),
     metavar="FILE.png",
-    help="Or .svg or .pdf.",
+    help="The picture to write, as .png, .svg or .pdf.",
 )
-@click.option("--metric", "metrics", multiple=True, help="Also draw this, such as entropy.")
+@click.option("--metric", "metrics", multiple=True, help="A metric to draw too, such as entropy.")
 @click.option(
     "--map",
     "dimensions",
@@ -34,7 +34,7 @@ from bellwire_server.cli.remote import CHECKPOINT, reach, server_options, versio
     nargs=4,
     type=float,
     metavar="X0 X1 Y0 Y1",
-    help="Of the map.  [default: the bounds, or -3 to 3]",
+    help="The ranges of the map's axes.  [default: the bounds, or -3 to 3]",
 )
 @click.option(
     "--at",
@@ -53,19 +53,20 @@ def plot(
     extent: tuple[float, ...] | None,
     base: Any,
     checkpoint: str | None,
-    **place: Any,
+    **connection: Any,
 ) -> None:
     """Draw learning curves or, with --map, what a run has learned."""
-    if metrics if dimensions else (extent or base is not None or checkpoint):
+    has_map_options = extent or base is not None or checkpoint
+    if (dimensions and metrics) or (has_map_options and not dimensions):
         raise click.UsageError("--metric is for curves, and --range, --at and --checkpoint are for --map")
     out = out if out.suffix else out.with_suffix(".png")
     import matplotlib
 
     from bellwire_server.cli import curves, maps
 
-    # A run's name may have dollar signs.
+    # matplotlib would read dollar signs in a run's name as mathematics.
     with matplotlib.rc_context({"text.parse_math": False}):
-        with reach(**place) as client:
+        with connect(**connection) as client:
             runs = [client.run(name) for name in names]
             if dimensions:
                 figure = maps.draw(

@@ -8,13 +8,13 @@ import click
 
 from bellwire import batches
 from bellwire_server.cli.output import AS_JSON, print_json, print_table
-from bellwire_server.cli.remote import CHECKPOINT, reach, server_options, version_of
+from bellwire_server.cli.remote import CHECKPOINT, connect, server_options, version_of
 
 COLUMNS = {"actions": "Action", "probs": "Probabilities", "std": "Deviation", "v": "V", "q": "Q"}
 
 
 def point(text: str) -> Any:
-    """JSON, in which a list may go without its brackets."""
+    """Parses an observation or a mask. It is JSON, except that a list needs no brackets."""
     try:
         # JSON would not take .5 for 0.5.
         items = json.loads(re.sub(r"(?<=[-,:\[\s])\.(?=\d)", "0.", f"[{text}]"))
@@ -25,7 +25,7 @@ def point(text: str) -> Any:
     return items[0] if len(items) == 1 else items
 
 
-# So that an observation may begin with a minus sign.
+# Unknown options are passed on as arguments, so that an observation may begin with a minus sign.
 @click.command(context_settings={"ignore_unknown_options": True})
 @click.argument("observations", nargs=-1, required=True, type=point, metavar="OBSERVATION...")
 @click.option("--run", "name", required=True, help="The run to ask.")
@@ -43,10 +43,10 @@ def query(
     mask: Any,
     arm: int,
     as_json: bool,
-    **place: Any,
+    **connection: Any,
 ) -> None:
     """Print the greedy action and the values for each OBSERVATION: JSON, or numbers as in 0.5,-1,0."""
-    with reach(**place) as client:
+    with connect(**connection) as client:
         run = client.run(name)
         rows = [
             [each]
@@ -54,15 +54,12 @@ def query(
             else each
             for each in observations
         ]
-        asked, question = (
-            version_of(run, checkpoint),
-            {"masks": None if mask is None else [mask] * len(rows), "arm": arm},
-        )
-        calls: list[Any] = (
-            [asked.policy] if run.info().settings["critic"] == "none" else [asked.policy, asked.values]
-        )
-        # A run that is learning may move on between the two calls. Then its versions are shown apart.
-        answers = [vars(call(rows, **question)) for call in calls]
+        version = version_of(run, checkpoint)
+        masks = None if mask is None else [mask] * len(rows)
+        # A run that is learning may publish a version between these calls, so both versions are shown.
+        answers = [vars(version.policy(rows, masks=masks, arm=arm))]
+        if run.info().settings["critic"] != "none":
+            answers.append(vars(version.values(rows, masks=masks, arm=arm)))
     columns = {key: column for answer in answers for key, column in answer.items() if column is not None}
     versions = {"version": answers[-1]["version"], "policy_version": answers[0]["version"]}
     if as_json:

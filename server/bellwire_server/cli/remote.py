@@ -1,4 +1,4 @@
-"""The options with which a command reaches a server."""
+"""Connects a command to a server, and defines the options that say which."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -15,7 +15,7 @@ from bellwire_server.cli.serve import DEFAULT_DATA_DIR, FOLDER, private_server
 Command = Callable[..., Any]
 
 CHECKPOINT = click.option(
-    "--checkpoint", metavar="NAME|VERSION", help="In place of the version that is acting."
+    "--checkpoint", metavar="NAME|VERSION", help="A checkpoint to use in place of the current version."
 )
 
 
@@ -31,7 +31,7 @@ def tls_options(command: Command) -> Command:
 
 
 def server_options(command: Command) -> Command:
-    """The arguments of `reach`."""
+    """Adds the options that a command passes on to `connect`."""
     for option in (
         tls_options,
         click.option("--token", help="For a server that needs one."),
@@ -51,12 +51,13 @@ def server_options(command: Command) -> Command:
 
 
 @contextlib.contextmanager
-def reach(
+def connect(
     server: str | None, data_dir: Path | None, create: bool = False, **access: Any
 ) -> Iterator[bellwire.Client]:
-    """A client of the server that is named, or of the one that has the folder, or else of a private one.
+    """Yields a client of `server`, or else of the server that is using `data_dir`.
 
-    Only a command that is to `create` a run may find no folder there.
+    If no server is using the folder, a private one runs until the block ends. A folder with no runs is
+    an error, unless the command is going to `create` one.
     """
     source = click.get_current_context().get_parameter_source
     if server and data_dir:
@@ -64,7 +65,7 @@ def reach(
             raise click.UsageError("give --server or --data-dir, not both")
         server = None if source("data_dir") == ParameterSource.COMMANDLINE else server
     folder = data_dir or DEFAULT_DATA_DIR
-    # Training outlasts another command's private server.
+    # A command that creates a run may take long, so it ignores another command's short-lived server.
     addresses = (
         [each.strip() for each in server.split(",")] if server else signpost.read(folder, lasting=create)
     )
@@ -72,12 +73,16 @@ def reach(
         _check_without_database(folder, create)
     with contextlib.ExitStack() as stack:
         if not addresses:
-            addresses, access = [stack.enter_context(private_server(folder))], {}
+            addresses = [stack.enter_context(private_server(folder))]
+            access = {}
         yield stack.enter_context(bellwire.connect(addresses, **access))
 
 
 def _check_without_database(folder: Path, create: bool) -> None:
-    """A private server takes up runs whose database is lost, but not those whose database is elsewhere."""
+    """Raises unless a private server can serve a folder that has no bellwire.db.
+
+    It can rebuild a lost database from the runs' manifests, but must not replace one that is elsewhere.
+    """
     if not any(folder.glob("runs/*")):
         if not create:
             raise click.ClickException(f"there are no runs in {folder}; give --server or --data-dir")

@@ -12,7 +12,7 @@ import click
 import bellwire
 from bellwire_server.cli import summary
 from bellwire_server.cli.output import AS_JSON, print_json, print_result, print_table
-from bellwire_server.cli.remote import CHECKPOINT, Command, reach, server_options
+from bellwire_server.cli.remote import CHECKPOINT, Command, connect, server_options
 from bellwire_server.cli.serve import FILE
 from bellwire_server.cli.settings import SETTINGS_FILE, given, settings_options
 
@@ -20,7 +20,7 @@ AS_CSV = click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 LIMIT = click.option(
     "--limit",
     type=click.IntRange(1, 100_000),
-    help="The latest so many.  [default: 20 in a table, or else all]",
+    help="How many of the latest to print.  [default: 20 in a table, or else all]",
 )
 
 
@@ -30,6 +30,8 @@ def runs() -> None:
 
 
 def on_a_run(command: Command) -> Command:
+    """Adds the RUN argument, --json and the server options. A mistaken --run gets a helpful error."""
+
     def refuse(_: object, __: object, given: bool) -> None:
         if given:
             raise click.UsageError("here the run's name comes first, without --run")
@@ -43,9 +45,9 @@ def on_a_run(command: Command) -> Command:
 @runs.command("list")
 @AS_JSON
 @server_options
-def list_(as_json: bool, **place: Any) -> None:
+def list_(as_json: bool, **connection: Any) -> None:
     """List all runs, oldest first."""
-    with reach(**place) as client:
+    with connect(**connection) as client:
         infos = client.runs()
     if as_json:
         return print_json(infos)
@@ -66,11 +68,12 @@ def list_(as_json: bool, **place: Any) -> None:
 
 @runs.command()
 @on_a_run
-def show(name: str, as_json: bool, **place: Any) -> None:
+def show(name: str, as_json: bool, **connection: Any) -> None:
     """Say whether a run is healthy, and how far it has come."""
-    with reach(**place) as client:
+    with connect(**connection) as client:
         run = client.run(name)
-        info, trend = run.info(), summary.trend_of(run.episodes(2 * summary.WINDOW))
+        info = run.info()
+        trend = summary.trend_of(run.episodes(2 * summary.WINDOW))
     if as_json:
         print_json(vars(info) | {"trend": trend and trend[0], "concerns": summary.concerns_of(info, trend)})
     else:
@@ -79,9 +82,9 @@ def show(name: str, as_json: bool, **place: Any) -> None:
 
 @runs.command("settings")
 @on_a_run
-def settings_(name: str, as_json: bool, **place: Any) -> None:
+def settings_(name: str, as_json: bool, **connection: Any) -> None:
     """Print the settings in force, as a file for --settings."""
-    with reach(**place) as client:
+    with connect(**connection) as client:
         settings = client.run(name).info().settings
     print_result(
         as_json, settings, "\n".join(f"{key} = {json.dumps(value)}" for key, value in settings.items())
@@ -90,17 +93,17 @@ def settings_(name: str, as_json: bool, **place: Any) -> None:
 
 @runs.command()
 @on_a_run
-def pause(name: str, as_json: bool, **place: Any) -> None:
+def pause(name: str, as_json: bool, **connection: Any) -> None:
     """Stop a run's learning. It still acts, and keeps what experience it has room for."""
-    with reach(**place) as client:
+    with connect(**connection) as client:
         print_result(as_json, client.run(name).change(paused=True), f'Run "{name}" is paused')
 
 
 @runs.command()
 @on_a_run
-def resume(name: str, as_json: bool, **place: Any) -> None:
+def resume(name: str, as_json: bool, **connection: Any) -> None:
     """Let a paused run learn again."""
-    with reach(**place) as client:
+    with connect(**connection) as client:
         print_result(as_json, client.run(name).change(paused=False), f'Run "{name}" learns again')
 
 
@@ -108,13 +111,16 @@ def resume(name: str, as_json: bool, **place: Any) -> None:
 @on_a_run
 @click.argument("assignments", nargs=-1, metavar="[KEY=VALUE]...")
 @SETTINGS_FILE
-def set_(name: str, assignments: tuple[str, ...], file: Path | None, as_json: bool, **place: Any) -> None:
+def set_(
+    name: str, assignments: tuple[str, ...], file: Path | None, as_json: bool, **connection: Any
+) -> None:
     """Change live settings: the rule's own, ε and samples_per_insert."""
     if not (assignments or file):
         raise click.UsageError("give KEY=VALUE or --settings")
-    with given(file, assignments) as settings, reach(**place) as client:
+    with given(file, assignments) as settings, connect(**connection) as client:
         run = client.run(name)
-        before, info = run.info().settings, run.change(**settings)
+        before = run.info().settings
+        info = run.change(**settings)
     changes = [
         f"{key}: {before.get(key)} -> {new}" for key, new in info.settings.items() if new != before.get(key)
     ]
@@ -124,9 +130,9 @@ def set_(name: str, assignments: tuple[str, ...], file: Path | None, as_json: bo
 @runs.command()
 @on_a_run
 @click.option("--yes", is_flag=True, help="Do not ask first.")
-def delete(name: str, yes: bool, as_json: bool, **place: Any) -> None:
+def delete(name: str, yes: bool, as_json: bool, **connection: Any) -> None:
     """Remove a run with its checkpoints and history."""
-    with reach(**place) as client:
+    with connect(**connection) as client:
         if not yes:
             click.confirm(f'Delete run "{name}" for good? (--yes skips this question)', abort=True, err=True)
         client.delete_run(name)
@@ -136,9 +142,9 @@ def delete(name: str, yes: bool, as_json: bool, **place: Any) -> None:
 @runs.command()
 @on_a_run
 @click.argument("checkpoint")
-def restore(name: str, checkpoint: str, as_json: bool, **place: Any) -> None:
+def restore(name: str, checkpoint: str, as_json: bool, **connection: Any) -> None:
     """Put a checkpoint's weights back, as a new version. Save the run first if you may want to return."""
-    with reach(**place) as client:
+    with connect(**connection) as client:
         version = client.run(name).restore(checkpoint)
     print_result(
         as_json,
@@ -159,10 +165,10 @@ def fork(
     file: Path | None,
     assignments: tuple[str, ...],
     as_json: bool,
-    **place: Any,
+    **connection: Any,
 ) -> None:
     """Start a new run from what another has learned."""
-    with given(file, assignments) as settings, reach(**place) as client:
+    with given(file, assignments) as settings, connect(**connection) as client:
         print_result(
             as_json,
             client.run(name).fork(new_name, checkpoint, **settings).info(),
@@ -173,9 +179,9 @@ def fork(
 @runs.command("export")
 @on_a_run
 @click.argument("file", type=click.Path(dir_okay=False))
-def export(name: str, file: str, as_json: bool, **place: Any) -> None:
+def export(name: str, file: str, as_json: bool, **connection: Any) -> None:
     """Write all of a run to one file, for another server to import."""
-    with reach(**place) as client:
+    with connect(**connection) as client:
         client.run(name).export_run(file)
     print_result(as_json, {"run": name, "file": file}, f'Run "{name}" is in {file}')
 
@@ -183,9 +189,9 @@ def export(name: str, file: str, as_json: bool, **place: Any) -> None:
 @runs.command("import")
 @on_a_run
 @click.argument("file", type=FILE)
-def import_(name: str, file: Path, as_json: bool, **place: Any) -> None:
+def import_(name: str, file: Path, as_json: bool, **connection: Any) -> None:
     """Create the run RUN from an exported file."""
-    with reach(**place, create=True) as client:
+    with connect(**connection, create=True) as client:
         print_result(as_json, client.import_run(name, file).info(), f'Run "{name}" is created')
 
 
@@ -193,12 +199,12 @@ def import_(name: str, file: Path, as_json: bool, **place: Any) -> None:
 @on_a_run
 @AS_CSV
 @LIMIT
-@click.option("--evaluation", is_flag=True, help="Those of evaluation, and not of training.")
+@click.option("--evaluation", is_flag=True, help="Print evaluation episodes in place of training ones.")
 def episodes(
-    name: str, as_json: bool, as_csv: bool, limit: int | None, evaluation: bool, **place: Any
+    name: str, as_json: bool, as_csv: bool, limit: int | None, evaluation: bool, **connection: Any
 ) -> None:
     """Print a run's finished episodes."""
-    with reach(**place) as client:
+    with connect(**connection) as client:
         found = client.run(name).episodes(
             limit or (100_000 if as_json or as_csv else 20), evaluation=evaluation
         )
@@ -209,18 +215,16 @@ def episodes(
 @on_a_run
 @AS_CSV
 @LIMIT
-def metrics(name: str, as_json: bool, as_csv: bool, limit: int | None, **place: Any) -> None:
+def metrics(name: str, as_json: bool, as_csv: bool, limit: int | None, **connection: Any) -> None:
     """Print a run's measurements of learning."""
-    with reach(**place) as client:
+    with connect(**connection) as client:
         found = client.run(name).metrics(limit or (100_000 if as_json or as_csv else 20))
     _print_records(bellwire.Metric, found, as_json, as_csv)
 
 
 def _print_records(kind: Any, records: list[Any], as_json: bool, as_csv: bool) -> None:
-    headers, rows = (
-        [field.name for field in dataclasses.fields(kind)],
-        [list(vars(each).values()) for each in records],
-    )
+    headers = [field.name for field in dataclasses.fields(kind)]
+    rows = [list(vars(each).values()) for each in records]
     if as_json:
         print_json(records)
     elif as_csv:

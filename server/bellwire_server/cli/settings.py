@@ -1,4 +1,4 @@
-"""A run's settings, from a TOML file and from the command line."""
+"""Reads a run's settings from a TOML file and from the command line."""
 
 import contextlib
 import re
@@ -22,7 +22,7 @@ SETTINGS_FILE = click.option(
 
 def settings_options(command: Command) -> Command:
     one = click.option(
-        "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="A setting. It goes over the file's."
+        "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="A setting. It overrides the file's."
     )
     return SETTINGS_FILE(one(command))
 
@@ -64,13 +64,15 @@ def _read(file: Path) -> tuple[str, dict[str, Any]]:
             raise invalid(
                 f"{file}, line {_line_of(key, text)}: settings stand alone, with no [{key}] over them"
             )
-        if (name := wire_settings.python_name(key)) in settings:
+        name = wire_settings.python_name(key)
+        if name in settings:
             raise invalid(f"{file}, line {_line_of(key, text)}: {key} is set twice")
         settings[name] = value
     return text, settings
 
 
 def _line_of(key: str, text: str) -> int:
+    """Returns the number of the last line that sets `key`, with or without a trailing underscore."""
     found = list(
         re.finditer(rf"""^[ \t\["']*{re.escape(key.rstrip("_"))}_?[ \t"']*[=.\]]""", text, re.MULTILINE)
     )

@@ -1,4 +1,4 @@
-"""How a run is doing, at a glance."""
+"""Summarises a run's progress and health, for `bellwire runs list` and `show`."""
 
 import math
 import statistics
@@ -17,21 +17,27 @@ def state_of(info: RunInfo) -> str:
 
 
 def trend_of(episodes: list[Episode]) -> tuple[str, float] | None:
-    """The later half of the episodes against the earlier. A change within three standard errors is none."""
-    if (half := len(episodes) // 2) < 5:
+    """Returns the direction and size of the change in return, from the earlier half to the later.
+
+    A change within three standard errors is "level". Fewer than ten episodes have no trend.
+    """
+    half = len(episodes) // 2
+    if half < 5:
         return None
     returns = [episode.total_reward for episode in episodes]
-    before, after = returns[-2 * half : -half], returns[-half:]
+    before = returns[-2 * half : -half]
+    after = returns[-half:]
     change = statistics.fmean(after) - statistics.fmean(before)
     error = math.sqrt((statistics.variance(before) + statistics.variance(after)) / half)
     return "level" if abs(change) <= 3 * error else "rising" if change > 0 else "falling", change
 
 
 def concerns_of(info: RunInfo, trend: tuple[str, float] | None) -> list[str]:
-    """The server's own findings, and then the milder signs that only someone who asks is told of."""
-    settings, unexplained = info.settings, bool(info.waiting and not info.updates and not info.problem)
+    """Lists the problems that the server reports, and then milder warnings that are worked out here."""
+    settings = info.settings
+    unexplained = bool(info.waiting and not info.updates and not info.problem)
     signs = {
-        f"there has been no update yet, {_first_update(info)}": unexplained,
+        f"there has been no update yet, {_why_no_update(info)}": unexplained,
         "learning_rate is 0, so updates change nothing; raise it to learn": settings["learning_rate"] == 0,
         "the return is falling; if that goes on, lower learning_rate": bool(trend and trend[0] == "falling"),
         "over a tenth of its steps were dropped: as outliers, for want of time or of room, or because their "
@@ -40,7 +46,7 @@ def concerns_of(info: RunInfo, trend: tuple[str, float] | None) -> list[str]:
     return info.problem.splitlines() + [concern for concern, there in signs.items() if there]
 
 
-def _first_update(info: RunInfo) -> str:
+def _why_no_update(info: RunInfo) -> str:
     if info.paused:
         return "as the run is paused; resume it"
     if info.settings["learning"] == "manual":
@@ -49,7 +55,9 @@ def _first_update(info: RunInfo) -> str:
 
 
 def rows_of(info: RunInfo, trend: tuple[str, float] | None) -> list[tuple[str, Any]]:
-    settings, concerns = info.settings, concerns_of(info, trend)
+    """Returns the labels and values that `bellwire runs show` prints."""
+    settings = info.settings
+    concerns = concerns_of(info, trend)
     place = f"{info.device} of {info.node}" if info.node else info.device
     direction = f", {trend[0]} ({trend[1]:+.4g} on the episodes before)" if trend else ""
     return [

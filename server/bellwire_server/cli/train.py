@@ -1,4 +1,4 @@
-"""`bellwire train` and `bellwire eval`: a Gymnasium environment as the simulator."""
+"""`bellwire train` and `bellwire eval`, which use a Gymnasium environment as the simulator."""
 
 import contextlib
 import math
@@ -14,8 +14,9 @@ from tqdm import tqdm
 import bellwire
 from bellwire import spaces
 from bellwire.errors import invalid, not_now
+from bellwire.settings import bad_settings
 from bellwire_server.cli.output import AS_JSON, print_result
-from bellwire_server.cli.remote import CHECKPOINT, reach, server_options, version_of
+from bellwire_server.cli.remote import CHECKPOINT, connect, server_options, version_of
 from bellwire_server.cli.settings import given, settings_options
 
 COUNT = click.IntRange(min=1)
@@ -46,22 +47,22 @@ def train(
     max_steps: int,
     assignments: tuple[str, ...],
     file: Path | None,
-    **place: Any,
+    **connection: Any,
 ) -> None:
     """Train on the Gymnasium environment ENV_ID. The exit status is 1 if a target is not reached."""
     name = name or f"{env_id}-{secrets.token_hex(3)}"
     with (
         given(file, assignments, rule=rule, preset=preset) as settings,
-        _environment(env_id, envs) as (env, both),
-        reach(**place, create=True) as client,
+        _environment(env_id, envs) as (env, env_spaces),
+        connect(**connection, create=True) as client,
     ):
         seed = settings.get("seed") if seed is None else seed
         try:
-            run = client.create_run(name, *both, **settings | {"seed": seed})
+            run = client.create_run(name, *env_spaces, **settings | {"seed": seed})
         except bellwire.Error as error:
             if error.code != grpc.StatusCode.ALREADY_EXISTS:
                 raise
-            run = _matching(client.run(name), env_id, both, settings)
+            run = _check_matches(client.run(name), env_id, env_spaces, settings)
         if run.info().paused:
             raise not_now(f'run "{name}" is paused, and would learn nothing; see bellwire runs resume')
         with tqdm(total=max_steps, unit=" steps", unit_scale=True, desc=name, disable=None) as bar:
@@ -100,14 +101,14 @@ def evaluate(
     time_limit: int,
     arm: int,
     seed: int | None,
-    **place: Any,
+    **connection: Any,
 ) -> None:
     """Play a run's greedy policy on ENV_ID, and print its mean return. The run learns nothing."""
     with (
-        _environment(env_id, min(episodes, 50), time_limit) as (env, both),
-        reach(**place) as client,
+        _environment(env_id, min(episodes, 50), time_limit) as (env, env_spaces),
+        connect(**connection) as client,
     ):
-        run = _matching(client.run(name), env_id, both, {})
+        run = _check_matches(client.run(name), env_id, env_spaces, {})
         with tqdm(total=episodes, unit=" episodes", desc=name, disable=None) as bar:
             returns = (
                 version_of(run, checkpoint)
@@ -126,21 +127,22 @@ def evaluate(
     print_result(as_json, {"run": name, "episodes": len(returns), "mean_return": mean}, summary)
 
 
-def _matching(
-    run: bellwire.Run, env_id: str, both: list[spaces.Space], settings: dict[str, Any]
+def _check_matches(
+    run: bellwire.Run, env_id: str, env_spaces: list[spaces.Space], settings: dict[str, Any]
 ) -> bellwire.Run:
-    """A run that exists must be the one that the command describes."""
+    """Returns an existing run, after checking that it has the env's spaces and the given settings."""
     info = run.info()
-    if [info.observation_space, info.action_space] != both:
+    if [info.observation_space, info.action_space] != env_spaces:
         raise invalid(
             f'run "{run.name}" is for {info.observation_space} and {info.action_space}, '
-            f"but {env_id} has {both[0]} and {both[1]}"
+            f"but {env_id} has {env_spaces[0]} and {env_spaces[1]}"
         )
     for key, value in settings.items():
         if info.settings.get(key) != value and (key, value) != ("model", "auto"):
-            raise invalid(
+            raise bad_settings(
                 f'run "{run.name}" exists with {key}={info.settings.get(key)}, not {value}; '
-                "see bellwire runs set"
+                "see bellwire runs set",
+                key,
             )
     return run
 
@@ -149,6 +151,7 @@ def _matching(
 def _environment(
     env_id: str, copies: int, time_limit: int | None = None
 ) -> Iterator[tuple[Any, list[spaces.Space]]]:
+    """Yields the env, as a vector env if there are several copies, and its observation and action spaces."""
     import gymnasium
 
     try:
@@ -156,11 +159,11 @@ def _environment(
         if time_limit and env.spec.max_episode_steps is None:
             env.close()
             env = gymnasium.make(env_id, max_episode_steps=time_limit)
-        both = [spaces.convert(env.observation_space), spaces.convert(env.action_space)]
+        env_spaces = [spaces.convert(env.observation_space), spaces.convert(env.action_space)]
         if copies > 1:
             env.close()
             env = gymnasium.make_vec(env.spec, copies)
     except (gymnasium.error.Error, ImportError, ValueError) as error:
         raise invalid(f"cannot make {env_id}: {error}") from error
     with contextlib.closing(env):
-        yield env, both
+        yield env, env_spaces

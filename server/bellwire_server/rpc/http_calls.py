@@ -20,7 +20,7 @@ JSON, PROTO = "application/json", "application/proto"
 MAX_BYTES = {JSON: http_json.MAX_REQUEST_BYTES, PROTO: MAX_MESSAGE_BYTES}
 # JSON for a larger message is read or written in a thread, so that others' steps go on.
 MAX_INLINE_BYTES = 2**14
-# Any other code is 500.
+# The HTTP status for each gRPC code. Any other code is 500.
 STATUSES = {
     StatusCode.INVALID_ARGUMENT: 400,
     StatusCode.FAILED_PRECONDITION: 400,
@@ -39,18 +39,23 @@ STATUSES = {
 
 
 class NotACall(Error):
-    """A request that Connect refuses with a status of HTTP's own."""
+    """Refuses a request that is not a well-formed Connect call, with an HTTP status of its own."""
 
     def __init__(self, status: int, message: str, headers: Mapping[str, str] | None = None) -> None:
         super().__init__(StatusCode.UNIMPLEMENTED, message)
-        self.status, self.headers = status, headers or {}
+        self.status = status
+        self.headers = headers or {}
 
 
 class HttpCalls:
+    """Answers each HTTP request with a call from the table, or with the page of metrics."""
+
     def __init__(
         self, table: Mapping[str, calls.Call], tokens: Tokens | None, origins: Origins, idle_timeout: float
     ) -> None:
-        self._table, self._tokens, self._origins = table, tokens, origins
+        self._table = table
+        self._tokens = tokens
+        self._origins = origins
         self._idle_timeout = idle_timeout
 
     async def handle(self, request: web.BaseRequest) -> web.Response:
@@ -61,19 +66,19 @@ class HttpCalls:
                 return web.Response(status=204, headers=headers | PREFLIGHT)
             if request.path == "/metrics" and request.method == "GET":
                 return await self._metrics(request)
-            # Parsing the header in full is slow beside a step.
-            form = request.headers.get("Content-Type", "").partition(";")[0].strip().lower()
-            call = self._admit(request, form)
+            # aiohttp's full parser of this header would add noticeably to the time of a step.
+            content_type = request.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+            call = self._admit(request, content_type)
             try:
                 async with asyncio.timeout(_seconds_allowed(request.headers)) as deadline:
-                    body = await _answer(call, await self._read(request, form), form)
+                    body = await _answer(call, await self._read(request, content_type), content_type)
             except TimeoutError:
                 if not deadline.expired():
                     raise
                 raise Error(
                     StatusCode.DEADLINE_EXCEEDED, "the call took longer than its Connect-Timeout-Ms"
                 ) from None
-            return web.Response(body=body, content_type=form, headers=headers)
+            return web.Response(body=body, content_type=content_type, headers=headers)
         except Exception as error:
             return _failure(error, headers)
 
@@ -86,51 +91,55 @@ class HttpCalls:
         )
 
     def _check_token(self, call: calls.Call, request: web.BaseRequest) -> None:
-        if self._tokens and (
-            refusal := self._tokens.refusal(call.name, request.headers.get("Authorization", ""))
-        ):
+        if not self._tokens:
+            return
+        refusal = self._tokens.refusal(call.name, request.headers.get("Authorization", ""))
+        if refusal:
             raise refusal
 
-    def _admit(self, request: web.BaseRequest, form: str) -> calls.Call:
-        """All that can be refused before the message is read."""
+    def _admit(self, request: web.BaseRequest, content_type: str) -> calls.Call:
+        """Returns the call that a request is for, after every check that does not need its body."""
         headers = request.headers
-        if (call := self._table.get(request.path)) is None:
+        call = self._table.get(request.path)
+        if call is None:
             raise NotACall(
                 404, f"there is no call {request.path!r:.100}; a path is like /bellwire.v1.RunService/GetRun"
             )
         if request.method != "POST":
             raise NotACall(405, f"a call is a POST, not a {request.method}", {"Allow": "POST"})
         self._check_token(call, request)
-        if form not in MAX_BYTES:
-            message = f"Content-Type must be {JSON} or {PROTO}, not {form!r}"
+        if content_type not in MAX_BYTES:
+            message = f"Content-Type must be {JSON} or {PROTO}, not {content_type!r}"
             raise NotACall(415, message, {"Accept-Post": f"{JSON}, {PROTO}"})
-        if (coding := headers.get("Content-Encoding", "identity")).lower() != "identity":
+        coding = headers.get("Content-Encoding", "identity")
+        if coding.lower() != "identity":
             message = f"Content-Encoding must be identity, not {coding!r}; send the request uncompressed"
             raise NotACall(501, message, {"Accept-Encoding": "identity"})
-        if (version := headers.get("Connect-Protocol-Version", "1")) != "1":
+        version = headers.get("Connect-Protocol-Version", "1")
+        if version != "1":
             raise invalid(f"Connect-Protocol-Version must be 1, not {version!r}")
-        _check_size(request.content_length or 0, form)
+        _check_size(request.content_length or 0, content_type)
         return call
 
-    async def _read(self, request: web.BaseRequest, form: str) -> bytes:
+    async def _read(self, request: web.BaseRequest, content_type: str) -> bytes:
         if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
             # If this went through the request's writer, aiohttp would take the reply to have begun.
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         chunks = [request.content.read_nowait()]
         size = len(chunks[0])
-        while size <= MAX_BYTES[form] and not request.content.at_eof():
+        while size <= MAX_BYTES[content_type] and not request.content.at_eof():
             try:
                 async with asyncio.timeout(self._idle_timeout):
                     chunks.append(await request.content.readany())
             except (TimeoutError, ConnectionError, web.RequestPayloadError):
                 raise unavailable("the request broke off before its end; send it again") from None
             size += len(chunks[-1])
-        _check_size(size, form)
+        _check_size(size, content_type)
         return b"".join(chunks)
 
 
-async def _answer(call: calls.Call, body: bytes, form: str) -> bytes:
-    if form == PROTO:
+async def _answer(call: calls.Call, body: bytes, content_type: str) -> bytes:
+    if content_type == PROTO:
         data: bytes = (await call.method(call.parse(body))).SerializeToString()
         if len(data) > MAX_MESSAGE_BYTES:
             raise too_much(f"the reply is over the limit of {MAX_MESSAGE_BYTES >> 20} MiB; ask for less")
@@ -145,14 +154,17 @@ async def _answer(call: calls.Call, body: bytes, form: str) -> bytes:
     return http_json.write(reply)
 
 
-def _check_size(size: int, form: str) -> None:
-    if size > MAX_BYTES[form]:
-        other = f", or use {PROTO}" if form == JSON else ""
-        raise too_much(f"a request in {form} may be {MAX_BYTES[form] >> 20} MiB at most; split it{other}")
+def _check_size(size: int, content_type: str) -> None:
+    if size > MAX_BYTES[content_type]:
+        other = f", or use {PROTO}" if content_type == JSON else ""
+        raise too_much(
+            f"a request in {content_type} may be {MAX_BYTES[content_type] >> 20} MiB at most; split it{other}"
+        )
 
 
 def _seconds_allowed(headers: Mapping[str, str]) -> float | None:
-    if (text := headers.get("Connect-Timeout-Ms")) is None:
+    text = headers.get("Connect-Timeout-Ms")
+    if text is None:
         return None
     if not (text.isascii() and text.isdecimal() and len(text) <= 10 and int(text)):
         raise invalid(f"Connect-Timeout-Ms must be a positive integer of up to 10 digits, not {text!r}")

@@ -1,4 +1,4 @@
-"""Messages as JSON: protobuf's own mapping, but with tensors as plain numbers."""
+"""Converts messages to and from JSON, by protobuf's mapping except that tensors are lists of numbers."""
 
 import json
 import math
@@ -22,14 +22,14 @@ def read(body: bytes, message_class: Any) -> Any:
     try:
         fields = json.loads(body.decode("utf-8-sig"))
         if b"\\u" in body:
-            # An escape can spell half a character, which protobuf does not refuse cleanly.
+            # Encoding raises if an escape is a lone surrogate, which protobuf does not refuse cleanly.
             json.dumps(fields, ensure_ascii=False).encode()
     except (ValueError, RecursionError) as error:
         raise invalid(f"the request is not JSON in UTF-8: {error}") from None
     if not isinstance(fields, dict):
         raise invalid(f"the request must be a JSON object with the fields of a {message.DESCRIPTOR.name}")
     try:
-        # ParseDict would take microseconds over each number.
+        # Tensors' numbers bypass ParseDict, which would take microseconds for each.
         taken = list(_take_values(fields, message.DESCRIPTOR, ()))
         json_format.ParseDict(fields, message)
         for path, values in taken:
@@ -46,31 +46,34 @@ def read(body: bytes, message_class: Any) -> Any:
 def _take_values(
     fields: object, descriptor: Any, path: tuple[str, ...]
 ) -> Iterator[tuple[tuple[str, ...], list[float]]]:
-    """Removes each tensor's list of numbers, and yields it with the way to its tensor."""
+    """Removes each tensor's list of numbers, and yields it with the path to its tensor."""
     if not isinstance(fields, dict):
         raise ValueError(f'{".".join(path)} must be an object, such as {{"values": [1, 2]}} for a tensor')
     if descriptor is Tensor.DESCRIPTOR:
-        if isinstance(values := fields.get("values"), list):
+        values = fields.get("values")
+        if isinstance(values, list):
             types = set(map(type, values))
             if list in types:
                 raise ValueError(f"the values of {'.'.join(path)} must be one flat list, row after row")
             if types <= {int, float, bool}:
                 yield path, fields.pop("values")
-        if isinstance(members := fields.get("members"), dict):
+        members = fields.get("members")
+        if isinstance(members, dict):
             for key, member in members.items():
                 yield from _take_values(member, descriptor, (*path, "members", key))
         return
     for name, value in fields.items():
         field = descriptor.fields_by_name.get(name) or descriptor.fields_by_camelcase_name.get(name)
-        # Spaces have lists and maps of messages, and never a tensor.
+        # A field called "spaces" is a list or a map, which this walk cannot follow, and it holds no tensor.
         if field and field.message_type and value is not None and name != "spaces":
             yield from _take_values(value, field.message_type, (*path, field.name))
 
 
 def write(reply: Any) -> bytes:
-    """Takes the tensors out of `reply`."""
+    """Encodes a reply as JSON. It clears the tensors in `reply` as it does so."""
     columns = {field: value for field, value in reply.ListFields() if isinstance(value, Tensor)}
-    if (count := sum(map(_count, columns.values()))) > MAX_REPLY_VALUES:
+    count = sum(map(_count, columns.values()))
+    if count > MAX_REPLY_VALUES:
         raise too_much(
             f"the reply has {count:,} values, and the limit in JSON is {MAX_REPLY_VALUES:,}; "
             "send fewer rows, or use application/proto"
@@ -92,6 +95,6 @@ def _plain(tensor: Tensor) -> dict[str, Any]:
     array = tensors.read(tensor, "a reply").ravel()
     values = (array.view(np.uint8) if array.dtype.kind == "b" else array).tolist()
     if not np.isfinite(array).all():
-        # JSON has no such numbers, so protobuf's mapping quotes them: "-Infinity".
+        # JSON has no infinity or NaN, so protobuf's mapping quotes them: "-Infinity".
         values = [value if math.isfinite(value) else json.dumps(value) for value in values]
     return {"dtype": Dtype.Name(tensor.dtype), "shape": list(tensor.shape), "values": values}

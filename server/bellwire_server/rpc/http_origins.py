@@ -1,4 +1,4 @@
-"""Which web pages may call the server. Any page that a user opens can send requests to their loopback."""
+"""Decides which web pages may call the server, since any page in a browser can send requests to loopback."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -22,15 +22,17 @@ class Origins:
         self._check_host = check_host
 
     def admit(self, headers: Mapping[str, str]) -> dict[str, str]:
-        """Returns the headers that let an allowed page read the reply."""
-        # A page whose own name has been pointed at loopback still sends that name.
-        if self._check_host and not _names_loopback(host := headers.get("Host", "localhost")):
+        """Refuses a request from a page that is not allowed, and returns the CORS headers for the reply."""
+        # This stops DNS rebinding: a page whose name now resolves to loopback still sends that name.
+        host = headers.get("Host", "localhost")
+        if self._check_host and not _names_loopback(host):
             raise _denied(
                 f"without tokens this server answers only to localhost and loopback addresses, "
                 f"not to {host!r}; use one of those, or start it with --tokens"
             )
-        # Browsers send this with every POST, from a form too. Other clients do not.
-        if (origin := headers.get("Origin")) is None:
+        # Browsers send an Origin with every POST, even from a form. Other clients do not.
+        origin = headers.get("Origin")
+        if origin is None:
             return {}
         if origin not in self._allowed:
             raise _denied(f"pages from {origin!r} may not call this server; name theirs with --allow-origin")

@@ -40,7 +40,7 @@ class HttpServer:
         self._runner = web.ServerRunner(server, shutdown_timeout=grace / 2)
 
     async def start(self, address: str) -> str:
-        """Returns the URL, with the port that was picked."""
+        """Starts listening, and returns the URL with the port that was bound."""
         host, _, port = address.rpartition(":")
         if not (host and port.isdecimal() and int(port) < 2**16) or address.startswith("unix:"):
             raise invalid(f"--http must be HOST:PORT, not {address!r}")
@@ -64,5 +64,5 @@ class HttpServer:
 
 
 def _is_the_servers_fault(record: logging.LogRecord) -> bool:
-    """aiohttp would log malformed HTTP with the line at fault, which may hold a token."""
+    """Filters out aiohttp's logs of malformed HTTP, which quote a line that may hold a token."""
     return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))

@@ -1,4 +1,4 @@
-// Stepping: many agents in one message, or one agent with plain numbers.
+// Steps many agents in one message, or one agent with plain numbers.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// The entry to a server, and its runs.
+// The client of a server, and handles on its runs.
 #pragma once
 
 #include <cstdint>
@@ -70,8 +70,8 @@ class Run {
   Agents OpenAgents(Mode mode = {}) const { return Agents(connection_, name_, mode, action_space_); }
   Agent OpenAgent(Mode mode = {}) const { return Agent(OpenAgents(mode)); }
 
-  // Adds all of it to the run's experience, or none, and returns how many transitions it had.
-  // `version` is the run's version that chose the actions, if it was one.
+  // Adds the experience to the run, all or nothing, and returns its number of transitions.
+  // If one of this run's versions chose the actions, `version` says which.
   uint64_t Send(Trajectories trajectories, std::optional<uint64_t> version = {}) const;
   uint64_t Send(Transitions transitions, std::optional<uint64_t> version = {}) const;
 

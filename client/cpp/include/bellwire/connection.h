@@ -14,7 +14,7 @@
 
 namespace bellwire {
 
-// A name that no one else uses, for a simulator or a request.
+// Returns a random id for a simulator or a request.
 std::string NewId();
 
 // Whether only this machine can reach the address.

@@ -22,9 +22,9 @@ struct Options {
 
 // How a simulator takes part in a run.
 struct Mode {
-  // It is never slowed for the learner.
+  // The simulator never waits for the learner.
   bool realtime = false;
-  // It acts greedily and teaches nothing.
+  // The agents act greedily, and the run does not learn from their steps.
   bool evaluate = false;
   // With `evaluate`, the arm that acts. 0 exploits.
   uint32_t arm = 0;

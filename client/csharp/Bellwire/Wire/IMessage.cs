@@ -2,7 +2,7 @@
 
 namespace Bellwire.Wire
 {
-    /// <summary>What the generator gives each message of the contract.</summary>
+    /// <summary>The methods that every generated message has.</summary>
     internal interface IMessage
     {
         void Write(Writer writer);

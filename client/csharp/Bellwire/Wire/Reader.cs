@@ -64,7 +64,7 @@ namespace Bellwire.Wire
             for (Reader part = Part(); part.HasMore;) list.Add(read(part));
         }
 
-        /// <summary>Reads one entry of a map. It has <paramref name="value"/> unless it gives another.</summary>
+        /// <summary>Reads one entry of a map. <paramref name="value"/> is the default for an entry with no value.</summary>
         public void Entry<T>(Dictionary<string, T> map, T value, Func<Reader, T> read)
         {
             string key = "";

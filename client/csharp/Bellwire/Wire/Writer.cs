@@ -66,7 +66,7 @@ namespace Bellwire.Wire
         /// <summary>Begins a part whose size is not yet known.</summary>
         public int Begin() => _length;
 
-        /// <summary>Moves the part up and puts its size before it, which spares messages a pass to measure themselves.</summary>
+        /// <summary>Ends a part by inserting its size before it, so that messages need not be measured first.</summary>
         public void End(int start)
         {
             int size = _length - start, width = 1;
