@@ -171,7 +171,6 @@ def test_a_closed_run_leaves_no_graph_and_no_pinned_memory(pretended):
     assert (pretended.live_graphs, len(pretended.pinned)) == (0, 0)
 
 
-@pytest.mark.xfail(strict=True, reason="rates are not tensors yet")
 def test_changing_the_learning_rate_captures_no_graph(pretended):
     def check():
         run = filled_replay()

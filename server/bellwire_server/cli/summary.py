@@ -36,9 +36,10 @@ def concerns_of(info: RunInfo, trend: tuple[str, float] | None) -> list[str]:
     """Lists the problems that the server reports, and then milder warnings that are worked out here."""
     settings = info.settings
     unexplained = bool(info.waiting and not info.updates and not info.problem)
+    frozen = settings.get("learning_rate") == 0 and not settings.get("critic_learning_rate")
     signs = {
         f"there has been no update yet, {_why_no_update(info)}": unexplained,
-        "learning_rate is 0, so updates change nothing; raise it to learn": settings["learning_rate"] == 0,
+        "learning_rate is 0, so updates change nothing; raise it to learn": frozen,
         "the return is falling; if that goes on, lower learning_rate": bool(trend and trend[0] == "falling"),
         "over a tenth of its steps were dropped: as outliers, for want of time or of room, or because their "
         "agents were silent for longer than --idle-timeout": info.dropped > info.steps / 10,

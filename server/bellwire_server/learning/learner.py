@@ -97,7 +97,8 @@ class Learner:
         return self._report(weights=to_array(self._published.flat))
 
     def close(self) -> None:
-        """Frees the learner's CUDA graphs."""
+        """Gives the learner's memory and CUDA graphs back. It must be called on the learner's thread."""
+        del self._rules, self._networks, self._model, self._published, self._buffer, self._curiosity
         self._graphs.close()
 
     def change(self, spec: RunSpec) -> Progress:

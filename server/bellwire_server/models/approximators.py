@@ -3,11 +3,12 @@
 import itertools
 from typing import NamedTuple, cast
 
+import grpc
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bellwire.errors import too_much
+from bellwire.errors import Error
 
 MAX_WEIGHTS = 25_000_000
 
@@ -150,7 +151,9 @@ def draw(tensor: Tensor, random: np.random.Generator, deviation: float) -> None:
 
 def limit(weights: int) -> None:
     if weights > MAX_WEIGHTS:
-        raise too_much(
+        raise Error(
+            grpc.StatusCode.RESOURCE_EXHAUSTED,
             f"a part of the model would have {weights:,} weights, and the limit is {MAX_WEIGHTS:,}; "
-            "make the spaces, hidden_size or hidden_layers smaller"
+            "make the spaces, hidden_size or hidden_layers smaller",
+            ("settings.hidden_size", "settings.hidden_layers"),
         )

@@ -107,6 +107,10 @@ class Installed(Torso):
             with ONE_BUILD, torch.random.fork_rng(devices=[]), torch.no_grad():
                 torch.default_generator.manual_seed(seed)
                 self.network: nn.Module = installed()[name].load()(layout.space).eval()
+                for module in self.network.modules():
+                    # cuDNN refuses a backward pass through a recurrent layer in evaluation mode.
+                    if isinstance(module, nn.RNNBase):
+                        module.train().dropout = 0.0
                 features = self.forward(torch.from_numpy(layout.blank(3)))
             if features.ndim != 2 or len(features) != 3 or features.dtype != torch.float32:
                 raise ValueError(f"for 3 rows it gave {features.dtype} of shape {tuple(features.shape)}")
