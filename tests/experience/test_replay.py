@@ -8,8 +8,9 @@ import torch
 from bellwire import Box, Discrete, Transitions
 from bellwire_server.devices import Graphs
 from bellwire_server.experience.priorities import Priorities
+from bellwire_server.experience.queue import Queue
 from bellwire_server.experience.replay import Replay
-from bellwire_server.experience.tape import CUT, STEP
+from bellwire_server.experience.tape import CUT, STEP, Tape
 from bellwire_server.settings.spec import RunSpec
 
 
@@ -96,3 +97,23 @@ def test_a_duelling_head_adds_a_fifth_of_advantages_less_their_mean_to_a_value(n
     run = new_run(action_space=Discrete(3), rule="retrace", duelling=True)
     run.set_weights(safetensors.numpy.save({"critic.approximator.layers.2.bias": np.float32([10, 1, 2, 6])}))
     assert run.values([[0, 0]]).q.tolist() == [pytest.approx([9.6, 9.8, 10.6])]
+
+
+@pytest.mark.parametrize("replay", [False, True])
+def test_an_extra_column_stays_with_its_rows_through_either_buffer_and_a_checkpoint(replay):
+    spec = RunSpec.create(Box(shape=(1,)), Discrete(2), {"rule": "td", "replay": replay})
+    tape = spec.blank_tape(3000).with_columns(elapsed=np.arange(3000.0)[:, None] / 2)
+    tape.roles[:-1], tape.observations[:, 0] = STEP, np.arange(3000)
+
+    def buffer():
+        if replay:
+            graphs, random = Graphs(torch.device("cpu")), np.random.default_rng(0)
+            return Replay(spec.settings, 2800, 10**6, tape.rows(slice(1)), graphs, random)
+        return Queue(spec.settings, 10**6, waits_for_full_batch=True)
+
+    first, second = buffer(), buffer()
+    first.add(tape)
+    second.restore(*first.save(), [Tape(**first.since(0).columns)], gaps=[])
+    drawn = second.draw(everything=True).tape
+    assert drawn.transitions > 2000
+    np.testing.assert_array_equal(drawn["elapsed"], drawn.observations / 2)

@@ -46,6 +46,7 @@ each_kind_of_run = pytest.mark.parametrize(
         ),
         (SCENE, Tuple([MultiDiscrete([2, 3]), Box(-1, 2, (2,))]), {"learning_rate": 1e-4}),
         (Box(shape=(5,)), Discrete(3), {"memory": "gru", "minibatch_size": 30}),
+        (Box(shape=(5,)), Box(-1, 2, (2,)), {"rule": "sac", "samples_per_insert": 8, "replay_sequences": 64}),
         (SCENE, Discrete(3), {"preset": "agent57", **GENTLE}),
     ],
 )
@@ -164,7 +165,6 @@ def test_threads_capture_replay_and_free_at_the_same_time():
         np.testing.assert_array_equal(first["weights"], other["weights"])
 
 
-@pytest.mark.xfail(strict=True, reason="the learner and the actor do not close their Graphs yet")
 def test_a_closed_run_leaves_no_graph_and_no_pinned_memory(pretended):
     in_new_thread(lambda: filled_replay().close())
     assert pretended.captures > 0

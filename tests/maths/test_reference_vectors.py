@@ -36,12 +36,12 @@ def double_q_learning(q_t_value, q_t_selector, **step):
 def retrace(q_tm1, q_t, a_tm1, a_t, r_t, discount_t, pi_t, mu_t, lambda_, eps, tx_pair=None):
     a_t = a_t[:, None]
     traces = returns.retrace_traces(lambda_, pi_t.gather(1, a_t)[:, 0] / (mu_t + eps))
-    if tx_pair:
-        assert tx_pair == "SIGNED_HYPERBOLIC_PAIR"
-        targets = returns.transformed_returns(r_t, discount_t, q_t, pi_t, a_t, traces)
-    else:
-        expected, taken = backups.expectation(q_t[..., None], pi_t), backups.taken(q_t[..., None], a_t)
-        targets = returns.traced_returns(r_t, discount_t, expected[:, 0], taken[:, 0], traces)
+    assert tx_pair in (None, "SIGNED_HYPERBOLIC_PAIR")
+    # A critic with value_transform applies h⁻¹ to its outputs, and h to its targets.
+    q_t = transforms.h_inverse(q_t) if tx_pair else q_t
+    expected, taken = backups.expectation(q_t[..., None], pi_t), backups.taken(q_t[..., None], a_t)
+    targets = returns.traced_returns(r_t, discount_t, expected[:, 0], taken[:, 0], traces)
+    targets = transforms.h(targets) if tx_pair else targets
     return targets - backups.taken(q_tm1[..., None], a_tm1[:, None])[:, 0]
 
 

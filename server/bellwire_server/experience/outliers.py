@@ -21,7 +21,7 @@ EXPONENTS = 256
 MEMORY = 1e6
 # With fewer sizes than this, little is known of what is usual.
 LEAST_EVIDENCE = 8
-# The rows of the counts. Those of the other heads' rewards follow.
+# The rows of the counts. LAST_REWARDS are those that end an episode. Further heads' rewards follow.
 OBSERVATIONS, ACTIONS, LAST_REWARDS, REWARDS = range(4)
 NAMES = {OBSERVATIONS: "an observation", ACTIONS: "an action"}
 
@@ -86,7 +86,7 @@ def _counted_in(counts: Array, sizes: Array, ratio: float, stepped: bool) -> Arr
 
 
 def _limits(counts: Array, ratio: float) -> Array:
-    """The greatest size of each kind that is not wild."""
+    """For each row of the counts, the greatest size that is not an outlier."""
     limits: Array = ratio * np.array([_usual(each) for each in counts])
     # A goal may well be worth thousands of steps, but nothing else need be so far above the rest.
     limits[[OBSERVATIONS, ACTIONS]] /= min(ratio, 10)
@@ -109,9 +109,9 @@ def _usual(counts: Array) -> float:
 
 
 def _occurrences_needed(doublings: int) -> float:
-    """For a size that many doublings above the usual: 4 at first, 11 at 10⁶ times and 1,700 at 10¹².
+    """How often a size that many doublings above the usual must come, to become usual itself.
 
-    Counts fade, so four occurrences add up to a little less than 4.
+    It is 4 at first, 11 at 10⁶ times the usual and 1,700 at 10¹². Counts fade, so 3.5 stands for 4.
     """
     return float(max(2 ** ((doublings - 10) / 2.7), 3.5))
 

@@ -6,7 +6,7 @@ from bellwire.tensors import Array
 
 
 class Priorities:
-    """They lie in a square with the sum of each row, so a draw takes the square root of their number."""
+    """Keeps priorities in a square matrix with each row's sum, so that a draw takes O(√count)."""
 
     def __init__(self, count: int) -> None:
         side = int(count**0.5) + 1
@@ -24,7 +24,7 @@ class Priorities:
         self._sums[rows] = self.values[rows].sum(1, float)
 
     def draw(self, count: int, random: np.random.Generator) -> tuple[Array, Array]:
-        """Returns places, and their priorities."""
+        """Draws `count` places in proportion to their priorities. Returns them, and their priorities."""
         rows = random.choice(len(self._sums), count, p=self._sums / self._sums.sum())
         totals = self.values[rows].cumsum(1, float)
         columns = (totals <= random.random((count, 1)) * totals[:, -1:]).sum(1)

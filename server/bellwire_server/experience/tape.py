@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-# A row's role. Zero teaches nothing, so rows of zeros can pad a tape.
+# A row's role. Nothing is learned from a row whose role is 0, so rows of zeros can pad a tape.
 CUT = 0  # A last observation, to bootstrap from.
 TERMINAL = 1  # A last observation with no future.
-PAUSE = 2  # As CUT, and an action was chosen whose outcome is not on this tape.
+PAUSE = 2  # A last observation to bootstrap from, with an action whose outcome is not on this tape.
 STEP = 3  # The action led to the reward and to the next row.
 
 # The log-probability of an action that someone else chose. It makes the ratio π/μ zero.
@@ -19,12 +19,12 @@ UNKNOWN = 1e30
 
 
 class Lacks(enum.IntFlag):
-    """What a sequence does not have, and some rule needs."""
+    """What a sequence may lack, and some rule needs."""
 
     NOTHING = 0
     LOG_PROBS = 1
-    ORDER = 2  # It is a loose transition.
-    ENDING = 4  # Its episode goes on elsewhere.
+    ORDER = 2  # The sequence is a loose transition.
+    ENDING = 4  # The sequence's episode goes on in another.
 
 
 # What an upload with each lack is called in an error, and what to do about it.
@@ -96,12 +96,12 @@ class Tape:
         return weights
 
     def known(self) -> Tensor:
-        """Where the action's probability is known."""
+        """True for the rows whose action has a known probability."""
         known: Tensor = self.log_probs < UNKNOWN / 2
         return known
 
     def discounts(self, gamma: Tensor | float) -> Tensor:
-        """γ, or 0 where the step terminates."""
+        """Each row's discount: γ, or 0 if its step terminates or it has no step."""
         return gamma * following(self.roles != TERMINAL) * self.weights()
 
     def lambdas(self, lambda_: float | None) -> Tensor:
@@ -124,12 +124,12 @@ class Draw(NamedTuple):
     """What an update learns from."""
 
     tape: Tape
-    new: int = 0  # Transitions that no update had the chance of before.
+    new: int = 0  # How many transitions this draw is the first to count as learned from.
     importance: Any = None  # Each row's weight in the loss, if not all are 1.
 
 
 def following(column: Tensor) -> Tensor:
-    """Each row's successor. The last row is never a STEP, so what wraps around is never used."""
+    """Shifts a column up by one row. A tape's last row is never a STEP, so the wrapped value is not used."""
     return column.roll(-1, 0)
 
 

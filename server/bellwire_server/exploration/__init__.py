@@ -1,1 +1,1 @@
-"""Curiosity, and the choice of how much of it an episode gets."""
+"""Intrinsic rewards for novelty, and the bandit that picks each episode's arm."""

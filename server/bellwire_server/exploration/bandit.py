@@ -7,10 +7,11 @@ from bellwire_server.settings.table import Settings
 
 
 class Bandit:
-    """`window` has an arm and an undiscounted extrinsic return for each of the latest episodes."""
+    """Picks arms by their recent returns. `window` has each recent episode's arm and extrinsic return."""
 
     def __init__(self, arms: int, settings: Settings) -> None:
-        self._arms, self._settings = arms, settings
+        self._arms = arms
+        self._settings = settings
         self.window = np.zeros((0, 2))
 
     def record(self, arms: Array, returns: Array) -> None:
@@ -25,11 +26,14 @@ class Bandit:
         return counts, np.bincount(arms.astype(int), returns, self._arms) / np.maximum(counts, 1)
 
     def choose(self, episodes: int, random: np.random.Generator) -> Array:
-        """The best by mean + bonus / √count, or any with chance ε. Untried arms come first."""
+        """Picks an arm for each new episode: the best by mean + bonus / √count, or any with probability ε.
+
+        An arm with no episode in the window counts as the best.
+        """
         counts, means = self.standings()
         bounds = np.where(
             counts > 0, means + self._settings.bandit_bonus / np.sqrt(np.maximum(counts, 1)), np.inf
         )
         best = random.choice(np.flatnonzero(bounds == bounds.max()), episodes)
-        anyhow = random.random(episodes) < self._settings.bandit_epsilon
-        return np.where(anyhow, random.integers(self._arms, size=episodes), best)
+        at_random = random.random(episodes) < self._settings.bandit_epsilon
+        return np.where(at_random, random.integers(self._arms, size=episodes), best)

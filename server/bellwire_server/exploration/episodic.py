@@ -1,4 +1,4 @@
-"""How unlike an observation is to those that its episode has already had  (Badia et al. 2020)."""
+"""Episodic novelty: how far an observation is from the earlier ones of its episode  (Badia et al. 2020)."""
 
 from collections.abc import Callable
 
@@ -10,33 +10,35 @@ from bellwire.tensors import Array
 from bellwire_server.operators.novelty import NEIGHBOURS, episodic_novelty
 from bellwire_server.settings.table import Settings
 
-# An abandoned episode may never say so. The oldest go once there are this many entries to spare.
+# An abandoned episode is never reported as ended. The oldest entries go once there are this many extra.
 SPARE_ENTRIES = 2**17
-# Distances that are worked out at once.
+# How many distances are worked out at once.
 PIECE = 2**16
 
 
 class EpisodicMemory:
-    """The latest observations of every open episode, sorted by episode. `blank` is an array of none.
+    """Holds the latest observations of every open episode, sorted by episode.
 
-    They are embedded afresh for each batch. The embedding moves as it learns, so an observation would
-    not match what was kept of it a batch ago.
+    They are embedded afresh for each batch, because the embedding changes as it learns. `blank` is an
+    array of no observations, which gives their width and dtype.
     """
 
     def __init__(
         self, settings: Settings, blank: Array, max_bytes: int, embed: Callable[[Array], Tensor]
     ) -> None:
-        self._size, self._constant, self._embed = settings.episodic_memory, settings.episodic_constant, embed
+        self._size = settings.episodic_memory
+        self._constant = settings.episodic_constant
+        self._embed = embed
         self._most = max_bytes // (blank.shape[1] * blank.itemsize)
         self._episodes = self._ages = np.zeros(0, np.int64)
         self._observations = blank
-        self._mean = np.zeros(2)  # Of the squared distances to neighbours, and how many it is over.
+        self._mean = np.zeros(2)  # The mean squared distance to neighbours, and the count behind it.
 
     def score(self, episodes: Array, observations: Array, last: Array, ended: Array, keep: bool) -> Tensor:
-        """Each row's novelty against what came before it in its episode.
+        """Returns each row's novelty against the earlier observations of its episode.
 
-        A sequence's `last` row begins the next one too. So it is scored as a last row, and kept as a first.
-        The `ended` episodes are forgotten.
+        With `keep`, the rows are stored and the `ended` episodes are forgotten. A sequence's `last` row is
+        scored but not stored, as it comes again at the start of the episode's next sequence.
         """
         earlier = np.isin(self._episodes, episodes)
         known = np.count_nonzero(earlier)
@@ -85,7 +87,7 @@ class EpisodicMemory:
 
 
 def _nearest(embeddings: Tensor, memory: Tensor, ends: Array, counts: Array) -> Tensor:
-    """The least squared distances to the `counts` entries before `ends`, filled up with ∞."""
+    """Each embedding's least squared distances to its `counts` entries before `ends`, padded with ∞."""
     back = torch.arange(1, max(int(counts.max()), NEIGHBOURS) + 1, device=memory.device)
     spans = torch.from_numpy(np.stack([ends, counts], 1)).to(memory.device)
     rows, nearest = max(PIECE // len(back), 1), []

@@ -1,4 +1,4 @@
-"""The networks that tell how new an observation is. They have no part in a version."""
+"""The networks that measure how new an observation is. They are not part of a published version."""
 
 import numpy as np
 import torch
@@ -29,10 +29,11 @@ class Embedding(nn.Module):
 
 
 class Novelty(Flat):
-    """Inverse dynamics for the episodic kind, and random network distillation for the lifelong one.
+    """Inverse dynamics for episodic novelty, and random network distillation for lifelong novelty.
 
-    `guess` tells the action from the `embedding` before and after it, so that this comes to keep what an
-    agent can control. `predictor` follows the `fixed` random network, and worst where it has seen least.
+    `guess` predicts the action from the `embedding` of the observations before and after it, which trains
+    the embedding to keep what an agent can control. `predictor` learns to match the `fixed` random network,
+    and its error is greatest on observations that it has seldom seen.
     """
 
     def __init__(
@@ -58,7 +59,7 @@ class Novelty(Flat):
                 module.initialize(random, last=not name.startswith("guess"))
 
     def rate(self, part: str) -> float:
-        """At the full rate the embedding soon keeps only the action, and takes new states for old ones."""
+        """A part's learning rate. The embedding's is lower, or it would soon confuse new states with old."""
         return self._settings.novelty_learning_rate * (0.1 if part == "embedding" else 1)
 
     def embed(self, observations: Array) -> Tensor:
@@ -70,7 +71,7 @@ class Novelty(Flat):
                 module.encoder.observe(observations, weights, pace=weights.new_ones(()))
 
     def lifelong(self, observations: Tensor, weights: Tensor | None) -> Tensor:
-        """With `weights`, those rows also count toward the errors' mean and deviation."""
+        """Each row's lifelong novelty. With `weights`, the rows also update the errors' moments."""
         # Squared, the few largest errors would make the deviation, and hide all the others.
         errors = self._squared_errors(observations).sqrt()
         if weights is not None:

@@ -8,17 +8,19 @@ import numpy as np
 from bellwire.tensors import Array
 from bellwire_server.experience.tape import STEP, Tape
 
-# A sign counts once it has shown for this many steps.
+# A symptom is reported once it has lasted for this many steps.
 PATIENCE = 4000
-# An element is too coarse if float32 has fewer values than this for all that it has been.
+# An element is too coarse if float32 has fewer values than this within the range that it has covered.
 LEAST_VALUES = 16
 
 
 class Symptoms(NamedTuple):
+    """Running counts that show a simulator which sends no rewards, or always the same observation."""
+
     steps: int = 0
-    unrewarded_steps: int = 0  # The latest steps in a row whose reward was 0.
+    unrewarded_steps: int = 0  # How many of the latest consecutive steps had a reward of 0.
     most_reward: float = 0
-    frozen_steps: int = 0  # The latest steps in a row in which the observation did not change.
+    frozen_steps: int = 0  # How many of the latest consecutive steps left the observation unchanged.
     last_observation: int | None = None  # The checksum of the latest observation.
 
     def save(self) -> dict[str, Any]:
@@ -57,7 +59,7 @@ def after(before: Symptoms, tape: Tape) -> Symptoms:
 
 
 def _is_frozen(tape: Tape, same_as_before: bool) -> bool:
-    """Whether no observation changes in mid-episode. If episodes are too short to tell, all must agree."""
+    """Whether no observation changes in mid-episode or, if episodes are too short for that, at all."""
     steps, observations = tape.roles[:, 0] == STEP, tape.observations
     if len(rows := np.flatnonzero(steps & np.roll(steps, 1) & np.roll(steps, -1))):
         others = rows + 1
@@ -71,7 +73,7 @@ def _is_frozen(tape: Tape, same_as_before: bool) -> bool:
 
 
 class Precision:
-    """The least and the greatest value of each element of an observation that is finer than float32."""
+    """Watches the range of each element of a 64-bit observation, to find one that float32 cannot resolve."""
 
     def __init__(self) -> None:
         self._low = self._high = np.zeros(0)
@@ -80,7 +82,7 @@ class Precision:
         self.coarse: int | None = None
 
     def add(self, rows: Array) -> None:
-        """Once all elements have proved fine, it costs a step nothing more."""
+        """Takes in some observations. It stops looking once all elements have proved fine."""
         if self._rows >= PATIENCE and self.coarse is None:
             return
         rows = rows.reshape(len(rows), -1)
@@ -89,7 +91,7 @@ class Precision:
         self._rows += len(rows)
         if self._rows >= PATIENCE:
             spans, gaps = self._high - self._low, np.spacing(np.abs(self._high).astype(np.float32))
-            # A constant that trembles is no loss.
+            # An element that varies only by rounding noise loses nothing.
             coarse = (
                 (spans > 1e-5 + 1e-14 * np.abs(self._high)) & (spans < LEAST_VALUES * gaps) & (gaps > 1e-6)
             )

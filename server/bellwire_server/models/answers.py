@@ -1,4 +1,4 @@
-"""What queries return, under the names that the contract has for it."""
+"""Works out the answers to GetPolicy and GetValues, under the names of the replies' fields."""
 
 import torch
 from torch import Tensor
@@ -9,6 +9,7 @@ from bellwire_server.operators import backups
 
 
 def policy(model: Model, arm: int, features: Tensor, masks: Tensor | None) -> dict[str, Tensor]:
+    """The best action of the policy that acts, and that policy's distribution."""
     if model.policy is not None:
         return model.policy.forward(features, masks).describe()
     q = model.q(features)
@@ -19,7 +20,7 @@ def policy(model: Model, arm: int, features: Tensor, masks: Tensor | None) -> di
 def values(
     model: Model, evaluated: str, arm: int, features: Tensor, masks: Tensor | None, actions: Tensor | None
 ) -> dict[str, Tensor]:
-    """For a Q critic, V is the mean of Q under the `evaluated` policy."""
+    """V, and for a Q critic also Q and advantages. V is then the mean of Q under the `evaluated` policy."""
     critic = model.critic
     assert critic is not None
     if isinstance(critic, DiscreteQ):
@@ -45,7 +46,7 @@ def values(
 
 
 def by_head(model: Model, arm: int, name: str, column: Tensor) -> dict[str, Tensor]:
-    """An arm's mix under `name`, and its heads apart if there are two."""
+    """One arm's mixed value under `name`, and its extrinsic and intrinsic values if it has two heads."""
     answer = {name: model.arms.mix(column)[..., arm]}
     if model.arms.heads == 2:
         answer |= {

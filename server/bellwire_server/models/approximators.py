@@ -21,17 +21,19 @@ class Layer(nn.Module):
 
 
 class Network(nn.Module):
-    """A multi-layer perceptron, with ReLU after each hidden layer, but hard tanh after the model's `first`.
+    """A multi-layer perceptron with layers of these `sizes`, and ReLU after each hidden layer.
 
-    With `lookup`, its inputs are the positions of the ones in a row of zeros. It takes `extra` more
-    inputs as floats.
+    If it is the `first` network that an observation passes through, its first hidden layer has hard tanh
+    instead. With `lookup`, its input is the indices of a one-hot vector's ones. It also takes `extra`
+    floats, such as an action, as further inputs to its first layer.
     """
 
     def __init__(self, sizes: list[int], lookup: bool, extra: int, first: bool = True) -> None:
         super().__init__()
         shapes = list(itertools.pairwise(sizes))
         limit(sum(inputs * outputs for inputs, outputs in shapes) + extra * sizes[1])
-        self.lookup, self._first = lookup, first
+        self.lookup = lookup
+        self._first = first
         self.layers = nn.ModuleList(Layer(*shape) for shape in shapes)
         self.extra = nn.Parameter(torch.zeros(extra, sizes[1])) if extra else None
         # On a few rows, finding a parameter through its modules takes longer than using it.
@@ -47,7 +49,7 @@ class Network(nn.Module):
         return x
 
     def initialize(self, random: np.random.Generator, last: bool = False) -> None:
-        """Unless it is asked for, the `last` layer stays zero: a new policy is uniform, and a critic 0."""
+        """Draws the weights. Without `last` the last layer stays 0, so a new policy is uniform."""
         for depth, (weight, bias) in enumerate(self._pairs if last else self._pairs[:-1]):
             draw(weight, random, 0.6 if self.lookup and not depth else 0.6 * len(weight) ** -0.5)
             # Without biases hard tanh makes only odd functions, and a value is often an even one.
@@ -56,7 +58,7 @@ class Network(nn.Module):
                 draw(self.extra, random, 0.6 * len(self.extra) ** -0.5)
 
     def rescale(self, gain: Tensor, shift: Tensor) -> None:
-        """Makes an output y become gain y + shift. Both repeat across the outputs."""
+        """Changes the last layer so that each head's output y becomes its gain × y + its shift."""
         weight, bias = self._pairs[-1]
         weight.data.view(-1, len(gain)).mul_(gain)
         bias.data.view(-1, len(gain)).mul_(gain).add_(shift)
@@ -65,11 +67,16 @@ class Network(nn.Module):
 
 
 class Pair(nn.Module):
-    """Two networks whose outputs are the halves of each of `outputs` groups. Neither disturbs the other."""
+    """A network for the extrinsic values and one for the intrinsic, which share no weights.
+
+    The result has `outputs` groups, one for each action, with the extrinsic values first in each.
+    """
 
     def __init__(self, extrinsic: Network, intrinsic: Network, outputs: int) -> None:
         super().__init__()
-        self.extrinsic, self.intrinsic, self._outputs = extrinsic, intrinsic, outputs
+        self.extrinsic = extrinsic
+        self.intrinsic = intrinsic
+        self._outputs = outputs
 
     def forward(self, x: Tensor, extra: Tensor | None = None) -> Tensor:
         halves = (network.forward(x, extra) for network in (self.extrinsic, self.intrinsic))
@@ -101,7 +108,7 @@ class Table(nn.Module):
 
 
 class Shape(NamedTuple):
-    """All of an approximator but its outputs. A table has no `hidden`."""
+    """An approximator's inputs and hidden layers, as `Network` takes them. A table has no `hidden`."""
 
     inputs: int
     lookup: bool
@@ -109,7 +116,7 @@ class Shape(NamedTuple):
     first: bool = True
 
     def build(self, outputs: int, extra: int = 0, arms: int = 1, heads: int = 1) -> Network | Pair | Table:
-        """Each output is a number for each head of each arm."""
+        """Builds an approximator that gives `outputs` numbers for each head of each arm."""
         if self.hidden is None:
             return Table(self.inputs, outputs * arms * heads)
         sizes = [self.inputs, *self.hidden, outputs * arms]
@@ -118,7 +125,7 @@ class Shape(NamedTuple):
 
 
 def is_blank(module: nn.Module | None) -> bool:
-    """Whether all its approximators still give 0 for any input, as new ones do."""
+    """Whether all the module's approximators still give 0 for any input, as new ones do."""
     for part in module.modules() if module else ():
         last = part.layers[-1] if isinstance(part, Network) else part
         if isinstance(part, Network | Table) and any(tensor.any() for tensor in last.parameters()):
@@ -127,7 +134,7 @@ def is_blank(module: nn.Module | None) -> bool:
 
 
 def served_on_cpu(tensor: Tensor) -> bool:
-    """And so not being captured, as a CUDA graph or for ONNX."""
+    """Whether the tensor is being computed eagerly on a CPU, and not traced for ONNX."""
     return tensor.is_cpu and not torch.compiler.is_exporting()
 
 
@@ -139,6 +146,7 @@ def _affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 
 def summed_rows(weight: Tensor, indices: Tensor) -> Tensor:
+    """For each row of `indices`, the sum of those rows of `weight`."""
     # The fused form is ten times as fast for many indices, but becomes a loop in ONNX.
     if indices.shape[1] > 1 and served_on_cpu(indices):
         return nn.functional.embedding_bag(indices, weight, mode="sum")
@@ -150,6 +158,7 @@ def draw(tensor: Tensor, random: np.random.Generator, deviation: float) -> None:
 
 
 def limit(weights: int) -> None:
+    """Refuses a part of a model that would have too many weights."""
     if weights > MAX_WEIGHTS:
         raise Error(
             grpc.StatusCode.RESOURCE_EXHAUSTED,

@@ -1,4 +1,4 @@
-"""A family of policies in one model: how curious each is, and how far it looks  (Badia et al. 2020)."""
+"""A family of policies in one model, each with its own intrinsic weight β and γ  (Badia et al. 2020)."""
 
 import numpy as np
 import torch
@@ -8,9 +8,10 @@ from bellwire_server.operators import transforms
 
 
 class Arms(nn.Module):
-    """A critic's last dimension is each arm's extrinsic value and then, with a `beta`, its intrinsic one.
+    """Holds each arm's β and γ. A run has one arm unless it asks for more.
 
-    All arms learn from every step, whichever of them took it.
+    A critic's last dimension has every arm's extrinsic value and then, if `beta` is set, every arm's
+    intrinsic value. All arms learn from every step, whichever of them took it.
     """
 
     betas: Tensor
@@ -18,7 +19,9 @@ class Arms(nn.Module):
 
     def __init__(self, count: int, beta: float | None, gamma_min: float) -> None:
         super().__init__()
-        self.count, self.heads, self._gamma_min = count, 1 if beta is None else 2, gamma_min
+        self.count = count
+        self.heads = 1 if beta is None else 2
+        self._gamma_min = gamma_min
         j = np.arange(count)
         shares = 1 / (1 + np.exp(-10 * (2 * j - (count - 2)) / max(count - 2, 1)))
         shares[0], shares[-1] = 0, 1
@@ -37,13 +40,13 @@ class Arms(nn.Module):
         return gammas
 
     def mix(self, values: Tensor) -> Tensor:
-        """For each arm, the one value that its policy follows."""
+        """Extrinsic + β intrinsic, for each arm. That is the value that the arm's policy follows."""
         return transforms.mix(values, self.betas if self.heads == 2 else None)
 
     def by_head(self, column: Tensor) -> Tensor:
-        """From a last dimension of heads to one that goes with the critic's."""
+        """Lays out a column that has a number for each head, such as a reward, to match a critic's values."""
         return column if self.count == 1 else column[..., None].expand(-1, -1, self.count).flatten(1)
 
     def by_arm(self, column: Tensor) -> Tensor:
-        """The same from one of arms."""
+        """Lays out a column that has a number for each arm, such as π, to match a critic's values."""
         return column if self.count == 1 or self.heads == 1 else torch.cat([column, column], -1)

@@ -1,4 +1,4 @@
-"""Estimates of returns. The last dimension of each is the heads of all arms."""
+"""The critics. The last dimension of every estimate has a value for each head of each arm."""
 
 import numpy as np
 import torch
@@ -14,18 +14,19 @@ from bellwire_server.models.policies import bounds_of
 from bellwire_server.operators import backups
 from bellwire_server.operators.transforms import h, h_inverse
 
-# Pairs of draws over which the mean of Q is taken for Box actions.
+# For Box actions, E_π Q is the mean over this many antithetic pairs of draws.
 PAIRS = 4
+# A duelling critic's gains on its extrinsic and its intrinsic advantages.
 # Extrinsic values differ little between actions, and at full gain the noise of learning would swamp that.
 # Intrinsic ones must follow novelty quickly.
 ADVANTAGE_GAINS = 0.2, 1.0
 
 
 class Critic(nn.Module):
-    """V(s). Inside, values may be squashed by h and standardised. Outside, they are in reward units."""
+    """Estimates V(s) in reward units. Its approximator may learn values squashed by h, and standardised."""
 
-    shrunken_rows: Tensor  # For each head, how many rows in a row have had targets far below its scale.
-    error_variance: Tensor  # Within a batch, over as many rows as the moments cover.
+    shrunken_rows: Tensor  # For each head, how many consecutive rows had targets far below its scale.
+    error_variance: Tensor  # The variance of the errors within a batch, averaged over recent batches.
 
     TRACKED = "shrunken_rows", "error_variance"
 
@@ -33,14 +34,15 @@ class Critic(nn.Module):
         self, shape: Shape, arms: Arms, normalize: bool, transform: bool, outputs: int = 1, extra: int = 0
     ) -> None:
         super().__init__()
-        self.heads, self.transform = arms.count * arms.heads, transform
+        self.heads = arms.count * arms.heads
+        self.transform = transform
         self.approximator = shape.build(outputs, extra, arms.count, arms.heads)
         self.moments = Moments(self.heads, memory=20_000) if normalize else None
         for name in self.TRACKED:
             self.register_buffer(name, torch.zeros(self.heads, dtype=torch.float64), persistent=False)
 
     def raw(self, features: Tensor, actions: Tensor | None) -> Tensor:
-        """The approximator's output for what was done: the part that a transition trains."""
+        """The approximator's output for these states and actions, in its own units."""
         return self.approximator.forward(features)
 
     def forward(self, features: Tensor, actions: Tensor | None = None) -> Tensor:
@@ -51,20 +53,21 @@ class Critic(nn.Module):
         return self.forward(features)
 
     def loss(self, features: Tensor, actions: Tensor, targets: Tensor) -> Tensor:
-        """δ²/2 for each row, in the units used inside."""
-        # Huber's loss, with a threshold that nothing reaches, is that in one operation.
+        """δ²/2 for each row, in the approximator's units."""
+        # With a threshold that nothing reaches, Huber's loss is δ²/2 in one operation.
         losses = nn.functional.huber_loss(self.raw(features, actions), self.inside(targets), "none", 1e30)
         return losses if self.heads == 1 else losses.sum(1, keepdim=True)
 
     def inside(self, values: Tensor) -> Tensor:
+        """Converts values from reward units to the approximator's."""
         values = h(values) if self.transform else values
         return values if self.moments is None else self.moments.standardize(values)
 
     def observe(self, targets: Tensor, values: Tensor, weights: Tensor, pace: Tensor) -> None:
-        """Moves the scale toward that of `targets`, and lets the bias take up `pace` of the errors' mean.
+        """Moves the moments toward those of `targets`, and adds `pace` times the mean error to the bias.
 
-        The first is PopArt (van Hasselt et al. 2016), which changes no estimate. The errors count into
-        the scale, or targets that are all alike would shrink it until no step could reach them.
+        Moving the moments is PopArt (van Hasselt et al. 2016), which changes no estimate. The errors
+        count into the scale, or targets that are all alike would shrink it until no step could reach them.
 
         Left to gradient steps, an error that all states share is learned through the features, as
         differences between states that do not exist. A policy then chases those. Only the part of the
@@ -84,7 +87,7 @@ class Critic(nn.Module):
         )
 
     def _shared_error(self, errors: Tensor, weights: Tensor, kept: Tensor) -> Tensor:
-        """The errors' mean, less two standard errors. A batch of a few rows says little about either.
+        """The errors' mean, moved toward 0 by two standard errors, and further if the batch is small.
 
         Earlier batches count toward the errors' spread, or one that lacks a rare jackpot would seem certain.
         """
@@ -101,7 +104,7 @@ class Critic(nn.Module):
     def _units_have_shrunk(self, targets: Tensor, errors: Tensor, weights: Tensor) -> Tensor:
         """For each head, whether its targets have long been so far below its scale that it cannot fit them.
 
-        Its last layer then starts afresh. Kept, that would magnify the other layers' noise beyond any signal.
+        That head's last layer then starts afresh, as rescaling it would magnify the other layers' noise.
         """
         assert self.moments is not None
         rows, scale = weights.sum(), self.moments.mean.hypot(self.moments.std)
@@ -135,7 +138,7 @@ class Critic(nn.Module):
 
 
 class DiscreteQ(Critic):
-    """Q(s, ·), with an output for each action. If `duelling`, those are advantages over one more, V(s)."""
+    """Q(s, ·), with an output for each action. If `duelling`, the outputs are V(s) and the advantages."""
 
     gains: Tensor
 
@@ -148,7 +151,7 @@ class DiscreteQ(Critic):
         self.register_buffer("gains", arms.by_head(gains), persistent=False)
 
     def all(self, features: Tensor) -> Tensor:
-        """[rows, actions, heads]."""
+        """Q of every action, as [rows, actions, heads]."""
         return self._in_reward_units(self._raw_all(features))
 
     def raw(self, features: Tensor, actions: Tensor | None) -> Tensor:

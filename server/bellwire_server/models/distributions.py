@@ -44,7 +44,7 @@ class Factored(NamedTuple):
     """Several independent choices. Those with fewer values than the most are padded with masked ones."""
 
     log_probs: Tensor  # [rows, values, choices]
-    places: Tensor  # Where each column of a mask is among a row of those.
+    places: Tensor  # For each column of a mask, its index in a flattened row of `log_probs`.
 
     def sample(self, gumbel: Tensor) -> Tensor:
         return (self.log_probs + gumbel.view_as(self.log_probs)).max(1).indices
@@ -63,8 +63,8 @@ class Factored(NamedTuple):
 class ClippedNormal(NamedTuple):
     """A normal draw, clipped to the bounds (Fujita and Maeda 2018).
 
-    A bound carries all the mass beyond it. So the action that a simulator saw has an exact
-    probability, and no unclipped twin of it has to be kept.
+    An action on a bound has all the probability that lies beyond that bound. So the action that a
+    simulator saw has an exact probability, and the unclipped draw need not be kept.
     """
 
     mean: Tensor
@@ -83,13 +83,13 @@ class ClippedNormal(NamedTuple):
         return torch.where(below | above, beyond, inside).sum(1, keepdim=True)
 
     def entropy(self) -> Tensor:
-        """That of the draw before it is clipped."""
+        """The entropy of the draw before it is clipped."""
         return (self.std * math.sqrt(math.tau * math.e)).log().sum().expand(self.mean.shape[0], 1)
 
     def overshoot(self) -> Tensor:
         """The squared distance of the mean beyond the bounds, in deviations.
 
-        Far out there every draw is clipped, so nothing else could ever bring the mean back.
+        Policy rules penalise it. Far beyond a bound every draw is clipped, so the policy gradient is 0.
         """
         beyond = self.mean - self.mean.clamp(self.low, self.high)
         return (beyond / self.std.detach()).square().sum(1, keepdim=True)
@@ -100,7 +100,7 @@ class ClippedNormal(NamedTuple):
 
 
 class Joint(NamedTuple):
-    """Choices beside numbers, independent of each other. An action is a row of floats, the choices first."""
+    """Discrete choices and floats, drawn independently. An action is a row of floats, choices first."""
 
     choices: Factored
     numbers: ClippedNormal

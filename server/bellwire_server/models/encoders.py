@@ -1,4 +1,4 @@
-"""Observations that are all numbers, or all choices, to the inputs of a network. Nothing here learns."""
+"""Encoders with no weights, for observations that are all floats or all choices."""
 
 import functools
 
@@ -10,7 +10,7 @@ from bellwire_server.models.inputs import CLIP, InputMoments
 
 
 class Vectors(nn.Module):
-    """A row of floats, standardised if asked."""
+    """Passes a row of floats on, standardised and clipped if the run normalises observations."""
 
     lookup = False
 
@@ -29,7 +29,7 @@ class Vectors(nn.Module):
 
 
 class Indices(nn.Module):
-    """A discrete observation as the positions of the ones in its one-hot form, which is never built.
+    """Encodes a discrete observation as the indices of the ones in its one-hot form, without building that.
 
     Each element has its own block of positions. If `joint`, there is one position for each whole observation.
     """
@@ -53,7 +53,7 @@ class Indices(nn.Module):
         return self.states(observations) if self.joint else observations + self.offsets
 
     def states(self, observations: Tensor) -> Tensor:
-        """Numbers the observations in row-major order."""
+        """Gives each whole observation one number, counting in row-major order."""
         return (observations * self.strides).sum(1, keepdim=True)
 
     def observe(self, observations: Tensor, weights: Tensor, pace: Tensor) -> None:

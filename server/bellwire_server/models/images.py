@@ -10,7 +10,7 @@ from bellwire_server.models.approximators import draw, limit
 from bellwire_server.models.inputs import InputMoments
 from bellwire_server.models.layout import image_shape
 
-# Wider than that for numbers, as all that matters in a sparse picture lies far from its mean.
+# Pixels are clipped at this many deviations. In a sparse image, all that matters lies far from the mean.
 CLIP = 100.0
 # For at least that many pixels a side: the features, and each layer's channels, kernel and stride.
 PLANS: dict[int, list[Any]] = {
@@ -22,7 +22,7 @@ PLANS: dict[int, list[Any]] = {
 
 
 class Pixels(nn.Module):
-    """Gives [rows, channels, height, width], with each channel standardised `apart`, or all alike."""
+    """Standardises an image as [rows, channels, height, width]: each channel `apart`, or all alike."""
 
     def __init__(self, shape: tuple[int, ...], normalize: bool, apart: bool) -> None:
         super().__init__()
@@ -40,7 +40,7 @@ class Pixels(nn.Module):
         return (image.flatten(2) - mean).div_(std).clamp_(-CLIP, CLIP).view_as(image).permute(0, 3, 1, 2)
 
     def observe(self, rows: Tensor, weights: Tensor, pace: Tensor) -> None:
-        """A few images have pixels enough, and stand for the rest."""
+        """Updates the moments from up to 29 images, which have pixels enough to stand for the batch."""
         if self.moments is not None:
             some = slice(0, 200, 7)
             images = self._channels_last(rows[some])
@@ -53,12 +53,12 @@ class Pixels(nn.Module):
             self.moments.follow(means[:, :, 0], weights, pace, stds)
 
     def _channels_last(self, rows: Tensor) -> Tensor:
-        """Convolutions are fastest with the channels last in memory."""
+        """Returns [rows, height, width, channels], which is the fastest layout for convolutions."""
         return torch.unflatten(rows, 1, self._axes).permute(0, 2, 3, 1, 4).flatten(3).contiguous()
 
 
 class Convolutions(nn.Module):
-    """From 64 pixels a side, the network of Mnih et al. 2015 with a smaller last layer. Below, less of it.
+    """The convolutions of Mnih et al. 2015, with a smaller last layer. Below 64 pixels a side it has fewer.
 
     If `padded`, an image is extended below and to the right until the last windows reach all its pixels.
     """
@@ -97,6 +97,6 @@ class Convolutions(nn.Module):
         return torch.relu_(self.dense(image.permute(0, 2, 3, 1).flatten(1)))
 
     def initialize(self, random: np.random.Generator) -> None:
-        """He et al. 2015."""
+        """Draws the weights as in He et al. 2015."""
         for tensor in self.parameters():
             draw(tensor, random, (2 / tensor[0].numel()) ** 0.5 if tensor.ndim > 1 else 0)

@@ -1,4 +1,4 @@
-"""The normaliser of observations, which no wild row, constant input or change of units can ruin."""
+"""The normaliser of observations. It withstands outliers, constant inputs and changes of units."""
 
 import torch
 from torch import Tensor
@@ -9,9 +9,9 @@ from bellwire_server.models.moments import Moments
 CLIP = 10.0
 # In a column's first batch, a value is limited to this many median distances from the batch's median.
 FIRST_LIMIT = 300.0
-# Values beyond the clip are real, and widen the limit, if they come in more than this share of rows...
+# Values beyond a column's limit are taken as real, and widen it, if more than this share of rows has them.
 RARE_SHARE = 0.002
-# ...and are within this factor of a usual row's largest element.
+# A row counts toward that share only if its largest element is within this factor of a usual row's.
 RARE_FACTOR = 1000.0
 # A column that has been constant for this many rows keeps a floor under its deviation for good.
 CONSTANT_ROWS = 1000
@@ -25,7 +25,7 @@ WIDENING_ROWS = 100_000
 
 
 class InputMoments(Moments):
-    """`mean` and `std` scale the network's inputs. They follow the data's own, which are tracked apart.
+    """`mean` and `std` scale the network's inputs, and follow the separately tracked moments of the data.
 
     An anchored column has the scale that loaded weights were made for, and does not follow the data.
     """
@@ -34,8 +34,8 @@ class InputMoments(Moments):
     data_mean: Tensor
     data_variance: Tensor
     limit: Tensor  # How far from the mean a value may count as lying, where that is beyond the clip.
-    floor: Tensor  # Under the deviation.
-    changed_rows: Tensor  # How many rows in a row have seemed to be in other units.
+    floor: Tensor  # The least deviation.
+    changed_rows: Tensor  # How many consecutive rows have seemed to be in other units.
     anchored: Tensor
     may_widen: Tensor  # Whether an anchored scale was measured, and so may widen when the data runs past it.
 
@@ -56,11 +56,11 @@ class InputMoments(Moments):
             self.register_buffer(name, torch.zeros(columns, dtype=torch.float64), persistent=False)
 
     def anchor(self) -> None:
-        """Keeps the present scale until the units change. If it was measured, it stands for the data."""
+        """Holds the present scale until the units change, and restarts the data's moments from it."""
         for name in self.TRACKED:
             self.get_buffer(name).zero_()
         measured = self.count > 0
-        # Bellwire 0.1 gave a constant the least deviation, which would blow any noise up.
+        # Loaded weights may give a constant column the least deviation, which would blow any noise up.
         least = self.std <= 1.01 * self.least_std(self.mean)
         constant = least | (self.std == _scale_of_constant(self.mean))
         self.data_rows.copy_(self.count)
@@ -71,7 +71,7 @@ class InputMoments(Moments):
         self.may_widen.copy_(measured)
 
     def follow(self, x: Tensor, weights: Tensor, pace: Tensor, pixel_stds: Tensor | None = None) -> None:
-        """Takes in rows by their weights, and moves `pace` of the way to the data's statistics.
+        """Adds the weighted rows to the data's moments, and moves the scale `pace` of the way to those.
 
         A row may hold the means of an image's channels, and `pixel_stds` then has their deviations.
         """
@@ -156,7 +156,7 @@ def _is_plausible(x: Tensor, shares: Tensor) -> Tensor:
 
 
 def _medians(x: Tensor, shares: Tensor, pixel_stds: Tensor | None) -> tuple[Tensor, Tensor]:
-    """Each column's median, and the median distance from it of the rows that are elsewhere."""
+    """Each column's median, and the median distance from it among the rows that differ from it."""
     x = x.where(shares[:, None] > 0, torch.nan)
     median = x.nanmedian(0).values
     distances = (x - median).abs_() + (0 if pixel_stds is None else pixel_stds)

@@ -1,4 +1,4 @@
-"""Any space's members as rows of one array, which is how tapes hold them and models take them."""
+"""Lays any observation or action out as one row of an array, as tapes hold them and models take them."""
 
 import math
 from collections.abc import Iterator
@@ -22,15 +22,15 @@ LEAST_FLOATS = 256
 
 
 class Part(NamedTuple):
-    """One of a space's arrays."""
+    """One of a space's arrays, such as a member of a Dict, and its place in a row."""
 
     path: Path
     space: Leaf
-    indexed: bool  # Each element is a choice from `low` to `high`, and is kept as counted from 0.
+    indexed: bool  # Whether each element is a choice from `low` to `high`. A row counts it from 0.
     low: Array
     high: Array
-    dtype: np.dtype[Any]  # What it is kept as...
-    span: slice  # ...and where, in a row that is viewed as that.
+    dtype: np.dtype[Any]  # Its dtype in a row.
+    span: slice  # Its columns, in a row that is viewed as that dtype.
     choices: slice  # Its columns in a mask.
 
     def name(self, field: str) -> str:
@@ -38,15 +38,15 @@ class Part(NamedTuple):
 
     @property
     def even(self) -> bool:
-        """All its elements have as many values."""
+        """Whether all its elements have the same number of values."""
         return not np.ptp(self.high - self.low)
 
 
 class Layout:
-    """A row has the `indexed` parts, then the `numeric` ones, and then the `images`.
+    """Says where a space's parts lie in a row: first the `indexed` ones, then `numeric`, then `images`.
 
-    It is int64 if all are indexed, and otherwise float32, which holds any index exactly. Images of
-    bytes stay `as_bytes`, and then the rest of the row is packed into bytes with them.
+    A row is int64 if all are indexed, and otherwise float32, which holds any index exactly. With
+    `as_bytes`, images of bytes stay bytes, and the rest of the row is packed into bytes beside them.
     """
 
     def __init__(self, space: Space, indexed: set[Path], images: set[Path], as_bytes: bool = True) -> None:
@@ -55,17 +55,20 @@ class Layout:
             return 0 if path in indexed else 1 if path not in images else 3 if _is_bytes(leaf) else 2
 
         arrays = sorted(leaves(space), key=rank)
-        self.space, self.discrete = space, len(indexed) == len(arrays)
+        self.space = space
+        self.discrete = len(indexed) == len(arrays)
         self.parts: list[Part] = []
         used = choices = 0
         for path, leaf in arrays:
             byte = as_bytes and rank((path, leaf)) == 3
             dtype = np.dtype(np.int64 if self.discrete else np.uint8 if byte else np.float32)
             low, high = _whole_bounds(leaf) if path in indexed and isinstance(leaf, Box) else bounds(leaf)
-            start, used = used // dtype.itemsize, used + leaf.size * dtype.itemsize
+            start = used // dtype.itemsize
             width = int((high - low + 1).sum()) if path in indexed else 0
-            spans = slice(start, start + leaf.size), slice(choices, choices := choices + width)
+            spans = slice(start, start + leaf.size), slice(choices, choices + width)
             self.parts.append(Part(path, leaf, path in indexed, low, high, dtype, *spans))
+            used += leaf.size * dtype.itemsize
+            choices += width
         self.dtype = self.parts[-1].dtype
         # A row can be viewed as floats only if it is a whole number of them.
         self._padding = -used % self.parts[0].dtype.itemsize
@@ -75,12 +78,13 @@ class Layout:
         self.images = [part for part in self.parts if part.path in images]
         self.numeric = self.parts[len(self.indexed) : len(self.parts) - len(self.images)]
         self.numbers = sum(part.space.size for part in self.numeric)
-        # How many values each choice has, where they begin in a mask, and the width of that.
+        # How many values each choice has, where they begin in a mask, and a mask's width.
         self.sizes = np.concatenate(
             [np.zeros(0, np.int64), *((p.high - p.low + 1).ravel() for p in self.indexed)]
         )
-        self.offsets, self.choices = self.sizes.cumsum() - self.sizes, choices
-        # That width if each choice had as many values as any.
+        self.offsets = self.sizes.cumsum() - self.sizes
+        self.choices = choices
+        # A mask's width if every choice had as many values as the largest.
         self.grid = len(self.sizes) * int(self.sizes.max(initial=0))
         self.one_choice = self.discrete and len(self.sizes) == 1
 
@@ -110,7 +114,7 @@ class Layout:
         return cls(space, {path for path, leaf in leaves(space) if leaf.dtype.kind != "f"}, set())
 
     def check_precision(self, field: str) -> None:
-        """Refuses bounds between which float32, as which numbers are kept, has too few values."""
+        """Refuses a Box whose bounds have too few float32 values between them, as rows hold float32."""
         for part in self.parts[len(self.indexed) :]:
             low, high = (np.asarray(end, float).ravel() for end in (part.low, part.high))
             with np.errstate(over="ignore", invalid="ignore"):
@@ -137,13 +141,13 @@ class Layout:
         return np.concatenate([*(column.view(self.dtype) for column in columns), padding], 1)
 
     def take(self, rows: Tensor, parts: list[Part]) -> Tensor:
-        """The columns of some parts that lie side by side."""
+        """Returns the columns of some adjacent parts, in their own dtype."""
         if parts[0].dtype != self.dtype:
             rows = rows.view(torch.float32)
         return rows[:, parts[0].span.start : parts[-1].span.stop]
 
     def columns_of(self, actions: Array) -> Array:
-        """Where the choices that were made are in a mask."""
+        """For each choice that these actions made, its column in a mask."""
         columns: Array = actions[:, : len(self.sizes)].astype(np.int64) + self.offsets
         return columns
 
@@ -155,7 +159,7 @@ class Layout:
             yield part.path, array.astype(part.space.dtype, copy=False) if name == "actions" else array
 
     def split(self, name: str, rows: Any) -> Iterator[tuple[Part, Any]]:
-        """`unpack` for arrays or tensors, with the actions left as they are kept."""
+        """Splits arrays or tensors as `unpack` does, but leaves the actions as a row holds them."""
         skipped = 0 if name == "actions" else len(self.sizes)
         for part in self.parts if name == "actions" else self.indexed if name == "probs" else self.numeric:
             if name == "probs":
@@ -166,7 +170,7 @@ class Layout:
 
 
 def image_shape(shape: tuple[int, ...]) -> tuple[int, int, int, int]:
-    """Channels before, height, width and channels after. A stack of frames counts among the first.
+    """Reads a shape as (leading channels, height, width, trailing channels). Stacked frames lead.
 
     The height and width are the two that are equal, or else the channels are at the shorter end.
     """
@@ -190,7 +194,7 @@ def inner_bounds(box: Box) -> Array:
 
 
 def range_of(leaf: Leaf, limit: int = MAX_INTEGER) -> tuple[int, int]:
-    """What the elements of an array of integers can hold."""
+    """The least and the greatest value that an array of integers can hold, within ±`limit`."""
     if leaf.dtype.kind == "b" or isinstance(leaf, MultiBinary):
         return 0, 1
     return max(np.iinfo(leaf.dtype).min, -limit), min(np.iinfo(leaf.dtype).max, limit)

@@ -7,12 +7,12 @@ from torch import Tensor, nn
 from bellwire.tensors import Array
 from bellwire_server.models.approximators import Network, limit
 
-# At first each unit forgets over some number of steps up to this (Tallec and Ollivier 2018).
+# The units' first time constants are spread up to this many steps (Tallec and Ollivier 2018).
 LONGEST_MEMORY = 100
 
 
 class Memory(nn.Module):
-    """A GRU over a layer of the observation's features. It passes on both that layer and its state.
+    """A dense layer and then a GRU. Its output is that layer's output beside the GRU's new state.
 
     A row's state is the one that its agent had before it saw the row's observation.
     """
@@ -36,15 +36,15 @@ class Memory(nn.Module):
         return nn.functional.hardtanh_(self.stem.forward(features))
 
     def step(self, features: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
-        """One observation of each agent. Returns the features and the next states."""
+        """Takes one observation's features for each agent, and returns the output and the next states."""
         inputs = self.see(features)
         states = self.cell.forward(inputs, states)
         return torch.cat([inputs, states], 1), states
 
     def unroll(self, features: Tensor, states: Tensor, starts: Tensor, lane: int) -> tuple[Tensor, Tensor]:
-        """`step` along sequences that lie end to end. Their rows are cut into lanes, which run side by side.
+        """Runs `step` along sequences that lie end to end, cut into parallel lanes of `lane` rows.
 
-        A row's own state is used where it `starts` a sequence or a lane. The others get what the core makes.
+        A row that `starts` a sequence or a lane uses its stored state. Any other uses the GRU's last state.
         """
         inputs, rows = self.see(features), len(features)
         lane = min(lane, rows)
@@ -60,7 +60,7 @@ class Memory(nn.Module):
 
     @torch.no_grad()
     def recall(self, features: Tensor, lengths: Array, first: Array) -> Array:
-        """Every row's state, for sequences of these lengths and these first states."""
+        """Works out every row's state, for sequences of these lengths and these first states."""
         # Lanes of twice the longest sequence can hold each one whole, in the lane in which it begins.
         longest, begins = int(lengths.max()), lengths.cumsum() - lengths
         lane = min(2 * longest, len(features))

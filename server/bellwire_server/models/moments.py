@@ -27,7 +27,7 @@ class Moments(nn.Module):
     def observe(
         self, x: Tensor, weights: Tensor, slack: Tensor | None = None, kept: Tensor | None = None
     ) -> None:
-        """Takes in the rows of `x` whose weight is 1. The mean square of `slack` adds to the variance.
+        """Adds the rows of `x` by their weights. The mean square of `slack` is added to the variance.
 
         A column that is not `kept` forgets all earlier rows.
         """

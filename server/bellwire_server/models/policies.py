@@ -40,9 +40,9 @@ class BasePolicy(nn.Module, ABC):
 
 
 class Policy(BasePolicy):
-    """Its outputs are a logit for each value of each choice, and then a mean for each number.
+    """The usual policy network. It gives a logit for each value of each choice, and a mean for each float.
 
-    Means are in units where the bounds are ±1. The deviation is the same in every state.
+    Means are in units where the bounds are ±1. The deviation is learned, and is the same in every state.
     """
 
     places: Tensor
@@ -80,9 +80,9 @@ class Policy(BasePolicy):
 
 
 def bounds_of(actions: Layout, scale: float | None) -> Tensor:
-    """Each number's low and high, and the centre and radius of its useful values.
+    """Returns [4, floats]: each float action's low and high, and the centre and radius of its useful values.
 
-    Those reach to the bounds, or no further than `scale`, or than 1 where a bound is missing.
+    The radius reaches to the bounds, but is at most `scale`. Where a bound is missing it is `scale`, or 1.
     """
     with np.errstate(over="ignore", invalid="ignore"):
         low, high = np.concatenate([inner_bounds(cast(Box, part.space)) for part in actions.numeric], 1)
@@ -93,7 +93,7 @@ def bounds_of(actions: Layout, scale: float | None) -> Tensor:
 
 
 def noise_for(actions: Layout, rows: int, random: np.random.Generator) -> Array:
-    """What `sample` needs to draw an action for each row."""
+    """The noise that a distribution's `sample` takes: Gumbel for choices, and normal for floats."""
     if not actions.indexed:
         return random.standard_normal((rows, actions.numbers), np.float32)
     # Generator.gumbel takes five times as long. An exponential draw of 0 must not lift a masked action.

@@ -8,12 +8,12 @@ UNBOUNDED = 1e38
 
 
 def return_if_repeated(rewards: Tensor, discounts: Tensor | float) -> Tensor:
-    """The return if a step were to repeat. One that terminates has a discount of 0."""
+    """r / (1 − γ), the return of a step that repeats for ever. A step that terminates has γ = 0."""
     return rewards / (1 - discounts + 1e-12)
 
 
 class ValueRange(nn.Module):
-    """A range for each head of a critic. Until the first update it is empty, and binds nothing.
+    """The range to which each head of a critic is clamped. Until the first update it clamps nothing.
 
     A standardised critic's noise grows with its values, and a greedy backup turns noise into more value.
     Where rewards are rare or actions were never tried, nothing else stops that.
@@ -38,7 +38,7 @@ class ValueRange(nn.Module):
         self.high.copy_(self.high.maximum(most))
 
     def open(self) -> None:
-        """Binds nothing from now on, for a critic that learned from rewards of which nothing is known."""
+        """Stops clamping for good, as is right for a critic that learned from unknown rewards."""
         self.low.fill_(-UNBOUNDED)
         self.high.fill_(UNBOUNDED)
 
@@ -47,7 +47,7 @@ class ValueRange(nn.Module):
         return values.clamp(self.low.minimum(self.high), self.high.maximum(self.low))
 
     def clamp_q(self, q: Tensor, greedy: Tensor) -> Tensor:
-        """`clamp` that leaves the `greedy` action just above the others, so that Q still names it."""
+        """Clamps Q, but keeps the `greedy` action just above the others, so that it is still the argmax."""
         margin = 1e-6 * self.low.abs().maximum(self.high.abs())
         return q.clamp(
             self.low.minimum(self.high) + margin * greedy, self.high.maximum(self.low) - margin * (1 - greedy)

@@ -1,4 +1,4 @@
-"""Encoders that learn, and that the policy and the critic share: ours, and those an operator installs."""
+"""Encoders with weights, which the policy and the critic share: the built-in one, and installed ones."""
 
 import functools
 import threading
@@ -21,16 +21,16 @@ GROUP = "bellwire.networks"
 EMBEDDING = 64
 # A CPU takes a batch in pieces of about this many numbers, which stay in its cache.
 CACHED = 2**21
-# An installed network draws its first weights from torch's one generator.
+# Installed networks are built one at a time, as they draw their weights from torch's global generator.
 ONE_BUILD = threading.Lock()
 
 
 class Torso(nn.Module):
-    """Scales the numbers and the images of an observation, for a subclass to make features of."""
+    """Standardises an observation's floats and images. A subclass turns them into features."""
 
     lookup = False
     size: int
-    activations: int  # The numbers that it holds for each row.
+    activations: int  # How many numbers a forward pass holds for each row.
 
     def __init__(self, layout: Layout, normalize: bool, padded: bool) -> None:
         super().__init__()
@@ -60,7 +60,7 @@ class Torso(nn.Module):
 
 
 class Composite(Torso):
-    """Side by side: the sum of an embedding for each choice, the numbers, and each image's features."""
+    """Concatenates each image's convolutional features, the summed embeddings of choices, and the floats."""
 
     def __init__(self, layout: Layout, normalize: bool, padded: bool) -> None:
         super().__init__(layout, normalize, padded)
@@ -96,7 +96,7 @@ class Composite(Torso):
 
 
 class Installed(Torso):
-    """An operator's module, from observations that are nested as their space is to [rows, features].
+    """Wraps an installed module, which maps observations, nested like their space, to [rows, features].
 
     It stays in evaluation mode, so that a version always gives the same answer.
     """

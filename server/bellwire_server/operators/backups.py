@@ -30,7 +30,7 @@ def greedy(scores: Tensor, masks: Tensor | None = None) -> Tensor:
 
 
 def epsilon_greedy(scores: Tensor, masks: Tensor | None, epsilon: Tensor) -> Tensor:
-    """The best allowed actions share 1 − ε, so that a new table explores. All allowed ones share ε."""
+    """π(a|s) of ε-greedy. Tied best actions share 1 − ε, so that a new table explores."""
     if masks is None:
         uniform: Tensor | float = 1 / scores.shape[1]
     else:

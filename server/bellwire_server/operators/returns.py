@@ -1,9 +1,7 @@
-"""Multi-step targets, all over one backward recurrence."""
+"""Multi-step targets. All of them are solved by one backward recurrence."""
 
 import torch
 from torch import Tensor
-
-from bellwire_server.operators.transforms import h, h_inverse
 
 
 def backward_scan(a: Tensor, b: Tensor) -> Tensor:
@@ -66,14 +64,3 @@ def vtrace(
     corrections = gae(rhos * errors, discounts, lambdas * cs)
     ahead = torch.cat([corrections[1:], torch.zeros_like(corrections[:1])])
     return corrections, errors + discounts * lambdas * ahead
-
-
-def transformed_returns(
-    rewards: Tensor, discounts: Tensor, next_q: Tensor, probs: Tensor, next_actions: Tensor, traces: Tensor
-) -> Tensor:
-    """R_h Q = h(R h⁻¹(Q))  (Pohlen et al. 2018). `next_q` and `probs` are [T, actions], and Q is in h-space.
-
-    Rules get the same from `traced_returns`, as the critic applies h⁻¹ to its output and h to its target.
-    """
-    q = h_inverse(next_q)
-    return h(traced_returns(rewards, discounts, (probs * q).sum(1), q.gather(1, next_actions)[:, 0], traces))

@@ -1,4 +1,4 @@
-"""Named bundles of settings. What a run is given goes over them."""
+"""Named bundles of settings. A setting that a run is given overrides its preset's."""
 
 from typing import Any
 

@@ -174,12 +174,12 @@ def _check_run(run: Draft) -> None:
         raise bad_settings(message, "model")
     if run.tabular and run.state_size:
         raise bad_settings("a table has no memory; use model=mlp", "model", "memory")
-    if run.policy == "epsilon_greedy" and run.critic != "q":
-        raise bad_settings("policy=epsilon_greedy needs critic=q", "policy", "critic")
     if run.replay and Lacks.ENDING in RULES[run.rule].needs(run):
         message = f"rule {run.rule} needs whole episodes, which a replay does not give"
         raise bad_settings(message, "rule", "replay")
     _check_rule(run)
+    if run.policy == "epsilon_greedy" and run.critic != "q":
+        raise bad_settings("policy=epsilon_greedy needs critic=q", "policy", "critic")
 
 
 def _check_rule(run: Draft) -> None:
