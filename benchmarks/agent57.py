@@ -1,7 +1,7 @@
-"""Sparse rewards and hidden state, through a server. A run stops once its greedy policy is good enough.
+"""Trains on tasks with sparse rewards or hidden state, until the greedy policy reaches a target return.
 
-It is tried at even intervals on 16 episodes and, if it passes, on 100 new ones. These decide. As the best of
-several tries flatters, the score that is printed is that of 100 more.
+The greedy policy is evaluated at even intervals on 16 episodes. If it passes, 100 new episodes decide whether
+the run stops. The best of several evaluations is biased upward, so the printed score is from 100 more.
 """
 
 import argparse
@@ -16,7 +16,7 @@ import envs  # noqa: F401
 from common import client_of_new_server, machine, new_run
 
 PRESET = {"preset": "agent57"}
-# Fewer, longer samples than the default, as a convolution makes each row dear.
+# Fewer, longer samples than the default, as a convolution makes each row expensive.
 BREAKOUT = {"rule": "retrace", "samples_per_insert": 4, "replay_sequences": 32, "sequence_length": 8}
 BREAKOUT |= {"epsilon": 0.02, "epsilon_steps": 100_000, "target_period": 50, "hidden_layers": 0}
 
@@ -31,7 +31,7 @@ class Task(NamedTuple):
 
 
 def deep_sea(size, episodes, settings=PRESET, seeds=5):
-    """Each seed has its own mapping of actions. Only the treasure gives a return above 0."""
+    """Returns a deep sea task. Each seed maps the actions differently. Only the treasure pays above 0."""
     return Task(f"envs:DeepSea{size}Map{{seed}}-v0", 0.9, size * episodes, settings, seeds)
 
 

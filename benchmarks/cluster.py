@@ -1,4 +1,4 @@
-"""What a cluster of two nodes costs over a single server, on one machine and with the same PostgreSQL.
+"""Measures a two-node cluster's overhead over a single server, on one machine with the same PostgreSQL.
 
 Run it as `python network.py python cluster.py`, with BELLWIRE_TEST_POSTGRES as .ci/run sets it.
 """

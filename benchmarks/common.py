@@ -24,12 +24,12 @@ class Row(NamedTuple):
     unit: str
     pairs: list  # Bellwire's figure and the peer's, for each turn.
     target: float
-    # The turns in which the peer was not waited for. Its figure for them is only a lower bound.
+    # The turns in which the peer was stopped early. Its figure for those is only a lower bound.
     stopped: tuple = ()
 
     @property
     def ratio(self):
-        """Of the medians. Above 1, Bellwire is ahead. If the peer was stopped, this is a lower bound."""
+        """The ratio of the medians. Above 1, Bellwire is ahead. A stopped peer makes it a lower bound."""
         ours, theirs = map(statistics.median, zip(*self.pairs, strict=True))
         return ours / theirs if self.unit.endswith("/s") else theirs / ours
 
@@ -41,7 +41,7 @@ def seconds(call, *arguments, **named):
 
 
 def median_seconds(call, *arguments, repeats=15, **named):
-    """After one call that is not counted."""
+    """Returns the median time of a call, after one warm-up call."""
     return statistics.median([seconds(call, *arguments, **named) for _ in range(repeats + 1)][1:])
 
 
@@ -71,7 +71,7 @@ def copies(env_id, count):
 
 
 def spread(samples, digits=2):
-    """The median, and the least and the greatest."""
+    """Formats the median, with the least and the greatest in brackets."""
     low, middle, high = (f"{x:,.{digits}f}" for x in (min(samples), statistics.median(samples), max(samples)))
     return f"{middle} ({low} to {high})"
 

@@ -1,4 +1,4 @@
-"""Kills a server at random moments under steps, uploads and checkpoints, and checks what it promised."""
+"""Kills a server at random moments under steps, uploads and checkpoints, and checks its guarantees."""
 
 import argparse
 import contextlib
@@ -38,7 +38,7 @@ def kill(process):
 
 
 def step(run, going):
-    """The loop simply goes on, versions only rise, and each version is one model."""
+    """Steps through the crashes, and checks that versions only rise and that each is one model."""
     random, values, version = np.random.default_rng(0), {}, 0
     with run.agents() as agents:
         agents.reset(random.random((32, 2)))
@@ -52,7 +52,7 @@ def step(run, going):
 
 
 def upload(averaged, replayed, going):
-    """Each state's value is the mean of its rewards, which any loss or doubling would move."""
+    """Uploads rewards whose mean is a state's value, so that a lost or doubled upload changes it."""
     random, rewards = np.random.default_rng(1), []
     while going.is_set() or len(rewards) < 8:
         rewards.append(random.normal(0, 100))
@@ -79,7 +79,7 @@ def save(client, run, folder, going):
         saved.append(run.checkpoint())
         assert run.info().steps >= saved[-1].steps, "a run went back past a checkpoint"
         if number % 20 == 0:
-            # A retry of a creation that had succeeded finds the run there.
+            # If the first attempt succeeded before the crash, the retry finds that the run exists.
             with contextlib.suppress(bellwire.Error):
                 created.append(client.create_run(f"extra-{number}", Discrete(2), Discrete(2)).name)
         time.sleep(0.1)

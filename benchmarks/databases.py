@@ -1,4 +1,4 @@
-"""A PostgreSQL of the tests' own, from the programs in the folder that BELLWIRE_TEST_POSTGRES names."""
+"""Starts a private PostgreSQL, from the programs in the folder that BELLWIRE_TEST_POSTGRES names."""
 
 import os
 import shutil

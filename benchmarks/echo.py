@@ -1,4 +1,4 @@
-"""The floor under a step: 64 bytes there and back on an open grpcio stream."""
+"""A gRPC echo, which is the least that a step could cost: 64 bytes each way on an open grpcio stream."""
 
 import asyncio
 import contextlib

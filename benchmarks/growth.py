@@ -1,4 +1,7 @@
-"""How cost grows with agents, observations, streams, runs, the replay and history, to ten times the usual."""
+"""Measures how cost grows with agents, observations, streams, runs, the replay and history.
+
+Each is measured at a small size, a usual size and ten times the usual size.
+"""
 
 import tempfile
 import time
@@ -46,7 +49,7 @@ def through_a_server(address, client):
 
 
 def start_up(runs):
-    """Each run has 120 episodes and metrics for each run that there is."""
+    """Times start-up and a listing, in ms. Each run has 120 × `runs` episodes and as many metrics."""
     with tempfile.TemporaryDirectory() as name:
         folder, records = Path(name), 120 * runs
         with private_server(folder) as address, bellwire.connect(address) as client:

@@ -1,4 +1,4 @@
-"""How many steps `bellwire train` needs with default settings, and what `bellwire eval` then says."""
+"""Measures the steps that `bellwire train` needs with default settings, and the greedy return afterwards."""
 
 import argparse
 import json

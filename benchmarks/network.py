@@ -18,7 +18,7 @@ def is_isolated():
 
 
 def isolated(*command):
-    """Whatever starts Ray must still ask `is_isolated`."""
+    """Wraps the command in a namespace if it can. It may not, so check `is_isolated` before starting Ray."""
     rights = [] if os.geteuid() == 0 else ["--map-current-user", "--keep-caps"]
     prefix = ["unshare", *rights, "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     possible = subprocess.run(["env", *prefix, "true"], stderr=subprocess.DEVNULL).returncode == 0

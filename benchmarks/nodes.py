@@ -15,7 +15,7 @@ import psutil
 import network
 
 HEAD = "127.0.0.2:6379"
-# Ray's own settings take half a minute to give a node up.
+# With its default settings, Ray takes half a minute to declare a node dead.
 QUICK = {
     "health_check_initial_delay_ms": 0,
     "health_check_period_ms": 1000,

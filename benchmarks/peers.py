@@ -10,7 +10,7 @@ from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecNormalize
 
 # The fastest settings found for PPO on 64 envs.
-# Those of rl-baselines3-zoo aim at the final return, and are slower.
+# The settings of rl-baselines3-zoo are tuned for the final return, and are slower.
 ENVS = 64
 QUICK = {"n_steps": 16, "batch_size": 256, "n_epochs": 2, "learning_rate": 5e-3}
 TUNED = {
@@ -60,7 +60,7 @@ class NativeVecEnv(VecEnv):
 
 
 class Returns(VecEnvWrapper):
-    """Keeps the last 100, with no work for each env."""
+    """Keeps the last 100 episodes' returns, without a Python loop over the envs."""
 
     def reset(self):
         self.totals, self.returns = np.zeros(self.num_envs), deque(maxlen=100)
@@ -75,7 +75,7 @@ class Returns(VecEnvWrapper):
 
 
 def solve(env_id, target, seed, most_seconds):
-    """The seconds until the last 100 episodes average the target, or else `most_seconds`."""
+    """Returns the seconds until the last 100 episodes average the target, or else `most_seconds`."""
     native = gym.spec(env_id).vector_entry_point
     env = Returns(NativeVecEnv(env_id, ENVS) if native else DummyVecEnv([lambda: gym.make(env_id)] * ENVS))
     seen = VecNormalize(env) if env_id in NORMALIZED else env
@@ -91,7 +91,7 @@ def solve(env_id, target, seed, most_seconds):
 
 
 def pace(algorithm, envs, steps, warm_up=0, **settings):
-    """Steps a second on CartPole, while learning. The first `warm_up` steps are not timed."""
+    """Returns the steps a second on CartPole while learning. The first `warm_up` steps are not timed."""
     model = {"PPO": PPO, "DQN": DQN}[algorithm](
         "MlpPolicy", NativeVecEnv("CartPole-v1", envs), device="cpu", **settings
     )

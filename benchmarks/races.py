@@ -1,4 +1,4 @@
-"""Bellwire beside its peers. Each function yields rows of the table, and the two sides take turns."""
+"""Compares Bellwire with its peers, by turns. Each function yields rows of the table of speeds."""
 
 import itertools
 import math
@@ -61,7 +61,7 @@ def harder_tasks(repeats):
 
 
 def pace(repeats):
-    """Both sides make the same gradient steps, of the same size and on the same network, for each step."""
+    """Compares steps a second with PPO's, given the same network and the same gradient steps."""
     with client_of_new_server() as client:
         for envs, size, epochs, steps in (
             (64, 256, 2, 100_000),
@@ -74,7 +74,7 @@ def pace(repeats):
             for seed in range(repeats):
                 run = new_run(client, "CartPole-v1", seed=seed, **ours)
                 played = run.play(copies("CartPole-v1", envs), steps, seed=seed)
-                # What the learner has yet to get to does not count.
+                # Steps that have not been learned from yet do not count.
                 speed = run.info().learned / played.seconds
                 client.delete_run(run.name)
                 pairs.append((speed, peers.pace("PPO", envs, steps, seed=seed, **theirs)))
@@ -132,7 +132,7 @@ def transitions_in_a_sample(run):
 
 
 def updates_a_second(client, settings, steps, transitions):
-    """Each update makes one version, and `update` returns once the learner has done all that it was given."""
+    """Counts updates by versions, one for each. `update` returns once the learner has caught up."""
     run, envs = new_run(client, "CartPole-v1", **settings), copies("CartPole-v1", REPLAY_ENVS)
     run.play(envs, WARM_UP, seed=settings["seed"])
     first = run.update().version

@@ -1,6 +1,7 @@
 """RLlib's external-env path, set up as its own example is, with that example's CartPole client.
 
-It says "ready", waits for a line, and prints the seconds to a return of 475, or else the limit.
+The script prints "ready", waits for a line on stdin, and then prints the seconds to a return of 475.
+If it does not reach that return, it prints the time limit.
 """
 
 import os

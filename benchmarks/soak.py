@@ -14,14 +14,14 @@ STREAMS = 256
 
 
 class Player:
-    """Has its own connection. It ends some episodes, abandons others, and may vanish without a word."""
+    """A simulator on its own connection. It abandons some episodes, and may disconnect without leaving."""
 
     def __init__(self, address, run, random):
         self.client, self.random = bellwire.connect(address), random
         self.agent, self.action = self.client.run(run).agent(realtime=random.random() < 0.2), None
 
     def play(self):
-        """Returns whether it is still there."""
+        """Takes one step, and returns whether the simulator is still connected."""
         observation, luck = self.random.random(4), self.random.random()
         if self.action is None or luck < 0.02:
             self.action = self.agent.reset(observation)

@@ -1,4 +1,4 @@
-"""Bellwire on the CPU beside its peers and its floors, as a Markdown table. All of it takes half an hour."""
+"""Prints a Markdown table of Bellwire's CPU speed beside its peers and floors. It takes half an hour."""
 
 import argparse
 from pathlib import Path

@@ -25,7 +25,7 @@ def line(row):
 
 
 def peer_figures(row, digits):
-    """A turn in which the peer was stopped has no time to show."""
+    """Formats the peer's figures, leaving out the turns in which it was stopped."""
     if row.peer == "The target":
         return f"{row.pairs[0][1]:,.0f}"
     finished = [figure for turn, (_, figure) in enumerate(row.pairs) if turn not in row.stopped]

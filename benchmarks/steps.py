@@ -1,6 +1,6 @@
-"""A step of 1 and of 1,024 agents, for each kind of space and from each client. No run learns meanwhile.
+"""Times a step of 1 and of 1,024 agents, for each kind of space and each client, while no run learns.
 
-The clients need what `make test-clients` does.
+The clients need the same tools as `make test-clients`.
 """
 
 import argparse
@@ -80,7 +80,7 @@ def other(language, address, name, agents):
 
 
 def compare(ways, rounds):
-    """Each way takes the number of agents. They take turns."""
+    """Times several ways of stepping, by turns. Each is a function of the number of agents."""
     times = np.median([[list(map(way, AGENTS)) for way in ways.values()] for _ in range(rounds)], 0)
     for name, (one, many) in zip(ways, times, strict=True):
         print(f"  {name:34} {one:7,.0f} µs {many:9,.0f} µs", flush=True)

@@ -1,4 +1,4 @@
-"""Many streams at once. Their messages are made beforehand, so that the sender is as light for any server."""
+"""Drives many streams at once. Messages are built beforehand, so the sender costs the same for any server."""
 
 import asyncio
 import time
@@ -17,7 +17,7 @@ EPISODE = 100
 
 
 def script(run, messages, random):
-    """One agent's steps on four floats. Each stream's episodes end at other times."""
+    """Builds one agent's steps on four floats. Different streams' episodes end at different times."""
     simulator, phase, kind, made = uuid.uuid4().hex, random.integers(EPISODE), TERMINATED, []
     for number, observation in enumerate(random.random((messages, 1, 4), np.float32)):
         kind = FIRST if kind == TERMINATED else TERMINATED if number % EPISODE == phase else MID
@@ -30,7 +30,7 @@ def script(run, messages, random):
 
 
 def messages_a_second(address, path, scripts):
-    """A stream sends its next message when it has the reply to the last. Its first is not timed."""
+    """Each stream sends a message once it has the previous reply. Its first message is not timed."""
 
     async def play(call, messages):
         for message in messages:

@@ -1,4 +1,4 @@
-"""What an update costs under each rule, and how fast uploads are acknowledged, through the SDK."""
+"""Times updates under each rule, and the acknowledgement of uploads, through the SDK."""
 
 import argparse
 import uuid

@@ -1,4 +1,4 @@
-"""Learns to cross a slippery lake from a log of random moves, with each update called for.
+"""Learns to cross a slippery lake from a log of random moves, by explicit calls to `update`.
 
 Start `bellwire serve`, then run: python examples/learn_from_log.py [ADDRESS]
 """
@@ -15,7 +15,7 @@ env = gym.make("FrozenLake-v1")
 
 
 def random_episode():
-    """What a device in the field would have logged."""
+    """Returns one episode of random moves, as a device in the field would have logged it."""
     observations, actions, rewards, over = [env.reset()[0]], [], [], False
     while not over:
         actions.append(env.action_space.sample())

@@ -17,7 +17,7 @@ RULES = {"TD, α = 0.1": ("td", 0.1), "Monte Carlo, α = 0.02": ("monte_carlo", 
 
 
 def walk(random):
-    """From the middle of seven places to either end. The right end pays 1."""
+    """Returns a random walk from the middle of seven places to either end. The right end pays 1."""
     places = [3]
     while 0 < places[-1] < 6:
         places.append(places[-1] + random.choice([-1, 1]))
@@ -25,7 +25,7 @@ def walk(random):
 
 
 def errors(client, rule, step_size, seed):
-    """The root mean square error after each episode."""
+    """Yields the root mean square error of the values after each episode."""
     settings = {"rule": rule, "critic": "v", "gamma": 1, "learning_rate": step_size}
     run = client.create_run(uuid.uuid4().hex, bellwire.Discrete(7), bellwire.Discrete(1), **settings)
     random = np.random.default_rng(seed)

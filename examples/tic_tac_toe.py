@@ -1,4 +1,4 @@
-"""One run plays both sides of PettingZoo's tic-tac-toe, and then each side against a random player.
+"""Trains one run on PettingZoo's tic-tac-toe by self-play, then tests each side against a random player.
 
 Needs pettingzoo and pygame-ce. Usage: python tic_tac_toe.py [HOST:PORT [SEED]]
 """
@@ -21,7 +21,7 @@ def at_random(observation, mask):
 
 
 with bellwire.connect(address) as client:
-    # Self-play settles into a few lines. Random moves show it the positions that other players reach.
+    # Self-play settles into a few openings. A high ε also covers the positions that other players reach.
     name = f"tic-tac-toe-{uuid.uuid4().hex[:6]}"
     run = client.create_run(name, *spaces, rule="td", epsilon=0.5, seed=seed)
     run.play(tables, steps=120_000)

@@ -1,4 +1,4 @@
-"""A network for a Box of [things, numbers], to which the order of the things means nothing.
+"""A network for a Box of shape [items, features], whose output does not depend on the items' order.
 
 Install it beside the server with `pip install examples/network`, and make a run with model="set".
 """
