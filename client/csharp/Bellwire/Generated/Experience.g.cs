@@ -8,8 +8,8 @@ using Bellwire.Wire;
 namespace Bellwire.V1
 {
     /// <summary>
-    /// What agents have already done. A rule that cannot learn rightly from it, as
-    /// it has no log-probabilities say, refuses it with INVALID_ARGUMENT.
+    /// Transitions that agents have already made. If they lack something that the run's rule needs, such
+    /// as log-probabilities, the call fails with INVALID_ARGUMENT.
     /// </summary>
     public sealed partial class Experience : IMessage
     {
@@ -35,16 +35,16 @@ namespace Bellwire.V1
     }
 
     /// <summary>
-    /// N trajectories of T transitions in all, laid end to end. Each has one more
-    /// observation than it has actions.
+    /// N trajectories with T transitions in all, concatenated. Each trajectory has one more observation
+    /// than it has actions.
     /// </summary>
     public sealed partial class Trajectories : IMessage
     {
-        /// <summary>[N] each trajectory's transitions, at least 1.</summary>
+        /// <summary>[N] the number of transitions in each trajectory, at least 1.</summary>
         public Tensor? Lengths { get; set; }
         /// <summary>
-        /// [N] StepKind numbers: TERMINATED, TRUNCATED, or MID for a part of an episode
-        /// that a later trajectory goes on with.
+        /// [N] how each trajectory ends, as a StepKind number: TERMINATED, TRUNCATED, or MID if a later
+        /// trajectory continues the episode.
         /// </summary>
         public Tensor? Endings { get; set; }
         /// <summary>[T + N, ...] in the observation space.</summary>
@@ -54,25 +54,26 @@ namespace Bellwire.V1
         /// <summary>[T] the reward that followed each action.</summary>
         public Tensor? Rewards { get; set; }
         /// <summary>
-        /// [T] the log of the probability with which each action was chosen, as it was
-        /// at the time and as StepResponse defines it. Some rules can do without.
+        /// [T] the log-probability of each action under the policy that chose it, as StepResponse defines
+        /// it. Some rules do not need it.
         /// </summary>
         public Tensor? LogProbs { get; set; }
         /// <summary>[T + N, ...] true where an action is allowed, as Space describes. If absent, all are.</summary>
         public Tensor? Masks { get; set; }
-        /// <summary>[T] for a run that has an `intrinsic_weight`. If absent, 0.</summary>
+        /// <summary>[T] intrinsic rewards, for a run that has an `intrinsic_weight`. If absent, they are 0.</summary>
         public Tensor? IntrinsicRewards { get; set; }
         /// <summary>
-        /// None, or N names that link the parts of an episode; "" for a whole one. All
-        /// clients of a run share the names, so use UUIDs. A part begins with the last
-        /// observation of the one before. Under a rule that needs whole episodes, parts
-        /// wait for their ending, or until there is no more room.
+        /// Episode names, which link trajectories that are parts of one episode. Give none, or N with ""
+        /// for each trajectory that is a whole episode. All clients of a run share the names, so use
+        /// UUIDs. A part begins with the last observation of the previous part. Under a rule that needs
+        /// whole episodes, the server holds the parts until the episode ends, or until it has no more room
+        /// for them.
         /// </summary>
         public List<string> Episodes { get; } = new();
         /// <summary>
-        /// [N, memory_size] for a run with memory: the state before each trajectory, as
-        /// a query or an export returned it. If absent, each begins an episode, so
-        /// trajectories that have names need it.
+        /// [N, memory_size] for a run with memory: the recurrent state before each trajectory, as a query
+        /// or an exported model returned it. If absent, each trajectory begins an episode. It is required
+        /// if the trajectories have episode names.
         /// </summary>
         public Tensor? States { get; set; }
 
@@ -109,20 +110,26 @@ namespace Bellwire.V1
         }
     }
 
-    /// <summary>T transitions that have no order.</summary>
+    /// <summary>T independent transitions, in no order.</summary>
     public sealed partial class Transitions : IMessage
     {
-        /// <summary>[T, ...] each.</summary>
+        /// <summary>[T, ...] in the observation space.</summary>
         public Tensor? Observations { get; set; }
+        /// <summary>[T, ...] in the action space.</summary>
         public Tensor? Actions { get; set; }
+        /// <summary>[T, ...] the observation that followed each action.</summary>
         public Tensor? NextObservations { get; set; }
-        /// <summary>[T] each. The last two are optional, as in Trajectories.</summary>
+        /// <summary>[T] the reward that followed each action.</summary>
         public Tensor? Rewards { get; set; }
+        /// <summary>[T] true where the next observation is terminal.</summary>
         public Tensor? Terminated { get; set; }
+        /// <summary>[T] optional, as in Trajectories.</summary>
         public Tensor? LogProbs { get; set; }
+        /// <summary>[T] optional, as in Trajectories.</summary>
         public Tensor? IntrinsicRewards { get; set; }
-        /// <summary>[T, ...] each, and optional.</summary>
+        /// <summary>[T, ...] optional: the actions that are allowed at `observations`.</summary>
         public Tensor? Masks { get; set; }
+        /// <summary>[T, ...] optional: the actions that are allowed at `next_observations`.</summary>
         public Tensor? NextMasks { get; set; }
 
         void IMessage.Write(Writer writer)

@@ -24,32 +24,33 @@ namespace Bellwire.V1
         internal LearningServiceClient(Connection connection) => _connection = connection;
 
         /// <summary>
-        /// Reports on any number of agents and returns their next actions. When the
-        /// learner falls behind, the reply is held back until it has caught up.
+        /// Takes the latest observations and rewards of any number of agents, and returns their next
+        /// actions. If the learner is behind, the reply waits until it has caught up.
         /// </summary>
         public Task<StepResponse> StepAsync(StepRequest request, CancellationToken cancel = default) =>
             _connection.CallAsync("bellwire.v1.LearningService/Step", request, new StepResponse(), cancel);
 
         /// <summary>
-        /// Step on an open stream, which takes about half the time. Each request gets
-        /// one reply, in order. A refused request ends the stream with its status;
-        /// open another and go on. A simulator is not tied to a stream.
+        /// The same as Step, on an open stream, where a step takes about half the time. Each request gets
+        /// one reply, in order. A refused request ends the stream with its status. The simulator can then
+        /// continue on a new stream, as it is not tied to one.
         /// </summary>
         public Task<StepResponse> StepStreamAsync(StepRequest request, CancellationToken cancel = default) =>
             _connection.CallAsync("bellwire.v1.LearningService/StepStream", request, new StepResponse(), cancel);
 
         /// <summary>
-        /// Adds to a run's experience. Each request is taken whole or not at all, and
-        /// gets one reply, in order; a refusal ends the stream. Replies are held back
-        /// while the learner is behind. RESOURCE_EXHAUSTED if the run has no room.
+        /// Uploads experience to a run. Each request is accepted whole or not at all, and gets one reply,
+        /// in order. A refused request ends the stream. Replies wait while the learner is behind. Fails
+        /// with RESOURCE_EXHAUSTED if the run has no room.
         /// </summary>
         public Task<SendTrajectoriesResponse> SendTrajectoriesAsync(SendTrajectoriesRequest request, CancellationToken cancel = default) =>
             _connection.CallAsync("bellwire.v1.LearningService/SendTrajectories", request, new SendTrajectoriesResponse(), cancel);
 
         /// <summary>
-        /// Learns now, and returns once queries see the new version. FAILED_PRECONDITION
-        /// if there is nothing to learn from, or if the update diverged and was undone.
-        /// A run that has already learned by itself from all it had returns its version.
+        /// Updates the model now, and returns once queries see the new version. Fails with
+        /// FAILED_PRECONDITION if there is nothing to learn from, or if the update diverged and was
+        /// undone. If the run has already learned automatically from all its experience, the call returns
+        /// the current version.
         /// </summary>
         public Task<UpdateResponse> UpdateAsync(UpdateRequest request, CancellationToken cancel = default) =>
             _connection.CallAsync("bellwire.v1.LearningService/Update", request, new UpdateResponse(), cancel);
@@ -60,17 +61,17 @@ namespace Bellwire.V1
     {
         Unspecified = 0,
         /// <summary>
-        /// An episode begins, and the row's reward is ignored. An episode that the
-        /// agent left open is cut and bootstraps from its last observation.
+        /// An episode begins, and the row's reward is ignored. If the agent left an episode open, that
+        /// episode is truncated at its last observation.
         /// </summary>
         First = 1,
         /// <summary>The episode goes on.</summary>
         Mid = 2,
-        /// <summary>The episode is over and has no future. Send this if it is also truncated.</summary>
+        /// <summary>The episode reached a terminal state. If it is both terminated and truncated, send this.</summary>
         Terminated = 3,
         /// <summary>
-        /// The episode was stopped, by a time limit say. Learning bootstraps from the
-        /// row's observation, so send the true last one.
+        /// The episode was stopped early, for example by a time limit. Learning bootstraps from the row's
+        /// observation, so send the true last one.
         /// </summary>
         Truncated = 4,
     }
@@ -86,18 +87,21 @@ namespace Bellwire.V1
     {
         /// <summary>The run's name.</summary>
         public string Run { get; set; } = "";
-        /// <summary>1 to 128 characters that no other simulator of this run uses, such as a UUID.</summary>
+        /// <summary>
+        /// Identifies the simulator: 1 to 128 characters that no other simulator of this run uses, such as
+        /// a UUID.
+        /// </summary>
         public string SimulatorId { get; set; } = "";
         /// <summary>
-        /// 1 in a simulator's first message, and one more in each that follows. A
-        /// refused message does not use up its number. Sending the last number again
-        /// gets the last reply again and counts once, so a retry is safe. Any other
-        /// number is FAILED_PRECONDITION.
+        /// The message's number: 1 in a simulator's first message, and one more in each that follows. A
+        /// refused message does not use up its number. If the last number is sent again, the server
+        /// repeats the last reply and counts the step once, so a retry is safe. Any other number fails
+        /// with FAILED_PRECONDITION.
         ///
-        /// A server forgets a simulator when it restarts, or after a long silence.
-        /// Just go on: it takes up the numbering where it is, and picks up open
-        /// episodes from their next observation. From then on it cannot tell which agents
-        /// have one, so a row for any agent is taken.
+        /// The server forgets a simulator when it restarts, or after its idle timeout. The simulator can
+        /// simply continue: the server accepts its next number, and picks up its open episodes from their
+        /// next observation. From then on the server cannot tell which of its agents have an open episode,
+        /// so it accepts a row for any agent.
         /// </summary>
         public ulong Sequence { get; set; }
         /// <summary>[rows] integers that name agents within this simulator. If absent: 0, 1, 2...</summary>
@@ -116,49 +120,56 @@ namespace Bellwire.V1
         /// all are. Only a row that ends an episode may allow none.
         /// </summary>
         public Tensor? Masks { get; set; }
-        /// <summary>Never hold the reply back. What the learner has no time for is dropped and counted.</summary>
+        /// <summary>
+        /// If true, the reply never waits for the learner. Steps that the learner has no time for are
+        /// dropped, and counted in the run's `dropped`.
+        /// </summary>
         public bool Realtime { get; set; }
         /// <summary>
-        /// Act greedily, learn nothing, and report the episodes apart from those of
-        /// training. It must be the same in all of a simulator's messages.
+        /// If true, agents act greedily, the run does not learn from them, and their episodes are recorded
+        /// as evaluations. It must be the same in all of a simulator's messages.
         /// </summary>
         public bool Evaluate { get; set; }
-        /// <summary>[rows] for a run that has an `intrinsic_weight`. If absent, 0.</summary>
+        /// <summary>[rows] intrinsic rewards, for a run that has an `intrinsic_weight`. If absent, they are 0.</summary>
         public Tensor? IntrinsicRewards { get; set; }
         /// <summary>
-        /// The simulator is done: its open episodes are cut and bootstrap. Such a message
-        /// needs only `run` and `simulator_id`, and its reply is empty. Without it, the
-        /// same happens after a long silence.
+        /// If true, the simulator is done, and its open episodes are truncated. Such a message needs only
+        /// `run` and `simulator_id`, and its reply is empty. If a simulator never sends it, its episodes
+        /// are truncated after the server's idle timeout.
         /// </summary>
         public bool Leave { get; set; }
         /// <summary>
-        /// [rows, ...] in the action space: what agents did in place of their last
-        /// actions, because a player took over, say. FIRST rows are ignored.
+        /// [rows, ...] in the action space: the actions that agents took in place of those in the last
+        /// reply, for example because a player took over. FIRST rows are ignored.
         /// </summary>
         public Tensor? TakenActions { get; set; }
-        /// <summary>[rows] true for the rows of `taken_actions` that count. If absent, all do.</summary>
+        /// <summary>
+        /// [rows] true where the action was overridden, so that the row of `taken_actions` applies. If
+        /// absent, all rows apply.
+        /// </summary>
         public Tensor? Overridden { get; set; }
         /// <summary>
-        /// [rows] the log of the probability with which each of `taken_actions` was
-        /// chosen, if it is known. Without it a Q critic still learns from such a step,
-        /// but a policy does not, and earlier steps bootstrap from before it.
+        /// [rows] the log-probability with which each of `taken_actions` was chosen, if it is known.
+        /// Without it, a Q critic still learns from an overridden step. A policy does not, and its earlier
+        /// steps bootstrap from the observation before the override.
         /// </summary>
         public Tensor? TakenLogProbs { get; set; }
-        /// <summary>With `evaluate`: the arm that acts. 0 exploits, and only its episodes are recorded.</summary>
+        /// <summary>With `evaluate`: the arm that acts. Arm 0 exploits, and only arm 0's episodes are recorded.</summary>
         public uint Arm { get; set; }
         /// <summary>
-        /// The name or the version of a checkpoint that is to act. It implies `evaluate`,
-        /// but its episodes are not recorded.
+        /// The name or the version of a checkpoint that is to choose the actions. It implies `evaluate`,
+        /// but the episodes are not recorded.
         /// </summary>
         public string Checkpoint { get; set; } = "";
         /// <summary>
-        /// The `run_id` that a reply has given, if any has. If that run has since been deleted and
-        /// another has its name, the message is refused with NOT_FOUND, and so teaches no other run.
+        /// The `run_id` from an earlier reply, if there has been one. If that run has since been deleted
+        /// and another has its name, the message fails with NOT_FOUND, so that the other run does not
+        /// learn from it.
         /// </summary>
         public string RunId { get; set; } = "";
         /// <summary>
-        /// The action space that the simulator expects, for as long as it has no `run_id`.
-        /// If the run of that name has another, the message is refused with NOT_FOUND.
+        /// The action space that the simulator expects. Send it until a reply has given a `run_id`. If the
+        /// named run has a different action space, the message fails with NOT_FOUND.
         /// </summary>
         public Space? ActionSpace { get; set; }
 
@@ -213,21 +224,25 @@ namespace Bellwire.V1
         }
     }
 
-    /// <summary>One row for each row of the request. Ignore those of rows that end an episode.</summary>
+    /// <summary>
+    /// The agents' next actions, with one row for each row of the request. Ignore the rows that end an
+    /// episode.
+    /// </summary>
     public sealed partial class StepResponse : IMessage
     {
-        /// <summary>[rows, ...] in the action space and of its dtype, which is int8 for a MultiBinary.</summary>
+        /// <summary>[rows, ...] in the action space and of its dtype. A MultiBinary's dtype is int8.</summary>
         public Tensor? Actions { get; set; }
         /// <summary>
-        /// [rows] float32: the log-probability of each action. For a Box it is a log
-        /// density, in which an element at a bound counts with all the mass beyond it.
+        /// [rows] float32: the log-probability of each action. For a Box of floats it is a log density. An
+        /// element that was clipped to a bound contributes the probability of all the values beyond that
+        /// bound.
         /// </summary>
         public Tensor? LogProbs { get; set; }
         /// <summary>The version that chose the actions.</summary>
         public ulong Version { get; set; }
         /// <summary>
-        /// Tells this run from any other that has or had its name, and stays the same across
-        /// restarts. It is absent if the request had it.
+        /// Distinguishes this run from any other that has or had its name, and stays the same across
+        /// restarts. It is left out if the request had it.
         /// </summary>
         public string RunId { get; set; } = "";
 
@@ -252,13 +267,13 @@ namespace Bellwire.V1
         }
     }
 
-    /// <summary>Experience to keep.</summary>
+    /// <summary>Experience for the run to store and learn from.</summary>
     public sealed partial class SendTrajectoriesRequest : IMessage
     {
         public string Run { get; set; } = "";
         /// <summary>
-        /// 1 to 128 characters, such as a UUID. A request with the id of one of the
-        /// run's last 10,000 is acknowledged again and counts once.
+        /// Makes a retry safe: 1 to 128 characters, such as a UUID. If a request has the id of one of the
+        /// run's last 10,000 requests, it is acknowledged again and counts once.
         /// </summary>
         public string RequestId { get; set; } = "";
         public Experience? Experience { get; set; }
@@ -286,11 +301,11 @@ namespace Bellwire.V1
         }
     }
 
-    /// <summary>The experience has been taken.</summary>
+    /// <summary>Acknowledges that the experience is stored.</summary>
     public sealed partial class SendTrajectoriesResponse : IMessage
     {
         public string RequestId { get; set; } = "";
-        /// <summary>How many transitions it had.</summary>
+        /// <summary>The number of transitions in the request.</summary>
         public ulong Transitions { get; set; }
 
         void IMessage.Write(Writer writer)
@@ -314,18 +329,23 @@ namespace Bellwire.V1
     public sealed partial class UpdateRequest : IMessage
     {
         public string Run { get; set; } = "";
-        /// <summary>As in SendTrajectoriesRequest. A repeat gets the first reply, without `td_errors`.</summary>
+        /// <summary>
+        /// As in SendTrajectoriesRequest. A repeated request gets the first reply again, without
+        /// `td_errors`.
+        /// </summary>
         public string RequestId { get; set; } = "";
         /// <summary>
-        /// What to learn from; it is not kept. If absent, the run's own experience: a
-        /// fresh sample for each step if the run has a replay, or else all that waits.
+        /// The experience to learn from, which the run does not store. If absent, the run learns from its
+        /// own experience: a fresh sample for each of `steps` if it has a replay, or else all the
+        /// experience that is waiting.
         /// </summary>
         public Experience? Experience { get; set; }
-        /// <summary>How many times to work out targets and learn from them. 0 means 1, and the most is 100,000.</summary>
+        /// <summary>How many times to compute targets and learn from them. 0 means 1, and the most is 100,000.</summary>
         public uint Steps { get; set; }
         /// <summary>
-        /// Changes to the rule, for this update only. Another `rule` keeps the run's
-        /// gamma, step sizes and max_grad_norm, and has its own defaults for the rest.
+        /// Settings that apply to this update only. A setting that is given at its current value changes
+        /// nothing. If `rule` names another rule, the update keeps the run's gamma, step sizes and
+        /// max_grad_norm, and uses that rule's defaults for the rest.
         /// </summary>
         public Settings? Settings { get; set; }
 
@@ -355,11 +375,14 @@ namespace Bellwire.V1
     /// <summary>What an update did.</summary>
     public sealed partial class UpdateResponse : IMessage
     {
-        /// <summary>The version that it made.</summary>
+        /// <summary>The version that the update produced.</summary>
         public ulong Version { get; set; }
-        /// <summary>Losses, gradient_norm and other measurements, averaged over its gradient steps.</summary>
+        /// <summary>Losses, gradient_norm and other metrics, averaged over the update's gradient steps.</summary>
         public Dictionary<string, double> Metrics { get; } = new();
-        /// <summary>[T] float32: the TD error of each transition of the last step, before that step.</summary>
+        /// <summary>
+        /// [T] float32: the TD error of each transition that the last of `steps` learned from, measured
+        /// before that step.
+        /// </summary>
         public Tensor? TdErrors { get; set; }
 
         void IMessage.Write(Writer writer)

@@ -18,19 +18,19 @@ namespace Bellwire.V1
         internal QueryServiceClient(Connection connection) => _connection = connection;
 
         /// <summary>
-        /// Returns the critic's estimates, in the units of the rewards that were sent.
+        /// Returns the critic's estimates, in the units of the rewards that were sent. Fails with
         /// FAILED_PRECONDITION if the run has no critic.
         /// </summary>
         public Task<GetValuesResponse> GetValuesAsync(GetValuesRequest request, CancellationToken cancel = default) =>
             _connection.CallAsync("bellwire.v1.QueryService/GetValues", request, new GetValuesResponse(), cancel);
 
-        /// <summary>Returns what the policy would do.</summary>
+        /// <summary>Returns the policy's greedy action and its distribution over actions.</summary>
         public Task<GetPolicyResponse> GetPolicyAsync(GetPolicyRequest request, CancellationToken cancel = default) =>
             _connection.CallAsync("bellwire.v1.QueryService/GetPolicy", request, new GetPolicyResponse(), cancel);
 
         /// <summary>
-        /// Returns what an Update on this experience would learn from it. It uses the
-        /// learner's weights, which are ahead of the version if the run has an `average_period`.
+        /// Returns the targets that an Update on this experience would learn from. It uses the learner's
+        /// weights, which are ahead of the published version if the run has an `average_period`.
         /// </summary>
         public Task<ComputeTargetsResponse> ComputeTargetsAsync(ComputeTargetsRequest request, CancellationToken cancel = default) =>
             _connection.CallAsync("bellwire.v1.QueryService/ComputeTargets", request, new ComputeTargetsResponse(), cancel);
@@ -47,19 +47,19 @@ namespace Bellwire.V1
         /// <summary>[rows, ...] for a Q critic over Box actions: the actions to value.</summary>
         public Tensor? Actions { get; set; }
         /// <summary>
-        /// For a run with memory, [N, memory_size]: the states that an earlier reply
-        /// gave. If absent, the observations begin their episodes.
+        /// For a run with memory, [N, memory_size]: the recurrent states from an earlier reply. If absent,
+        /// the observations begin their episodes.
         /// </summary>
         public Tensor? States { get; set; }
         /// <summary>
-        /// For a run with memory, [N]: the observations are N histories of these
-        /// lengths, end to end. The other tensors, and the answers, have a row for the
-        /// last observation of each.
+        /// For a run with memory, [N]: the lengths of N histories, which `observations` holds one after
+        /// another. The request's other tensors and the reply then have N rows, one for the last
+        /// observation of each history.
         /// </summary>
         public Tensor? Lengths { get; set; }
-        /// <summary>The arm to ask. 0 exploits.</summary>
+        /// <summary>The arm to query. Arm 0 exploits.</summary>
         public uint Arm { get; set; }
-        /// <summary>The name or the version of a checkpoint to ask. If empty, the version that is acting.</summary>
+        /// <summary>The name or the version of a checkpoint to query. If empty, the current version answers.</summary>
         public string Checkpoint { get; set; } = "";
 
         void IMessage.Write(Writer writer)
@@ -92,8 +92,8 @@ namespace Bellwire.V1
     }
 
     /// <summary>
-    /// The critic's estimates, as float32. Where the run has an `intrinsic_weight` β,
-    /// the first three are of extrinsic + β intrinsic.
+    /// The critic's estimates, as float32. If the run has an `intrinsic_weight` β, then `v`, `q` and
+    /// `advantages` are extrinsic + β intrinsic.
     /// </summary>
     public sealed partial class GetValuesResponse : IMessage
     {
@@ -110,7 +110,10 @@ namespace Bellwire.V1
         public Tensor? Q { get; set; }
         /// <summary>q - v.</summary>
         public Tensor? Advantages { get; set; }
-        /// <summary>The two heads apart, where the run has an `intrinsic_weight`.</summary>
+        /// <summary>
+        /// This and the next three give the extrinsic and intrinsic values separately, if the run has an
+        /// `intrinsic_weight`.
+        /// </summary>
         public Tensor? ExtrinsicV { get; set; }
         public Tensor? IntrinsicV { get; set; }
         public Tensor? ExtrinsicQ { get; set; }
@@ -157,7 +160,7 @@ namespace Bellwire.V1
         public Tensor? Observations { get; set; }
         /// <summary>[rows, ...] true where an action is allowed, as Space describes.</summary>
         public Tensor? Masks { get; set; }
-        /// <summary>As in GetValuesRequest.</summary>
+        /// <summary>This and the next three are as in GetValuesRequest.</summary>
         public Tensor? States { get; set; }
         public Tensor? Lengths { get; set; }
         public uint Arm { get; set; }
@@ -197,15 +200,20 @@ namespace Bellwire.V1
         /// <summary>[rows, ...] the greedy action, typed as in StepResponse.</summary>
         public Tensor? Actions { get; set; }
         /// <summary>
-        /// float32, laid out as a mask is: the probability with which Step picks each
-        /// value of an integer action. For a Discrete, column i is the action start + i.
+        /// float32, in the layout of a mask: the probability with which Step picks each value of an
+        /// integer action. For a Discrete, column i is the action start + i.
         /// </summary>
         public Tensor? Probs { get; set; }
         /// <summary>
-        /// [rows, ...] float32, for Boxes of floats: Step draws from a normal
-        /// distribution with this mean and deviation, and clips the draw to the bounds.
+        /// [rows, ...] float32, for Boxes of floats: the mean of the normal distribution that Step draws
+        /// from, before it clips the draw to the bounds. Under sac, which squashes the draw with a tanh,
+        /// it is the greedy action.
         /// </summary>
         public Tensor? Mean { get; set; }
+        /// <summary>
+        /// The standard deviation of that normal distribution. Under sac it is multiplied by the slope of
+        /// the tanh at the mean, in action units.
+        /// </summary>
         public Tensor? Std { get; set; }
         /// <summary>As in GetValuesResponse.</summary>
         public Tensor? States { get; set; }
@@ -235,7 +243,7 @@ namespace Bellwire.V1
         }
     }
 
-    /// <summary>Experience to work out targets for.</summary>
+    /// <summary>Experience to compute targets for.</summary>
     public sealed partial class ComputeTargetsRequest : IMessage
     {
         public string Run { get; set; } = "";
@@ -267,31 +275,34 @@ namespace Bellwire.V1
     }
 
     /// <summary>
-    /// Each tensor is [T] float32, in the order of the request's transitions and in
-    /// reward units. With two heads they are of extrinsic + β intrinsic.
+    /// Each tensor is [T] float32, in the order of the request's transitions and in reward units. If the
+    /// run has an `intrinsic_weight` β, the values are extrinsic + β intrinsic.
     /// </summary>
     public sealed partial class ComputeTargetsResponse : IMessage
     {
         public ulong Version { get; set; }
-        /// <summary>What the critic says now: V(s), or Q(s, a). 0 if there is none.</summary>
+        /// <summary>The critic's current estimate: V(s), or Q(s, a). It is 0 if the run has no critic.</summary>
         public Tensor? Values { get; set; }
-        /// <summary>What the rule would move that toward.</summary>
+        /// <summary>The targets that the rule would move `values` toward.</summary>
         public Tensor? Targets { get; set; }
-        /// <summary>The discounted rewards to the trajectory's end, bootstrapped unless it terminated.</summary>
+        /// <summary>The discounted sum of rewards to the trajectory's end, bootstrapped unless it terminated.</summary>
         public Tensor? Returns { get; set; }
-        /// <summary>The one-step error: reward + γ (the rule's value of what follows) - values.</summary>
+        /// <summary>The one-step TD error: reward + γ (the rule's value of the next observation) - `values`.</summary>
         public Tensor? TdErrors { get; set; }
         /// <summary>
-        /// For a V critic or none, the rule's estimate of the action's return, less
-        /// V(s). For a Q critic, Q(s, a) - V(s). They are not standardised.
+        /// For a V critic or none, the rule's estimate of the action's return, minus V(s). For a Q critic,
+        /// Q(s, a) - V(s). Advantages are not standardised here.
         /// </summary>
         public Tensor? Advantages { get; set; }
         /// <summary>
-        /// How much of the next transition's correction flows back into this one: λ,
-        /// times what the rule takes off for another policy's action. 0 at an end.
+        /// The trace coefficient, which weights the next transition's correction in this one's target. It
+        /// is λ times the rule's off-policy factor, and 0 at a trajectory's end.
         /// </summary>
         public Tensor? Traces { get; set; }
-        /// <summary>The two heads' targets apart, where the run has an `intrinsic_weight`.</summary>
+        /// <summary>
+        /// This and the next give the extrinsic and intrinsic targets separately, if the run has an
+        /// `intrinsic_weight`.
+        /// </summary>
         public Tensor? ExtrinsicTargets { get; set; }
         public Tensor? IntrinsicTargets { get; set; }
 

@@ -20,7 +20,7 @@ namespace Bellwire.V1
 
         internal RunServiceClient(Connection connection) => _connection = connection;
 
-        /// <summary>Creates a run, and returns once it is on disk. ALREADY_EXISTS if the name is taken.</summary>
+        /// <summary>Creates a run, and returns once it is on disk. Fails with ALREADY_EXISTS if the name is taken.</summary>
         public Task<CreateRunResponse> CreateRunAsync(CreateRunRequest request, CancellationToken cancel = default) =>
             _connection.CallAsync("bellwire.v1.RunService/CreateRun", request, new CreateRunResponse(), cancel);
 
@@ -44,8 +44,8 @@ namespace Bellwire.V1
             _connection.CallAsync("bellwire.v1.RunService/DeleteRun", request, new DeleteRunResponse(), cancel);
 
         /// <summary>
-        /// Saves the run, and returns once it is on disk. The server also saves by
-        /// itself, and keeps a series of those checkpoints that thins with age.
+        /// Saves a checkpoint of the run, and returns once it is on disk. The server also takes
+        /// checkpoints automatically, and keeps fewer of those as they age.
         /// </summary>
         public Task<CreateCheckpointResponse> CreateCheckpointAsync(CreateCheckpointRequest request, CancellationToken cancel = default) =>
             _connection.CallAsync("bellwire.v1.RunService/CreateCheckpoint", request, new CreateCheckpointResponse(), cancel);
@@ -55,39 +55,43 @@ namespace Bellwire.V1
             _connection.CallAsync("bellwire.v1.RunService/ListCheckpoints", request, new ListCheckpointsResponse(), cancel);
 
         /// <summary>
-        /// Gives a checkpoint a name, which leaves any other that had it. Each call that
-        /// uses the name gets the one or the other, and those after the reply the new one.
+        /// Gives a checkpoint a name. If another checkpoint had the name, the name moves atomically: a
+        /// concurrent call gets the old checkpoint or the new one, and every call after the reply gets the
+        /// new one.
         /// </summary>
         public Task<NameCheckpointResponse> NameCheckpointAsync(NameCheckpointRequest request, CancellationToken cancel = default) =>
             _connection.CallAsync("bellwire.v1.RunService/NameCheckpoint", request, new NameCheckpointResponse(), cancel);
 
-        /// <summary>Stops keeping a checkpoint. FAILED_PRECONDITION while it has a name.</summary>
+        /// <summary>
+        /// Stops keeping a checkpoint, so that the server deletes it. Fails with FAILED_PRECONDITION while
+        /// the checkpoint has a name.
+        /// </summary>
         public Task<DeleteCheckpointResponse> DeleteCheckpointAsync(DeleteCheckpointRequest request, CancellationToken cancel = default) =>
             _connection.CallAsync("bellwire.v1.RunService/DeleteCheckpoint", request, new DeleteCheckpointResponse(), cancel);
 
         /// <summary>
-        /// Puts a checkpoint's weights and optimiser back, as a new version. The run's
-        /// settings, counts, history and experience stay as they are.
+        /// Restores a checkpoint's weights and optimiser state, as a new version. The run's settings,
+        /// counts, history and experience stay as they are.
         /// </summary>
         public Task<RestoreRunResponse> RestoreRunAsync(RestoreRunRequest request, CancellationToken cancel = default) =>
             _connection.CallAsync("bellwire.v1.RunService/RestoreRun", request, new RestoreRunResponse(), cancel);
 
         /// <summary>
-        /// Creates a run with another's spaces and settings, and the weights and
-        /// optimiser of one of its checkpoints. It has no experience and no history.
+        /// Creates a run with another run's spaces and settings, and with the weights and optimiser state
+        /// of one of that run's checkpoints. The new run has no experience and no history.
         /// </summary>
         public Task<ForkRunResponse> ForkRunAsync(ForkRunRequest request, CancellationToken cancel = default) =>
             _connection.CallAsync("bellwire.v1.RunService/ForkRun", request, new ForkRunResponse(), cancel);
 
-        /// <summary>Saves a run, and returns all of it as one file, a piece at a time.</summary>
+        /// <summary>Saves a run and exports all of it as one file. Each call returns one chunk of the file.</summary>
         public Task<ExportRunResponse> ExportRunAsync(ExportRunRequest request, CancellationToken cancel = default) =>
             _connection.CallAsync("bellwire.v1.RunService/ExportRun", request, new ExportRunResponse(), cancel);
 
-        /// <summary>Takes such a file a piece at a time, and creates the run with the last piece.</summary>
+        /// <summary>Imports a file from ExportRun, one chunk in each call. The last call creates the run.</summary>
         public Task<ImportRunResponse> ImportRunAsync(ImportRunRequest request, CancellationToken cancel = default) =>
             _connection.CallAsync("bellwire.v1.RunService/ImportRun", request, new ImportRunResponse(), cancel);
 
-        /// <summary>Returns the weights that are acting now, or those of a checkpoint.</summary>
+        /// <summary>Returns the current version's weights, or a checkpoint's.</summary>
         public Task<GetWeightsResponse> GetWeightsAsync(GetWeightsRequest request, CancellationToken cancel = default) =>
             _connection.CallAsync("bellwire.v1.RunService/GetWeights", request, new GetWeightsResponse(), cancel);
 
@@ -99,8 +103,8 @@ namespace Bellwire.V1
             _connection.CallAsync("bellwire.v1.RunService/SetWeights", request, new SetWeightsResponse(), cancel);
 
         /// <summary>
-        /// Returns either as an ONNX model, which answers as GetPolicy and GetValues
-        /// do, with no server. It takes some seconds.
+        /// Returns the current version or a checkpoint as an ONNX model, which gives the answers of
+        /// GetPolicy and GetValues without a server. The call takes some seconds.
         /// </summary>
         public Task<ExportOnnxResponse> ExportOnnxAsync(ExportOnnxRequest request, CancellationToken cancel = default) =>
             _connection.CallAsync("bellwire.v1.RunService/ExportOnnx", request, new ExportOnnxResponse(), cancel);
@@ -109,12 +113,12 @@ namespace Bellwire.V1
         public Task<ListEpisodesResponse> ListEpisodesAsync(ListEpisodesRequest request, CancellationToken cancel = default) =>
             _connection.CallAsync("bellwire.v1.RunService/ListEpisodes", request, new ListEpisodesResponse(), cancel);
 
-        /// <summary>Returns the latest measurements of learning, oldest first.</summary>
+        /// <summary>Returns the latest learning metrics, oldest first.</summary>
         public Task<ListMetricsResponse> ListMetricsAsync(ListMetricsRequest request, CancellationToken cancel = default) =>
             _connection.CallAsync("bellwire.v1.RunService/ListMetrics", request, new ListMetricsResponse(), cancel);
     }
 
-    /// <summary>A run as it stands.</summary>
+    /// <summary>A run's spaces, settings and progress.</summary>
     public sealed partial class Run : IMessage
     {
         public string Name { get; set; } = "";
@@ -127,57 +131,60 @@ namespace Bellwire.V1
         public string Device { get; set; } = "";
         /// <summary>In a cluster, the address of the node that its learner is on.</summary>
         public string Node { get; set; } = "";
-        /// <summary>It acts and collects experience, but learns only on Update.</summary>
+        /// <summary>If true, the run acts and collects experience, but learns only on Update.</summary>
         public bool Paused { get; set; }
         /// <summary>
-        /// The version that acts and answers queries. Versions only rise, across
-        /// crashes too, and one version is one set of weights and normalisers.
+        /// The version that acts and answers queries. One version is one set of weights and normalisers.
+        /// The number only rises, even across crashes.
         /// </summary>
         public ulong Version { get; set; }
-        /// <summary>Batches learned from.</summary>
+        /// <summary>The number of batches that the run has learned from.</summary>
         public ulong Updates { get; set; }
         /// <summary>Training episodes that were terminated or truncated.</summary>
         public ulong Episodes { get; set; }
-        /// <summary>Transitions stepped and uploaded. Always learned + waiting + dropped.</summary>
+        /// <summary>Transitions from steps and uploads. It always equals learned + waiting + dropped.</summary>
         public ulong Steps { get; set; }
         /// <summary>Transitions that have been learned from, or were in the replay at an update.</summary>
         public ulong Learned { get; set; }
         /// <summary>Transitions that are yet to be learned from.</summary>
         public ulong Waiting { get; set; }
         /// <summary>
-        /// Transitions that never will be: there was no time or no room for them, they were
-        /// outliers, or the server had forgotten the episode that they belong to.
+        /// Transitions that will never be learned from: the learner had no time or no room for them, they
+        /// were outliers, or the server had forgotten their episode.
         /// </summary>
         public ulong Dropped { get; set; }
         /// <summary>The mean return of the last 100 training episodes, if there are any.</summary>
         public double? MeanReturn { get; set; }
         /// <summary>
-        /// The latest measurements of learning: losses, entropy, explained_variance,
-        /// policy_lag (how many versions old the actions were when the learner got them) and others.
+        /// The latest learning metrics: losses, entropy, explained_variance, policy_lag (how many versions
+        /// old the actions were when the learner got them) and others.
         /// </summary>
         public Dictionary<string, double> Metrics { get; } = new();
         /// <summary>What is wrong with the run and what to try, a line for each fault. Empty if it is healthy.</summary>
         public string Problem { get; set; } = "";
         /// <summary>
-        /// Episodes that were learned from with their return cut short: they did not
-        /// terminate, and the run has no critic to bootstrap from.
+        /// Episodes that were learned from with an incomplete return, because they did not terminate and
+        /// the run has no critic to bootstrap from.
         /// </summary>
         public ulong CutEpisodes { get; set; }
         /// <summary>
-        /// Episodes that simulators with `evaluate` have finished by arm 0 of the acting
-        /// version. They count nowhere else.
+        /// Finished episodes of simulators with `evaluate`, if arm 0 of the current version played them.
+        /// The run's other counts leave them out.
         /// </summary>
         public ulong Evaluations { get; set; }
         /// <summary>
-        /// The mean return of the last 100 of those, if there are any. It starts afresh
-        /// when a simulator begins to evaluate a newer version.
+        /// The mean return of the last 100 evaluation episodes, if there are any. It is reset when a
+        /// simulator begins to evaluate a newer version.
         /// </summary>
         public double? EvaluationReturn { get; set; }
         /// <summary>Each arm, if there are several.</summary>
         public List<Arm> Arms { get; } = new();
         /// <summary>How fast `steps` rose over the last five seconds.</summary>
         public double StepsPerSecond { get; set; }
-        /// <summary>Transitions that were set aside for a wild reward or observation (`outlier_ratio`).</summary>
+        /// <summary>
+        /// Transitions that were discarded for an outlying reward, observation or action
+        /// (`outlier_ratio`).
+        /// </summary>
         public ulong Outliers { get; set; }
 
         void IMessage.Write(Writer writer)
@@ -246,13 +253,17 @@ namespace Bellwire.V1
         }
     }
 
-    /// <summary>One of a family of policies.</summary>
+    /// <summary>
+    /// One of the policies that a run with several `arms` learns, with its intrinsic weight and
+    /// discount.
+    /// </summary>
     public sealed partial class Arm : IMessage
     {
         public double Beta { get; set; }
         public double Gamma { get; set; }
-        /// <summary>Its episodes in the bandit's window, and their mean extrinsic return.</summary>
+        /// <summary>The number of the arm's episodes in the bandit's window.</summary>
         public ulong Episodes { get; set; }
+        /// <summary>The mean extrinsic return of those episodes.</summary>
         public double? MeanReturn { get; set; }
 
         void IMessage.Write(Writer writer)
@@ -277,9 +288,9 @@ namespace Bellwire.V1
     }
 
     /// <summary>
-    /// A saved state of a run. A request's `checkpoint` is one of its names, or its
-    /// version in decimal digits. NOT_FOUND if no checkpoint has that. The server gives
-    /// the name "peak" to the best version so far, unless a caller has taken that name.
+    /// A saved state of a run. A request's `checkpoint` field holds one of a checkpoint's names, or its
+    /// version in decimal digits. The call fails with NOT_FOUND if no checkpoint matches. The server
+    /// gives the name "peak" to the best version so far, unless a caller has taken that name.
     /// </summary>
     public sealed partial class Checkpoint : IMessage
     {
@@ -287,7 +298,10 @@ namespace Bellwire.V1
         public ulong Steps { get; set; }
         public Timestamp? CreateTime { get; set; }
         public List<string> Names { get; } = new();
-        /// <summary>It was asked for or named, and stays until it is deleted. The others go in time.</summary>
+        /// <summary>
+        /// True if the checkpoint was requested or named, and so stays until it is deleted. The server
+        /// removes other checkpoints as they age.
+        /// </summary>
         public bool Kept { get; set; }
 
         void IMessage.Write(Writer writer)
@@ -316,17 +330,18 @@ namespace Bellwire.V1
     /// <summary>A finished episode, or the mean of several.</summary>
     public sealed partial class Episode : IMessage
     {
-        /// <summary>Counts the run's episodes, or its evaluations, from 1.</summary>
+        /// <summary>The episode's number, from 1. Training and evaluation episodes are numbered separately.</summary>
         public ulong Number { get; set; }
         /// <summary>The undiscounted sum of its rewards.</summary>
         public double TotalReward { get; set; }
-        /// <summary>Its transitions.</summary>
+        /// <summary>The number of its transitions.</summary>
         public double Length { get; set; }
         /// <summary>The run's steps when it ended.</summary>
         public ulong Steps { get; set; }
         /// <summary>
-        /// How many episodes this stands for: those up to and including `number`. It
-        /// is 1 unless more than 1,000 ended within a second.
+        /// How many episodes this record is the mean of, up to and including episode `number`. It is 1
+        /// unless the server has merged records, as it does with those older than the last 10,000, and
+        /// when more than 1,000 episodes end within a second.
         /// </summary>
         public ulong Merged { get; set; }
 
@@ -353,7 +368,7 @@ namespace Bellwire.V1
         }
     }
 
-    /// <summary>One measurement of learning. About one a second is kept under each name.</summary>
+    /// <summary>One value of a learning metric. The server stores about one value a second for each metric.</summary>
     public sealed partial class Metric : IMessage
     {
         public string Name { get; set; } = "";
@@ -514,11 +529,11 @@ namespace Bellwire.V1
     {
         public string Run { get; set; } = "";
         /// <summary>
-        /// Any of the rule's own settings, the three of ε, and `samples_per_insert`.
-        /// Those that are absent stay as they are.
+        /// New values for any of the settings that the manual marks as live. A setting that is absent, or
+        /// is given at its current value, stays as it is.
         /// </summary>
         public Settings? Settings { get; set; }
-        /// <summary>If absent, it stays as it is.</summary>
+        /// <summary>True pauses learning, and false resumes it. If absent, neither happens.</summary>
         public bool? Paused { get; set; }
 
         void IMessage.Write(Writer writer)
@@ -600,7 +615,7 @@ namespace Bellwire.V1
     public sealed partial class CreateCheckpointRequest : IMessage
     {
         public string Run { get; set; } = "";
-        /// <summary>If given, as in NameCheckpointRequest.</summary>
+        /// <summary>An optional name for the checkpoint, as in NameCheckpointRequest.</summary>
         public string Name { get; set; } = "";
 
         void IMessage.Write(Writer writer)
@@ -680,13 +695,16 @@ namespace Bellwire.V1
         }
     }
 
-    /// <summary>A name, and where it is to point.</summary>
+    /// <summary>A name, and the checkpoint that is to have it.</summary>
     public sealed partial class NameCheckpointRequest : IMessage
     {
         public string Run { get; set; } = "";
         /// <summary>1 to 128 printable characters, not all of them digits.</summary>
         public string Name { get; set; } = "";
-        /// <summary>If empty, the name is removed. Removing the server's "peak" starts its search afresh.</summary>
+        /// <summary>
+        /// The checkpoint to name. If empty, the name is removed. Removing the server's own "peak" resets
+        /// its best score.
+        /// </summary>
         public string Checkpoint { get; set; } = "";
 
         void IMessage.Write(Writer writer)
@@ -724,7 +742,7 @@ namespace Bellwire.V1
         }
     }
 
-    /// <summary>Names a checkpoint to give up.</summary>
+    /// <summary>Names a checkpoint to delete.</summary>
     public sealed partial class DeleteCheckpointRequest : IMessage
     {
         public string Run { get; set; } = "";
@@ -747,7 +765,10 @@ namespace Bellwire.V1
         }
     }
 
-    /// <summary>It is gone or, if it is one of the run's last two, will go when it no longer is.</summary>
+    /// <summary>
+    /// The checkpoint is deleted. If it is one of the run's last two, or the server's peak, it stays
+    /// until newer checkpoints replace it.
+    /// </summary>
     public sealed partial class DeleteCheckpointResponse : IMessage
     {
         void IMessage.Write(Writer writer)
@@ -763,7 +784,7 @@ namespace Bellwire.V1
         }
     }
 
-    /// <summary>Names a checkpoint to go back to.</summary>
+    /// <summary>Names a checkpoint to restore.</summary>
     public sealed partial class RestoreRunRequest : IMessage
     {
         public string Run { get; set; } = "";
@@ -811,11 +832,17 @@ namespace Bellwire.V1
     {
         /// <summary>The run that has the checkpoint.</summary>
         public string Run { get; set; } = "";
-        /// <summary>If empty, one is taken now, and is kept if the fork succeeds.</summary>
+        /// <summary>
+        /// The checkpoint to start from. If empty, the server takes one now, and keeps it if the fork
+        /// succeeds.
+        /// </summary>
         public string Checkpoint { get; set; } = "";
         /// <summary>The new run's name.</summary>
         public string Name { get; set; } = "";
-        /// <summary>As in ChangeRunRequest, and `seed`.</summary>
+        /// <summary>
+        /// Settings that are to differ from the source run's: those that ChangeRunRequest takes, and
+        /// `seed`.
+        /// </summary>
         public Settings? Settings { get; set; }
 
         void IMessage.Write(Writer writer)
@@ -859,17 +886,17 @@ namespace Bellwire.V1
         }
     }
 
-    /// <summary>Asks for a piece of a run's file.</summary>
+    /// <summary>Asks for a chunk of a run's exported file.</summary>
     public sealed partial class ExportRunRequest : IMessage
     {
         public string Run { get; set; } = "";
         /// <summary>
-        /// The same in all requests for one file: 1 to 128 characters, such as a UUID.
-        /// A transfer is forgotten at a restart, or after the server's idle timeout. Its
-        /// next piece then fails with ABORTED, and it must begin again at offset 0.
+        /// Identifies the transfer, and is the same in all requests for one file: 1 to 128 characters,
+        /// such as a UUID. The server forgets a transfer when it restarts, or after its idle timeout. The
+        /// next request then fails with ABORTED, and the transfer must begin again at offset 0.
         /// </summary>
         public string TransferId { get; set; } = "";
-        /// <summary>The bytes received so far.</summary>
+        /// <summary>The number of bytes received so far.</summary>
         public ulong Offset { get; set; }
 
         void IMessage.Write(Writer writer)
@@ -891,7 +918,7 @@ namespace Bellwire.V1
         }
     }
 
-    /// <summary>The bytes from `offset` on. Ask until there are none.</summary>
+    /// <summary>The chunk that begins at `offset`. An empty chunk means that the file is complete.</summary>
     public sealed partial class ExportRunResponse : IMessage
     {
         public byte[] Data { get; set; } = System.Array.Empty<byte>();
@@ -911,16 +938,16 @@ namespace Bellwire.V1
         }
     }
 
-    /// <summary>A piece of a run's file. Sending one again is safe.</summary>
+    /// <summary>A chunk of a run's exported file. Sending a chunk again is safe.</summary>
     public sealed partial class ImportRunRequest : IMessage
     {
         /// <summary>What to call the run on this server.</summary>
         public string Name { get; set; } = "";
         /// <summary>As in ExportRunRequest.</summary>
         public string TransferId { get; set; } = "";
-        /// <summary>The bytes sent so far.</summary>
+        /// <summary>The number of bytes sent so far.</summary>
         public ulong Offset { get; set; }
-        /// <summary>Empty says that the file is complete.</summary>
+        /// <summary>The chunk. An empty chunk ends the import.</summary>
         public byte[] Data { get; set; } = System.Array.Empty<byte>();
 
         void IMessage.Write(Writer writer)
@@ -944,10 +971,10 @@ namespace Bellwire.V1
         }
     }
 
-    /// <summary>The piece has been taken.</summary>
+    /// <summary>Acknowledges the chunk.</summary>
     public sealed partial class ImportRunResponse : IMessage
     {
-        /// <summary>Once the file is complete.</summary>
+        /// <summary>The new run. It is set only in the reply to the empty chunk.</summary>
         public Run? Run { get; set; }
 
         void IMessage.Write(Writer writer)
@@ -969,7 +996,7 @@ namespace Bellwire.V1
     public sealed partial class GetWeightsRequest : IMessage
     {
         public string Run { get; set; } = "";
-        /// <summary>If empty, the version that is acting.</summary>
+        /// <summary>A checkpoint's name or version. If empty, the current version is used.</summary>
         public string Checkpoint { get; set; } = "";
 
         void IMessage.Write(Writer writer)
@@ -1018,8 +1045,8 @@ namespace Bellwire.V1
     {
         public string Run { get; set; } = "";
         /// <summary>
-        /// A safetensors file with any of the tensors that GetWeights returns, in the
-        /// same shapes. Those that it leaves out stay as they are.
+        /// A safetensors file with any of the tensors that GetWeights returns, in the same shapes. Tensors
+        /// that the file leaves out stay as they are.
         /// </summary>
         public byte[] Safetensors { get; set; } = System.Array.Empty<byte>();
 
@@ -1064,7 +1091,7 @@ namespace Bellwire.V1
     public sealed partial class ExportOnnxRequest : IMessage
     {
         public string Run { get; set; } = "";
-        /// <summary>If empty, the version that is acting.</summary>
+        /// <summary>A checkpoint's name or version. If empty, the current version is used.</summary>
         public string Checkpoint { get; set; } = "";
 
         void IMessage.Write(Writer writer)
@@ -1112,9 +1139,9 @@ namespace Bellwire.V1
     public sealed partial class ListEpisodesRequest : IMessage
     {
         public string Run { get; set; } = "";
-        /// <summary>How many at most. 0 means 1,000, and the most is 100,000.</summary>
+        /// <summary>The most records to return. 0 means 1,000, and the maximum is 100,000.</summary>
         public uint Limit { get; set; }
-        /// <summary>Those of evaluation, and not of training.</summary>
+        /// <summary>If true, returns evaluation episodes instead of training episodes.</summary>
         public bool Evaluation { get; set; }
 
         void IMessage.Write(Writer writer)
@@ -1160,7 +1187,7 @@ namespace Bellwire.V1
     public sealed partial class ListMetricsRequest : IMessage
     {
         public string Run { get; set; } = "";
-        /// <summary>How many at most. 0 means 1,000, and the most is 100,000.</summary>
+        /// <summary>The most records to return. 0 means 1,000, and the maximum is 100,000.</summary>
         public uint Limit { get; set; }
 
         void IMessage.Write(Writer writer)

@@ -37,10 +37,10 @@ namespace Bellwire.V1
     }
 
     /// <summary>
-    /// How a run acts and learns. An absent field takes its default, and zero stays
-    /// zero. A default may depend on the spaces and on the values of other settings,
-    /// but giving a setting the value that it would have anyway changes nothing. A
-    /// setting that the run would never read is refused. Replies hold every setting
+    /// How a run acts and learns. An absent field takes its default, and a field that is set to zero is
+    /// zero. A default may depend on the spaces and on the values of other settings. Giving a setting
+    /// the value that it would have anyway changes nothing, whether a run is being created, changed,
+    /// forked or updated. A setting that the run would never read is refused. Replies hold every setting
     /// that is in force.
     /// </summary>
     public sealed partial class Settings : IMessage
@@ -56,14 +56,17 @@ namespace Bellwire.V1
         /// </summary>
         public string? Model { get; set; }
         /// <summary>
-        /// When the run learns. "auto": beside stepping, at most one batch behind it.
-        /// "lockstep": between steps, so that with one stream, on one device and
-        /// build, the same seed and inputs give the same bits. "manual": only on Update.
+        /// When the run learns. "auto": while simulators step, at most one batch behind them. "lockstep":
+        /// between steps, so that with one stream, on one device and build, the same seed and inputs give
+        /// bit-identical results. "manual": only on Update.
         /// </summary>
         public string? Learning { get; set; }
-        /// <summary>Seeds the first weights and every random choice. Drawn at random if absent.</summary>
+        /// <summary>Seeds the initial weights and every random choice. If absent, it is drawn at random.</summary>
         public ulong? Seed { get; set; }
-        /// <summary>What acts: a policy network, or the best action by Q, but a random one with chance ε.</summary>
+        /// <summary>
+        /// What chooses actions. "network": a policy network. "epsilon_greedy": the action with the
+        /// greatest Q, or a random action with probability ε.
+        /// </summary>
         public string? Policy { get; set; }
         /// <summary>A named bundle of settings. A setting that is given overrides the preset's value.</summary>
         public string? Preset { get; set; }
@@ -79,9 +82,12 @@ namespace Bellwire.V1
         /// under a value rule it is unset by default, and α is then 1 / N^`step_size_power`.
         /// </summary>
         public double? LearningRate { get; set; }
-        /// <summary>Gradients longer than this are shortened to it. 0 turns that off.</summary>
+        /// <summary>A gradient whose norm exceeds this is scaled down to it. 0 turns clipping off.</summary>
         public double? MaxGradNorm { get; set; }
-        /// <summary>The critic's step size, where a policy learns too. By default it is three times `learning_rate`.</summary>
+        /// <summary>
+        /// actor_critic and policy_gradient: the critic's step size. By default it is three times
+        /// `learning_rate`, or equal to it for a table.
+        /// </summary>
         public double? CriticLearningRate { get; set; }
         /// <summary>
         /// A table's step size at an entry's Nth visit is learning_rate / N^ω. This is ω:
@@ -90,11 +96,12 @@ namespace Bellwire.V1
         /// </summary>
         public double? StepSizePower { get; set; }
         /// <summary>
-        /// A step is set aside if its reward is this many times as large as any that is usual, or its
-        /// observation or action a tenth as many times, until that size has recurred. 0 sets nothing aside.
+        /// A step is discarded as an outlier if its reward is this many times the largest usual reward.
+        /// For its observation or action, the factor is a tenth of this. A size that recurs becomes usual.
+        /// 0 discards nothing.
         /// </summary>
         public double? OutlierRatio { get; set; }
-        /// <summary>A batch holds this many steps of each agent, on average, or more.</summary>
+        /// <summary>A batch holds at least this many steps of each agent, on average.</summary>
         public uint? Horizon { get; set; }
         /// <summary>
         /// A batch holds at least this many transitions. If `horizon` is not at its
@@ -108,8 +115,8 @@ namespace Bellwire.V1
         /// <summary>The most gradient steps that a pass over a batch is split into.</summary>
         public uint? MaxMinibatches { get; set; }
         /// <summary>
-        /// The most memory that the run's experience may take. A replay overwrites its oldest
-        /// rows. Without one, further steps are dropped and uploads are refused.
+        /// The most memory that the run's experience may take. When that is full, a replay overwrites its
+        /// oldest rows. A run with no replay drops further steps and refuses uploads.
         /// </summary>
         public ulong? ExperienceBytes { get; set; }
         /// <summary>Hidden layers in the policy, and in the critic. 0 makes them linear.</summary>
@@ -123,19 +130,22 @@ namespace Bellwire.V1
         /// <summary>Let the critic learn h(value), which shrinks large values but is biased for random returns.</summary>
         public bool? ValueTransform { get; set; }
         /// <summary>
-        /// β. If given, the critic has a second head, for intrinsic rewards, and the
-        /// policy follows extrinsic + β intrinsic.
+        /// The weight β of intrinsic rewards. If it is set, the critic has a second head that values them,
+        /// and the policy maximises extrinsic + β intrinsic.
         /// </summary>
         public double? IntrinsicWeight { get; set; }
-        /// <summary>Updates between copies of the model to the target network. 0 means that there is none.</summary>
+        /// <summary>Updates between copies of the model to the target network. 0 means no target network.</summary>
         public uint? TargetPeriod { get; set; }
         /// <summary>
-        /// While the run learns by itself, a version is the running average of the
-        /// learner's weights over about this many updates. 0 is no averaging. Update
-        /// and SetWeights always publish the learner's weights as they are.
+        /// While the run learns automatically, each published version is a running average of the
+        /// learner's weights over about this many updates. 0 turns averaging off. Update and SetWeights
+        /// always publish the learner's weights as they are.
         /// </summary>
         public uint? AveragePeriod { get; set; }
-        /// <summary>A recurrent core under the policy and the critic. The server keeps each agent's state.</summary>
+        /// <summary>
+        /// A recurrent core whose output feeds the policy and the critic. The server keeps each agent's
+        /// state.
+        /// </summary>
         public string? Memory { get; set; }
         /// <summary>The size of each agent's recurrent state.</summary>
         public uint? MemorySize { get; set; }
@@ -145,19 +155,19 @@ namespace Bellwire.V1
         /// </summary>
         public bool? Duelling { get; set; }
         /// <summary>
-        /// Keep the values that queries give, and that targets bootstrap from, within what the rewards
-        /// so far could add up to. It is on by default, except for a table, which cannot diverge.
+        /// Clamp the values that queries give, and that targets bootstrap from, to the range of returns
+        /// that the rewards so far allow. It is on by default, except for a table, which cannot diverge.
         /// </summary>
         public bool? BoundValues { get; set; }
         /// <summary>
-        /// The size of a useful float action, where the bounds are missing or far wider. A new policy draws
-        /// actions of about this size, around 0 or the nearest that the bounds allow.
+        /// The size of a useful float action, for a space whose bounds are missing or far wider. A new
+        /// policy draws actions of about this size, centred as near to 0 as the bounds allow.
         /// </summary>
         public double? ActionScale { get; set; }
         /// <summary>
-        /// "padded" gives the convolutions every pixel, and scales each channel by itself. "cropped" leaves out
-        /// the last rows and columns that do not fill a window, and scales all channels alike. Runs that
-        /// Bellwire 0.1 created have "cropped".
+        /// How images enter the convolutions. "padded" pads an image so that every pixel is used, and
+        /// scales each channel separately. "cropped" leaves out the last rows and columns that do not fill
+        /// a window, and scales all channels alike. Runs that Bellwire 0.1 created have "cropped".
         /// </summary>
         public string? Images { get; set; }
         /// <summary>Standardise the advantages that weight the policy gradient.</summary>
@@ -171,34 +181,44 @@ namespace Bellwire.V1
         public double? Clip { get; set; }
         /// <summary>The weight of the bonus for the policy's entropy.</summary>
         public double? EntropyWeight { get; set; }
-        /// <summary>With V-trace, the most weight π/μ that an action gets in the policy gradient.</summary>
+        /// <summary>With V-trace, the cap on an action's importance weight π/μ in the policy gradient.</summary>
         public double? MaxRatio { get; set; }
         /// <summary>policy_gradient: weight step t by γ^t, for the exact gradient of the discounted return.</summary>
         public bool? DiscountGradient { get; set; }
         /// <summary>
-        /// The furthest that one update moves a policy network, as the mean KL divergence from the policy
-        /// before it. An update that goes further is shortened. 0 is no limit.
+        /// The furthest that one update may move a policy network, as the mean KL divergence from the
+        /// policy before the update. A larger update is scaled back. 0 means no limit.
         /// </summary>
         public double? MaxKl { get; set; }
         /// <summary>
-        /// sac: the entropy that the policy is held to, for each float of an action, in units in which
-        /// that float lies from -1 to 1. No policy has more than ln 2, which is 0.69.
+        /// sac: the entropy that the temperature is tuned to maintain, for each float of an action. It is
+        /// measured with that float scaled to lie from -1 to 1, so no policy has more than ln 2, which is
+        /// 0.69.
         /// </summary>
         public double? TargetEntropy { get; set; }
-        /// <summary>sac: τ, the share of the way that a target critic moves toward its critic at each gradient step.</summary>
+        /// <summary>
+        /// sac: the Polyak coefficient τ. At each gradient step, a target critic moves this share of the
+        /// way toward its critic.
+        /// </summary>
         public double? TargetUpdateShare { get; set; }
-        /// <summary>The chance of a random action, once it has fallen from `epsilon_start`.</summary>
+        /// <summary>The final ε, which is the probability of a random action. ε falls to this from `epsilon_start`.</summary>
         public double? Epsilon { get; set; }
         /// <summary>
-        /// The chance of a random action at first. For a table, or if `epsilon` is not at its default,
-        /// this defaults to `epsilon`, so that ε is constant.
+        /// The initial ε. For a table, or if `epsilon` is not at its default, this defaults to `epsilon`,
+        /// so that ε is constant.
         /// </summary>
         public double? EpsilonStart { get; set; }
         /// <summary>The transitions over which ε falls from `epsilon_start` to `epsilon`, in a straight line.</summary>
         public ulong? EpsilonSteps { get; set; }
-        /// <summary>Gives episodes different ε, as in Ape-X. This is α: each episode explores with ε^(1 + αu), for a u that is drawn from 0 to 1.</summary>
+        /// <summary>
+        /// The exponent α that gives episodes different ε, as in Ape-X. Each episode explores with ε^(1 +
+        /// αu), where u is drawn from 0 to 1.
+        /// </summary>
         public double? EpsilonSpread { get; set; }
-        /// <summary>Keep experience, and learn from random samples of it. Otherwise each batch is learned from once.</summary>
+        /// <summary>
+        /// Store experience in a replay buffer, and learn from random samples of it. Otherwise each batch
+        /// is learned from once.
+        /// </summary>
         public bool? Replay { get; set; }
         /// <summary>The most rows that the replay holds: one for each observation.</summary>
         public ulong? ReplaySize { get; set; }
@@ -208,9 +228,15 @@ namespace Bellwire.V1
         public uint? SequenceLength { get; set; }
         /// <summary>Steps sampled for each transition added. This sets the pace of learning.</summary>
         public double? SamplesPerInsert { get; set; }
-        /// <summary>With memory: steps before each sequence that only bring its state up to date.</summary>
+        /// <summary>
+        /// With memory: the steps before each sampled sequence that only warm up its recurrent state, and
+        /// have no loss.
+        /// </summary>
         public uint? BurnIn { get; set; }
-        /// <summary>A sequence is drawn in proportion to (0.9 max|δ| + 0.1 mean|δ|) to this power. At 0 all are alike.</summary>
+        /// <summary>
+        /// A sequence is sampled in proportion to (0.9 max|δ| + 0.1 mean|δ|) to this power, where δ is the
+        /// TD error. At 0, sampling is uniform.
+        /// </summary>
         public double? PriorityExponent { get; set; }
         /// <summary>
         /// With priorities, a sequence's loss is weighted by its probability to the negative of this power.
@@ -220,39 +246,47 @@ namespace Bellwire.V1
         /// <summary>monte_carlo: learn only from an episode's first visit to a state, or to a state and action.</summary>
         public bool? FirstVisit { get; set; }
         /// <summary>
-        /// td with a Q critic: how the next state is valued. A run can change between
-        /// the first two, or between the last two.
+        /// td with a Q critic: how the next state is valued. An existing run can switch between q_learning
+        /// and double_q_learning, or between sarsa and expected_sarsa.
         /// </summary>
         public string? Backup { get; set; }
-        /// <summary>td: the most steps that a target looks ahead. 0, the default if `lambda` is set, is no limit.</summary>
+        /// <summary>
+        /// td: the most steps that a target looks ahead. 0 means no limit, and is the default if `lambda`
+        /// is set.
+        /// </summary>
         public uint? NSteps { get; set; }
         /// <summary>retrace: the policy whose values are learned.</summary>
         public string? TargetPolicy { get; set; }
         /// <summary>
-        /// Intrinsic rewards that the server works out: for what is new within the episode, for what is
-        /// new to the run, or the product of both. They add to any that are sent.
+        /// Intrinsic rewards that the server computes. "episodic" rewards observations that are new within
+        /// the episode, "lifelong" rewards those that are new to the run, and "both" is their product.
+        /// They are added to any intrinsic rewards that the client sends.
         /// </summary>
         public string? Novelty { get; set; }
         /// <summary>The step size of the networks that measure novelty.</summary>
         public double? NoveltyLearningRate { get; set; }
         /// <summary>How many of an episode's latest observations a new one is compared with.</summary>
         public uint? EpisodicMemory { get; set; }
-        /// <summary>c in the episodic reward 1 / (√(visits to near neighbours) + c), which it holds below 1 / c.</summary>
+        /// <summary>
+        /// The constant c in the episodic reward 1 / (√(visits to near neighbours) + c). It keeps that
+        /// reward below 1 / c.
+        /// </summary>
         public double? EpisodicConstant { get; set; }
         /// <summary>
-        /// Policies that one Q critic learns. Arm 0 exploits, with β = 0 and `gamma`. From there β rises to
-        /// `intrinsic_weight`, and γ falls to `gamma_min`. A bandit picks an arm for each episode.
+        /// The number of policies, or arms, that one Q critic learns. Arm 0 exploits, with β = 0 and
+        /// `gamma`. Across the other arms β rises to `intrinsic_weight`, and γ falls to `gamma_min`. A
+        /// bandit picks an arm for each episode.
         /// </summary>
         public uint? Arms { get; set; }
         /// <summary>The last arm's discount. By default it is `gamma` to the tenth power.</summary>
         public double? GammaMin { get; set; }
         /// <summary>The bandit judges arms by the extrinsic returns of this many of the latest episodes.</summary>
         public uint? BanditWindow { get; set; }
-        /// <summary>The chance that the bandit picks an arm at random.</summary>
+        /// <summary>The probability that the bandit picks an arm at random.</summary>
         public double? BanditEpsilon { get; set; }
         /// <summary>
-        /// When it does not pick at random, the bandit picks the arm with the greatest
-        /// mean return + this / √episodes.
+        /// The bandit's exploration bonus. When the bandit does not pick at random, it picks the arm with
+        /// the greatest mean return + `bandit_bonus` / √episodes.
         /// </summary>
         public double? BanditBonus { get; set; }
 

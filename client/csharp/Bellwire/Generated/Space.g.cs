@@ -11,11 +11,11 @@ namespace Bellwire.V1
     /// What one observation or one action looks like. Spaces mean what Gymnasium's
     /// spaces of the same names mean.
     ///
-    /// Actions that are integers can be masked. A mask has the structure of the
-    /// action space, and true means allowed. For a Discrete it is [rows, n]. For a
-    /// MultiDiscrete, a MultiBinary or a Box of integers, it is [rows, sum of n]:
-    /// each element's values in rising order, one element after another. Members of
-    /// a Dict or a Tuple that it leaves out allow everything.
+    /// Actions that are integers can be masked. A mask has the structure of the action space, and true
+    /// means allowed. For a Discrete it is [rows, n]. For a MultiDiscrete, a MultiBinary or a Box of
+    /// integers, it is [rows, sum of n]: a flag for each of an element's values in rising order, one
+    /// element after another. If a mask leaves out a member of a Dict or a Tuple, all that member's
+    /// actions are allowed.
     /// </summary>
     public sealed partial class Space : IMessage
     {
@@ -139,7 +139,7 @@ namespace Bellwire.V1
     /// <summary>An array of integers, of which each element is a Discrete.</summary>
     public sealed partial class MultiDiscrete : IMessage
     {
-        /// <summary>The dimensions of one array. If empty, it has one, as long as `nvec`.</summary>
+        /// <summary>The dimensions of one array. If empty, the array has one dimension, as long as `nvec`.</summary>
         public List<long> Shape { get; } = new();
         /// <summary>Each element's n.</summary>
         public List<long> Nvec { get; } = new();

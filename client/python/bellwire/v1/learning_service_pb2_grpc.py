@@ -56,35 +56,36 @@ class LearningServiceServicer(object):
     """
 
     def Step(self, request, context):
-        """Reports on any number of agents and returns their next actions. When the
-        learner falls behind, the reply is held back until it has caught up.
+        """Takes the latest observations and rewards of any number of agents, and returns their next
+        actions. If the learner is behind, the reply waits until it has caught up.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def StepStream(self, request_iterator, context):
-        """Step on an open stream, which takes about half the time. Each request gets
-        one reply, in order. A refused request ends the stream with its status;
-        open another and go on. A simulator is not tied to a stream.
+        """The same as Step, on an open stream, where a step takes about half the time. Each request gets
+        one reply, in order. A refused request ends the stream with its status. The simulator can then
+        continue on a new stream, as it is not tied to one.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def SendTrajectories(self, request_iterator, context):
-        """Adds to a run's experience. Each request is taken whole or not at all, and
-        gets one reply, in order; a refusal ends the stream. Replies are held back
-        while the learner is behind. RESOURCE_EXHAUSTED if the run has no room.
+        """Uploads experience to a run. Each request is accepted whole or not at all, and gets one reply,
+        in order. A refused request ends the stream. Replies wait while the learner is behind. Fails
+        with RESOURCE_EXHAUSTED if the run has no room.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Update(self, request, context):
-        """Learns now, and returns once queries see the new version. FAILED_PRECONDITION
-        if there is nothing to learn from, or if the update diverged and was undone.
-        A run that has already learned by itself from all it had returns its version.
+        """Updates the model now, and returns once queries see the new version. Fails with
+        FAILED_PRECONDITION if there is nothing to learn from, or if the update diverged and was
+        undone. If the run has already learned automatically from all its experience, the call returns
+        the current version.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -39,7 +39,7 @@ class QueryServiceServicer(object):
     """
 
     def GetValues(self, request, context):
-        """Returns the critic's estimates, in the units of the rewards that were sent.
+        """Returns the critic's estimates, in the units of the rewards that were sent. Fails with
         FAILED_PRECONDITION if the run has no critic.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -47,15 +47,15 @@ class QueryServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def GetPolicy(self, request, context):
-        """Returns what the policy would do.
+        """Returns the policy's greedy action and its distribution over actions.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ComputeTargets(self, request, context):
-        """Returns what an Update on this experience would learn from it. It uses the
-        learner's weights, which are ahead of the version if the run has an `average_period`.
+        """Returns the targets that an Update on this experience would learn from. It uses the learner's
+        weights, which are ahead of the published version if the run has an `average_period`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -120,7 +120,7 @@ class RunServiceServicer(object):
     """
 
     def CreateRun(self, request, context):
-        """Creates a run, and returns once it is on disk. ALREADY_EXISTS if the name is taken.
+        """Creates a run, and returns once it is on disk. Fails with ALREADY_EXISTS if the name is taken.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -156,8 +156,8 @@ class RunServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def CreateCheckpoint(self, request, context):
-        """Saves the run, and returns once it is on disk. The server also saves by
-        itself, and keeps a series of those checkpoints that thins with age.
+        """Saves a checkpoint of the run, and returns once it is on disk. The server also takes
+        checkpoints automatically, and keeps fewer of those as they age.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -171,52 +171,54 @@ class RunServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def NameCheckpoint(self, request, context):
-        """Gives a checkpoint a name, which leaves any other that had it. Each call that
-        uses the name gets the one or the other, and those after the reply the new one.
+        """Gives a checkpoint a name. If another checkpoint had the name, the name moves atomically: a
+        concurrent call gets the old checkpoint or the new one, and every call after the reply gets the
+        new one.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def DeleteCheckpoint(self, request, context):
-        """Stops keeping a checkpoint. FAILED_PRECONDITION while it has a name.
+        """Stops keeping a checkpoint, so that the server deletes it. Fails with FAILED_PRECONDITION while
+        the checkpoint has a name.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def RestoreRun(self, request, context):
-        """Puts a checkpoint's weights and optimiser back, as a new version. The run's
-        settings, counts, history and experience stay as they are.
+        """Restores a checkpoint's weights and optimiser state, as a new version. The run's settings,
+        counts, history and experience stay as they are.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ForkRun(self, request, context):
-        """Creates a run with another's spaces and settings, and the weights and
-        optimiser of one of its checkpoints. It has no experience and no history.
+        """Creates a run with another run's spaces and settings, and with the weights and optimiser state
+        of one of that run's checkpoints. The new run has no experience and no history.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ExportRun(self, request, context):
-        """Saves a run, and returns all of it as one file, a piece at a time.
+        """Saves a run and exports all of it as one file. Each call returns one chunk of the file.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ImportRun(self, request, context):
-        """Takes such a file a piece at a time, and creates the run with the last piece.
+        """Imports a file from ExportRun, one chunk in each call. The last call creates the run.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetWeights(self, request, context):
-        """Returns the weights that are acting now, or those of a checkpoint.
+        """Returns the current version's weights, or a checkpoint's.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -231,8 +233,8 @@ class RunServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ExportOnnx(self, request, context):
-        """Returns either as an ONNX model, which answers as GetPolicy and GetValues
-        do, with no server. It takes some seconds.
+        """Returns the current version or a checkpoint as an ONNX model, which gives the answers of
+        GetPolicy and GetValues without a server. The call takes some seconds.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -246,7 +248,7 @@ class RunServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ListMetrics(self, request, context):
-        """Returns the latest measurements of learning, oldest first.
+        """Returns the latest learning metrics, oldest first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -6,8 +6,8 @@ import { BinaryReader, BinaryWriter } from "@bufbuild/protobuf/wire";
 import { Tensor } from "./tensor.js";
 
 /**
- * What agents have already done. A rule that cannot learn rightly from it, as
- * it has no log-probabilities say, refuses it with INVALID_ARGUMENT.
+ * Transitions that agents have already made. If they lack something that the run's rule needs, such
+ * as log-probabilities, the call fails with INVALID_ARGUMENT.
  */
 export interface Experience {
   trajectories?: Trajectories | undefined;
@@ -15,17 +15,17 @@ export interface Experience {
 }
 
 /**
- * N trajectories of T transitions in all, laid end to end. Each has one more
- * observation than it has actions.
+ * N trajectories with T transitions in all, concatenated. Each trajectory has one more observation
+ * than it has actions.
  */
 export interface Trajectories {
-  /** [N] each trajectory's transitions, at least 1. */
+  /** [N] the number of transitions in each trajectory, at least 1. */
   lengths:
     | Tensor
     | undefined;
   /**
-   * [N] StepKind numbers: TERMINATED, TRUNCATED, or MID for a part of an episode
-   * that a later trajectory goes on with.
+   * [N] how each trajectory ends, as a StepKind number: TERMINATED, TRUNCATED, or MID if a later
+   * trajectory continues the episode.
    */
   endings:
     | Tensor
@@ -43,8 +43,8 @@ export interface Trajectories {
     | Tensor
     | undefined;
   /**
-   * [T] the log of the probability with which each action was chosen, as it was
-   * at the time and as StepResponse defines it. Some rules can do without.
+   * [T] the log-probability of each action under the policy that chose it, as StepResponse defines
+   * it. Some rules do not need it.
    */
   logProbs:
     | Tensor
@@ -53,42 +53,61 @@ export interface Trajectories {
   masks:
     | Tensor
     | undefined;
-  /** [T] for a run that has an `intrinsic_weight`. If absent, 0. */
+  /** [T] intrinsic rewards, for a run that has an `intrinsic_weight`. If absent, they are 0. */
   intrinsicRewards:
     | Tensor
     | undefined;
   /**
-   * None, or N names that link the parts of an episode; "" for a whole one. All
-   * clients of a run share the names, so use UUIDs. A part begins with the last
-   * observation of the one before. Under a rule that needs whole episodes, parts
-   * wait for their ending, or until there is no more room.
+   * Episode names, which link trajectories that are parts of one episode. Give none, or N with ""
+   * for each trajectory that is a whole episode. All clients of a run share the names, so use
+   * UUIDs. A part begins with the last observation of the previous part. Under a rule that needs
+   * whole episodes, the server holds the parts until the episode ends, or until it has no more room
+   * for them.
    */
   episodes: string[];
   /**
-   * [N, memory_size] for a run with memory: the state before each trajectory, as
-   * a query or an export returned it. If absent, each begins an episode, so
-   * trajectories that have names need it.
+   * [N, memory_size] for a run with memory: the recurrent state before each trajectory, as a query
+   * or an exported model returned it. If absent, each trajectory begins an episode. It is required
+   * if the trajectories have episode names.
    */
   states: Tensor | undefined;
 }
 
-/** T transitions that have no order. */
+/** T independent transitions, in no order. */
 export interface Transitions {
-  /** [T, ...] each. */
-  observations: Tensor | undefined;
-  actions: Tensor | undefined;
+  /** [T, ...] in the observation space. */
+  observations:
+    | Tensor
+    | undefined;
+  /** [T, ...] in the action space. */
+  actions:
+    | Tensor
+    | undefined;
+  /** [T, ...] the observation that followed each action. */
   nextObservations:
     | Tensor
     | undefined;
-  /** [T] each. The last two are optional, as in Trajectories. */
-  rewards: Tensor | undefined;
-  terminated: Tensor | undefined;
-  logProbs: Tensor | undefined;
+  /** [T] the reward that followed each action. */
+  rewards:
+    | Tensor
+    | undefined;
+  /** [T] true where the next observation is terminal. */
+  terminated:
+    | Tensor
+    | undefined;
+  /** [T] optional, as in Trajectories. */
+  logProbs:
+    | Tensor
+    | undefined;
+  /** [T] optional, as in Trajectories. */
   intrinsicRewards:
     | Tensor
     | undefined;
-  /** [T, ...] each, and optional. */
-  masks: Tensor | undefined;
+  /** [T, ...] optional: the actions that are allowed at `observations`. */
+  masks:
+    | Tensor
+    | undefined;
+  /** [T, ...] optional: the actions that are allowed at `next_observations`. */
   nextMasks: Tensor | undefined;
 }
 

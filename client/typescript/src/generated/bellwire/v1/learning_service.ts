@@ -26,17 +26,17 @@ import { Tensor } from "./tensor.js";
 export enum StepKind {
   UNSPECIFIED = 0,
   /**
-   * FIRST - An episode begins, and the row's reward is ignored. An episode that the
-   * agent left open is cut and bootstraps from its last observation.
+   * FIRST - An episode begins, and the row's reward is ignored. If the agent left an episode open, that
+   * episode is truncated at its last observation.
    */
   FIRST = 1,
   /** MID - The episode goes on. */
   MID = 2,
-  /** TERMINATED - The episode is over and has no future. Send this if it is also truncated. */
+  /** TERMINATED - The episode reached a terminal state. If it is both terminated and truncated, send this. */
   TERMINATED = 3,
   /**
-   * TRUNCATED - The episode was stopped, by a time limit say. Learning bootstraps from the
-   * row's observation, so send the true last one.
+   * TRUNCATED - The episode was stopped early, for example by a time limit. Learning bootstraps from the row's
+   * observation, so send the true last one.
    */
   TRUNCATED = 4,
 }
@@ -51,18 +51,21 @@ export enum StepKind {
 export interface StepRequest {
   /** The run's name. */
   run: string;
-  /** 1 to 128 characters that no other simulator of this run uses, such as a UUID. */
+  /**
+   * Identifies the simulator: 1 to 128 characters that no other simulator of this run uses, such as
+   * a UUID.
+   */
   simulatorId: string;
   /**
-   * 1 in a simulator's first message, and one more in each that follows. A
-   * refused message does not use up its number. Sending the last number again
-   * gets the last reply again and counts once, so a retry is safe. Any other
-   * number is FAILED_PRECONDITION.
+   * The message's number: 1 in a simulator's first message, and one more in each that follows. A
+   * refused message does not use up its number. If the last number is sent again, the server
+   * repeats the last reply and counts the step once, so a retry is safe. Any other number fails
+   * with FAILED_PRECONDITION.
    *
-   * A server forgets a simulator when it restarts, or after a long silence.
-   * Just go on: it takes up the numbering where it is, and picks up open
-   * episodes from their next observation. From then on it cannot tell which agents
-   * have one, so a row for any agent is taken.
+   * The server forgets a simulator when it restarts, or after its idle timeout. The simulator can
+   * simply continue: the server accepts its next number, and picks up its open episodes from their
+   * next observation. From then on the server cannot tell which of its agents have an open episode,
+   * so it accepts a row for any agent.
    */
   sequence: bigint;
   /** [rows] integers that name agents within this simulator. If absent: 0, 1, 2... */
@@ -91,70 +94,81 @@ export interface StepRequest {
   masks:
     | Tensor
     | undefined;
-  /** Never hold the reply back. What the learner has no time for is dropped and counted. */
+  /**
+   * If true, the reply never waits for the learner. Steps that the learner has no time for are
+   * dropped, and counted in the run's `dropped`.
+   */
   realtime: boolean;
   /**
-   * Act greedily, learn nothing, and report the episodes apart from those of
-   * training. It must be the same in all of a simulator's messages.
+   * If true, agents act greedily, the run does not learn from them, and their episodes are recorded
+   * as evaluations. It must be the same in all of a simulator's messages.
    */
   evaluate: boolean;
-  /** [rows] for a run that has an `intrinsic_weight`. If absent, 0. */
+  /** [rows] intrinsic rewards, for a run that has an `intrinsic_weight`. If absent, they are 0. */
   intrinsicRewards:
     | Tensor
     | undefined;
   /**
-   * The simulator is done: its open episodes are cut and bootstrap. Such a message
-   * needs only `run` and `simulator_id`, and its reply is empty. Without it, the
-   * same happens after a long silence.
+   * If true, the simulator is done, and its open episodes are truncated. Such a message needs only
+   * `run` and `simulator_id`, and its reply is empty. If a simulator never sends it, its episodes
+   * are truncated after the server's idle timeout.
    */
   leave: boolean;
   /**
-   * [rows, ...] in the action space: what agents did in place of their last
-   * actions, because a player took over, say. FIRST rows are ignored.
+   * [rows, ...] in the action space: the actions that agents took in place of those in the last
+   * reply, for example because a player took over. FIRST rows are ignored.
    */
   takenActions:
     | Tensor
     | undefined;
-  /** [rows] true for the rows of `taken_actions` that count. If absent, all do. */
+  /**
+   * [rows] true where the action was overridden, so that the row of `taken_actions` applies. If
+   * absent, all rows apply.
+   */
   overridden:
     | Tensor
     | undefined;
   /**
-   * [rows] the log of the probability with which each of `taken_actions` was
-   * chosen, if it is known. Without it a Q critic still learns from such a step,
-   * but a policy does not, and earlier steps bootstrap from before it.
+   * [rows] the log-probability with which each of `taken_actions` was chosen, if it is known.
+   * Without it, a Q critic still learns from an overridden step. A policy does not, and its earlier
+   * steps bootstrap from the observation before the override.
    */
   takenLogProbs:
     | Tensor
     | undefined;
-  /** With `evaluate`: the arm that acts. 0 exploits, and only its episodes are recorded. */
+  /** With `evaluate`: the arm that acts. Arm 0 exploits, and only arm 0's episodes are recorded. */
   arm: number;
   /**
-   * The name or the version of a checkpoint that is to act. It implies `evaluate`,
-   * but its episodes are not recorded.
+   * The name or the version of a checkpoint that is to choose the actions. It implies `evaluate`,
+   * but the episodes are not recorded.
    */
   checkpoint: string;
   /**
-   * The `run_id` that a reply has given, if any has. If that run has since been deleted and
-   * another has its name, the message is refused with NOT_FOUND, and so teaches no other run.
+   * The `run_id` from an earlier reply, if there has been one. If that run has since been deleted
+   * and another has its name, the message fails with NOT_FOUND, so that the other run does not
+   * learn from it.
    */
   runId: string;
   /**
-   * The action space that the simulator expects, for as long as it has no `run_id`.
-   * If the run of that name has another, the message is refused with NOT_FOUND.
+   * The action space that the simulator expects. Send it until a reply has given a `run_id`. If the
+   * named run has a different action space, the message fails with NOT_FOUND.
    */
   actionSpace: Space | undefined;
 }
 
-/** One row for each row of the request. Ignore those of rows that end an episode. */
+/**
+ * The agents' next actions, with one row for each row of the request. Ignore the rows that end an
+ * episode.
+ */
 export interface StepResponse {
-  /** [rows, ...] in the action space and of its dtype, which is int8 for a MultiBinary. */
+  /** [rows, ...] in the action space and of its dtype. A MultiBinary's dtype is int8. */
   actions:
     | Tensor
     | undefined;
   /**
-   * [rows] float32: the log-probability of each action. For a Box it is a log
-   * density, in which an element at a bound counts with all the mass beyond it.
+   * [rows] float32: the log-probability of each action. For a Box of floats it is a log density. An
+   * element that was clipped to a bound contributes the probability of all the values beyond that
+   * bound.
    */
   logProbs:
     | Tensor
@@ -162,18 +176,18 @@ export interface StepResponse {
   /** The version that chose the actions. */
   version: bigint;
   /**
-   * Tells this run from any other that has or had its name, and stays the same across
-   * restarts. It is absent if the request had it.
+   * Distinguishes this run from any other that has or had its name, and stays the same across
+   * restarts. It is left out if the request had it.
    */
   runId: string;
 }
 
-/** Experience to keep. */
+/** Experience for the run to store and learn from. */
 export interface SendTrajectoriesRequest {
   run: string;
   /**
-   * 1 to 128 characters, such as a UUID. A request with the id of one of the
-   * run's last 10,000 is acknowledged again and counts once.
+   * Makes a retry safe: 1 to 128 characters, such as a UUID. If a request has the id of one of the
+   * run's last 10,000 requests, it is acknowledged again and counts once.
    */
   requestId: string;
   experience:
@@ -183,41 +197,49 @@ export interface SendTrajectoriesRequest {
   version?: bigint | undefined;
 }
 
-/** The experience has been taken. */
+/** Acknowledges that the experience is stored. */
 export interface SendTrajectoriesResponse {
   requestId: string;
-  /** How many transitions it had. */
+  /** The number of transitions in the request. */
   transitions: bigint;
 }
 
 /** Asks for an update. */
 export interface UpdateRequest {
   run: string;
-  /** As in SendTrajectoriesRequest. A repeat gets the first reply, without `td_errors`. */
+  /**
+   * As in SendTrajectoriesRequest. A repeated request gets the first reply again, without
+   * `td_errors`.
+   */
   requestId: string;
   /**
-   * What to learn from; it is not kept. If absent, the run's own experience: a
-   * fresh sample for each step if the run has a replay, or else all that waits.
+   * The experience to learn from, which the run does not store. If absent, the run learns from its
+   * own experience: a fresh sample for each of `steps` if it has a replay, or else all the
+   * experience that is waiting.
    */
   experience:
     | Experience
     | undefined;
-  /** How many times to work out targets and learn from them. 0 means 1, and the most is 100,000. */
+  /** How many times to compute targets and learn from them. 0 means 1, and the most is 100,000. */
   steps: number;
   /**
-   * Changes to the rule, for this update only. Another `rule` keeps the run's
-   * gamma, step sizes and max_grad_norm, and has its own defaults for the rest.
+   * Settings that apply to this update only. A setting that is given at its current value changes
+   * nothing. If `rule` names another rule, the update keeps the run's gamma, step sizes and
+   * max_grad_norm, and uses that rule's defaults for the rest.
    */
   settings: Settings | undefined;
 }
 
 /** What an update did. */
 export interface UpdateResponse {
-  /** The version that it made. */
+  /** The version that the update produced. */
   version: bigint;
-  /** Losses, gradient_norm and other measurements, averaged over its gradient steps. */
+  /** Losses, gradient_norm and other metrics, averaged over the update's gradient steps. */
   metrics: { [key: string]: number };
-  /** [T] float32: the TD error of each transition of the last step, before that step. */
+  /**
+   * [T] float32: the TD error of each transition that the last of `steps` learned from, measured
+   * before that step.
+   */
   tdErrors: Tensor | undefined;
 }
 
@@ -1088,8 +1110,8 @@ export const UpdateResponse_MetricsEntry: MessageFns<UpdateResponse_MetricsEntry
 export type LearningServiceService = typeof LearningServiceService;
 export const LearningServiceService = {
   /**
-   * Reports on any number of agents and returns their next actions. When the
-   * learner falls behind, the reply is held back until it has caught up.
+   * Takes the latest observations and rewards of any number of agents, and returns their next
+   * actions. If the learner is behind, the reply waits until it has caught up.
    */
   step: {
     path: "/bellwire.v1.LearningService/Step" as const,
@@ -1101,9 +1123,9 @@ export const LearningServiceService = {
     responseDeserialize: (value: Buffer): StepResponse => StepResponse.decode(value),
   },
   /**
-   * Step on an open stream, which takes about half the time. Each request gets
-   * one reply, in order. A refused request ends the stream with its status;
-   * open another and go on. A simulator is not tied to a stream.
+   * The same as Step, on an open stream, where a step takes about half the time. Each request gets
+   * one reply, in order. A refused request ends the stream with its status. The simulator can then
+   * continue on a new stream, as it is not tied to one.
    */
   stepStream: {
     path: "/bellwire.v1.LearningService/StepStream" as const,
@@ -1115,9 +1137,9 @@ export const LearningServiceService = {
     responseDeserialize: (value: Buffer): StepResponse => StepResponse.decode(value),
   },
   /**
-   * Adds to a run's experience. Each request is taken whole or not at all, and
-   * gets one reply, in order; a refusal ends the stream. Replies are held back
-   * while the learner is behind. RESOURCE_EXHAUSTED if the run has no room.
+   * Uploads experience to a run. Each request is accepted whole or not at all, and gets one reply,
+   * in order. A refused request ends the stream. Replies wait while the learner is behind. Fails
+   * with RESOURCE_EXHAUSTED if the run has no room.
    */
   sendTrajectories: {
     path: "/bellwire.v1.LearningService/SendTrajectories" as const,
@@ -1131,9 +1153,10 @@ export const LearningServiceService = {
     responseDeserialize: (value: Buffer): SendTrajectoriesResponse => SendTrajectoriesResponse.decode(value),
   },
   /**
-   * Learns now, and returns once queries see the new version. FAILED_PRECONDITION
-   * if there is nothing to learn from, or if the update diverged and was undone.
-   * A run that has already learned by itself from all it had returns its version.
+   * Updates the model now, and returns once queries see the new version. Fails with
+   * FAILED_PRECONDITION if there is nothing to learn from, or if the update diverged and was
+   * undone. If the run has already learned automatically from all its experience, the call returns
+   * the current version.
    */
   update: {
     path: "/bellwire.v1.LearningService/Update" as const,
@@ -1148,34 +1171,35 @@ export const LearningServiceService = {
 
 export interface LearningServiceServer extends UntypedServiceImplementation {
   /**
-   * Reports on any number of agents and returns their next actions. When the
-   * learner falls behind, the reply is held back until it has caught up.
+   * Takes the latest observations and rewards of any number of agents, and returns their next
+   * actions. If the learner is behind, the reply waits until it has caught up.
    */
   step: handleUnaryCall<StepRequest, StepResponse>;
   /**
-   * Step on an open stream, which takes about half the time. Each request gets
-   * one reply, in order. A refused request ends the stream with its status;
-   * open another and go on. A simulator is not tied to a stream.
+   * The same as Step, on an open stream, where a step takes about half the time. Each request gets
+   * one reply, in order. A refused request ends the stream with its status. The simulator can then
+   * continue on a new stream, as it is not tied to one.
    */
   stepStream: handleBidiStreamingCall<StepRequest, StepResponse>;
   /**
-   * Adds to a run's experience. Each request is taken whole or not at all, and
-   * gets one reply, in order; a refusal ends the stream. Replies are held back
-   * while the learner is behind. RESOURCE_EXHAUSTED if the run has no room.
+   * Uploads experience to a run. Each request is accepted whole or not at all, and gets one reply,
+   * in order. A refused request ends the stream. Replies wait while the learner is behind. Fails
+   * with RESOURCE_EXHAUSTED if the run has no room.
    */
   sendTrajectories: handleBidiStreamingCall<SendTrajectoriesRequest, SendTrajectoriesResponse>;
   /**
-   * Learns now, and returns once queries see the new version. FAILED_PRECONDITION
-   * if there is nothing to learn from, or if the update diverged and was undone.
-   * A run that has already learned by itself from all it had returns its version.
+   * Updates the model now, and returns once queries see the new version. Fails with
+   * FAILED_PRECONDITION if there is nothing to learn from, or if the update diverged and was
+   * undone. If the run has already learned automatically from all its experience, the call returns
+   * the current version.
    */
   update: handleUnaryCall<UpdateRequest, UpdateResponse>;
 }
 
 export interface LearningServiceClient extends Client {
   /**
-   * Reports on any number of agents and returns their next actions. When the
-   * learner falls behind, the reply is held back until it has caught up.
+   * Takes the latest observations and rewards of any number of agents, and returns their next
+   * actions. If the learner is behind, the reply waits until it has caught up.
    */
   step(request: StepRequest, callback: (error: ServiceError | null, response: StepResponse) => void): ClientUnaryCall;
   step(
@@ -1190,17 +1214,17 @@ export interface LearningServiceClient extends Client {
     callback: (error: ServiceError | null, response: StepResponse) => void,
   ): ClientUnaryCall;
   /**
-   * Step on an open stream, which takes about half the time. Each request gets
-   * one reply, in order. A refused request ends the stream with its status;
-   * open another and go on. A simulator is not tied to a stream.
+   * The same as Step, on an open stream, where a step takes about half the time. Each request gets
+   * one reply, in order. A refused request ends the stream with its status. The simulator can then
+   * continue on a new stream, as it is not tied to one.
    */
   stepStream(): ClientDuplexStream<StepRequest, StepResponse>;
   stepStream(options: Partial<CallOptions>): ClientDuplexStream<StepRequest, StepResponse>;
   stepStream(metadata: Metadata, options?: Partial<CallOptions>): ClientDuplexStream<StepRequest, StepResponse>;
   /**
-   * Adds to a run's experience. Each request is taken whole or not at all, and
-   * gets one reply, in order; a refusal ends the stream. Replies are held back
-   * while the learner is behind. RESOURCE_EXHAUSTED if the run has no room.
+   * Uploads experience to a run. Each request is accepted whole or not at all, and gets one reply,
+   * in order. A refused request ends the stream. Replies wait while the learner is behind. Fails
+   * with RESOURCE_EXHAUSTED if the run has no room.
    */
   sendTrajectories(): ClientDuplexStream<SendTrajectoriesRequest, SendTrajectoriesResponse>;
   sendTrajectories(
@@ -1211,9 +1235,10 @@ export interface LearningServiceClient extends Client {
     options?: Partial<CallOptions>,
   ): ClientDuplexStream<SendTrajectoriesRequest, SendTrajectoriesResponse>;
   /**
-   * Learns now, and returns once queries see the new version. FAILED_PRECONDITION
-   * if there is nothing to learn from, or if the update diverged and was undone.
-   * A run that has already learned by itself from all it had returns its version.
+   * Updates the model now, and returns once queries see the new version. Fails with
+   * FAILED_PRECONDITION if there is nothing to learn from, or if the update diverged and was
+   * undone. If the run has already learned automatically from all its experience, the call returns
+   * the current version.
    */
   update(
     request: UpdateRequest,

@@ -35,29 +35,29 @@ export interface GetValuesRequest {
     | Tensor
     | undefined;
   /**
-   * For a run with memory, [N, memory_size]: the states that an earlier reply
-   * gave. If absent, the observations begin their episodes.
+   * For a run with memory, [N, memory_size]: the recurrent states from an earlier reply. If absent,
+   * the observations begin their episodes.
    */
   states:
     | Tensor
     | undefined;
   /**
-   * For a run with memory, [N]: the observations are N histories of these
-   * lengths, end to end. The other tensors, and the answers, have a row for the
-   * last observation of each.
+   * For a run with memory, [N]: the lengths of N histories, which `observations` holds one after
+   * another. The request's other tensors and the reply then have N rows, one for the last
+   * observation of each history.
    */
   lengths:
     | Tensor
     | undefined;
-  /** The arm to ask. 0 exploits. */
+  /** The arm to query. Arm 0 exploits. */
   arm: number;
-  /** The name or the version of a checkpoint to ask. If empty, the version that is acting. */
+  /** The name or the version of a checkpoint to query. If empty, the current version answers. */
   checkpoint: string;
 }
 
 /**
- * The critic's estimates, as float32. Where the run has an `intrinsic_weight` β,
- * the first three are of extrinsic + β intrinsic.
+ * The critic's estimates, as float32. If the run has an `intrinsic_weight` β, then `v`, `q` and
+ * `advantages` are extrinsic + β intrinsic.
  */
 export interface GetValuesResponse {
   version: bigint;
@@ -79,7 +79,10 @@ export interface GetValuesResponse {
   advantages:
     | Tensor
     | undefined;
-  /** The two heads apart, where the run has an `intrinsic_weight`. */
+  /**
+   * This and the next three give the extrinsic and intrinsic values separately, if the run has an
+   * `intrinsic_weight`.
+   */
   extrinsicV: Tensor | undefined;
   intrinsicV: Tensor | undefined;
   extrinsicQ: Tensor | undefined;
@@ -101,7 +104,7 @@ export interface GetPolicyRequest {
   masks:
     | Tensor
     | undefined;
-  /** As in GetValuesRequest. */
+  /** This and the next three are as in GetValuesRequest. */
   states: Tensor | undefined;
   lengths: Tensor | undefined;
   arm: number;
@@ -116,17 +119,24 @@ export interface GetPolicyResponse {
     | Tensor
     | undefined;
   /**
-   * float32, laid out as a mask is: the probability with which Step picks each
-   * value of an integer action. For a Discrete, column i is the action start + i.
+   * float32, in the layout of a mask: the probability with which Step picks each value of an
+   * integer action. For a Discrete, column i is the action start + i.
    */
   probs:
     | Tensor
     | undefined;
   /**
-   * [rows, ...] float32, for Boxes of floats: Step draws from a normal
-   * distribution with this mean and deviation, and clips the draw to the bounds.
+   * [rows, ...] float32, for Boxes of floats: the mean of the normal distribution that Step draws
+   * from, before it clips the draw to the bounds. Under sac, which squashes the draw with a tanh,
+   * it is the greedy action.
    */
-  mean: Tensor | undefined;
+  mean:
+    | Tensor
+    | undefined;
+  /**
+   * The standard deviation of that normal distribution. Under sac it is multiplied by the slope of
+   * the tanh at the mean, in action units.
+   */
   std:
     | Tensor
     | undefined;
@@ -134,7 +144,7 @@ export interface GetPolicyResponse {
   states: Tensor | undefined;
 }
 
-/** Experience to work out targets for. */
+/** Experience to compute targets for. */
 export interface ComputeTargetsRequest {
   run: string;
   experience:
@@ -149,42 +159,45 @@ export interface ComputeTargetsRequest {
 }
 
 /**
- * Each tensor is [T] float32, in the order of the request's transitions and in
- * reward units. With two heads they are of extrinsic + β intrinsic.
+ * Each tensor is [T] float32, in the order of the request's transitions and in reward units. If the
+ * run has an `intrinsic_weight` β, the values are extrinsic + β intrinsic.
  */
 export interface ComputeTargetsResponse {
   version: bigint;
-  /** What the critic says now: V(s), or Q(s, a). 0 if there is none. */
+  /** The critic's current estimate: V(s), or Q(s, a). It is 0 if the run has no critic. */
   values:
     | Tensor
     | undefined;
-  /** What the rule would move that toward. */
+  /** The targets that the rule would move `values` toward. */
   targets:
     | Tensor
     | undefined;
-  /** The discounted rewards to the trajectory's end, bootstrapped unless it terminated. */
+  /** The discounted sum of rewards to the trajectory's end, bootstrapped unless it terminated. */
   returns:
     | Tensor
     | undefined;
-  /** The one-step error: reward + γ (the rule's value of what follows) - values. */
+  /** The one-step TD error: reward + γ (the rule's value of the next observation) - `values`. */
   tdErrors:
     | Tensor
     | undefined;
   /**
-   * For a V critic or none, the rule's estimate of the action's return, less
-   * V(s). For a Q critic, Q(s, a) - V(s). They are not standardised.
+   * For a V critic or none, the rule's estimate of the action's return, minus V(s). For a Q critic,
+   * Q(s, a) - V(s). Advantages are not standardised here.
    */
   advantages:
     | Tensor
     | undefined;
   /**
-   * How much of the next transition's correction flows back into this one: λ,
-   * times what the rule takes off for another policy's action. 0 at an end.
+   * The trace coefficient, which weights the next transition's correction in this one's target. It
+   * is λ times the rule's off-policy factor, and 0 at a trajectory's end.
    */
   traces:
     | Tensor
     | undefined;
-  /** The two heads' targets apart, where the run has an `intrinsic_weight`. */
+  /**
+   * This and the next give the extrinsic and intrinsic targets separately, if the run has an
+   * `intrinsic_weight`.
+   */
   extrinsicTargets: Tensor | undefined;
   intrinsicTargets: Tensor | undefined;
 }
@@ -1072,7 +1085,7 @@ export const ComputeTargetsResponse: MessageFns<ComputeTargetsResponse> = {
 export type QueryServiceService = typeof QueryServiceService;
 export const QueryServiceService = {
   /**
-   * Returns the critic's estimates, in the units of the rewards that were sent.
+   * Returns the critic's estimates, in the units of the rewards that were sent. Fails with
    * FAILED_PRECONDITION if the run has no critic.
    */
   getValues: {
@@ -1084,7 +1097,7 @@ export const QueryServiceService = {
     responseSerialize: (value: GetValuesResponse): Buffer => Buffer.from(GetValuesResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): GetValuesResponse => GetValuesResponse.decode(value),
   },
-  /** Returns what the policy would do. */
+  /** Returns the policy's greedy action and its distribution over actions. */
   getPolicy: {
     path: "/bellwire.v1.QueryService/GetPolicy" as const,
     requestStream: false as const,
@@ -1095,8 +1108,8 @@ export const QueryServiceService = {
     responseDeserialize: (value: Buffer): GetPolicyResponse => GetPolicyResponse.decode(value),
   },
   /**
-   * Returns what an Update on this experience would learn from it. It uses the
-   * learner's weights, which are ahead of the version if the run has an `average_period`.
+   * Returns the targets that an Update on this experience would learn from. It uses the learner's
+   * weights, which are ahead of the published version if the run has an `average_period`.
    */
   computeTargets: {
     path: "/bellwire.v1.QueryService/ComputeTargets" as const,
@@ -1113,22 +1126,22 @@ export const QueryServiceService = {
 
 export interface QueryServiceServer extends UntypedServiceImplementation {
   /**
-   * Returns the critic's estimates, in the units of the rewards that were sent.
+   * Returns the critic's estimates, in the units of the rewards that were sent. Fails with
    * FAILED_PRECONDITION if the run has no critic.
    */
   getValues: handleUnaryCall<GetValuesRequest, GetValuesResponse>;
-  /** Returns what the policy would do. */
+  /** Returns the policy's greedy action and its distribution over actions. */
   getPolicy: handleUnaryCall<GetPolicyRequest, GetPolicyResponse>;
   /**
-   * Returns what an Update on this experience would learn from it. It uses the
-   * learner's weights, which are ahead of the version if the run has an `average_period`.
+   * Returns the targets that an Update on this experience would learn from. It uses the learner's
+   * weights, which are ahead of the published version if the run has an `average_period`.
    */
   computeTargets: handleUnaryCall<ComputeTargetsRequest, ComputeTargetsResponse>;
 }
 
 export interface QueryServiceClient extends Client {
   /**
-   * Returns the critic's estimates, in the units of the rewards that were sent.
+   * Returns the critic's estimates, in the units of the rewards that were sent. Fails with
    * FAILED_PRECONDITION if the run has no critic.
    */
   getValues(
@@ -1146,7 +1159,7 @@ export interface QueryServiceClient extends Client {
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: GetValuesResponse) => void,
   ): ClientUnaryCall;
-  /** Returns what the policy would do. */
+  /** Returns the policy's greedy action and its distribution over actions. */
   getPolicy(
     request: GetPolicyRequest,
     callback: (error: ServiceError | null, response: GetPolicyResponse) => void,
@@ -1163,8 +1176,8 @@ export interface QueryServiceClient extends Client {
     callback: (error: ServiceError | null, response: GetPolicyResponse) => void,
   ): ClientUnaryCall;
   /**
-   * Returns what an Update on this experience would learn from it. It uses the
-   * learner's weights, which are ahead of the version if the run has an `average_period`.
+   * Returns the targets that an Update on this experience would learn from. It uses the learner's
+   * weights, which are ahead of the published version if the run has an `average_period`.
    */
   computeTargets(
     request: ComputeTargetsRequest,

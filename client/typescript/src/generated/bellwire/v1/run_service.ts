@@ -19,7 +19,7 @@ import { Timestamp } from "../../google/protobuf/timestamp.js";
 import { Settings } from "./settings.js";
 import { Space } from "./space.js";
 
-/** A run as it stands. */
+/** A run's spaces, settings and progress. */
 export interface Run {
   name: string;
   observationSpace: Space | undefined;
@@ -35,26 +35,26 @@ export interface Run {
   device: string;
   /** In a cluster, the address of the node that its learner is on. */
   node: string;
-  /** It acts and collects experience, but learns only on Update. */
+  /** If true, the run acts and collects experience, but learns only on Update. */
   paused: boolean;
   /**
-   * The version that acts and answers queries. Versions only rise, across
-   * crashes too, and one version is one set of weights and normalisers.
+   * The version that acts and answers queries. One version is one set of weights and normalisers.
+   * The number only rises, even across crashes.
    */
   version: bigint;
-  /** Batches learned from. */
+  /** The number of batches that the run has learned from. */
   updates: bigint;
   /** Training episodes that were terminated or truncated. */
   episodes: bigint;
-  /** Transitions stepped and uploaded. Always learned + waiting + dropped. */
+  /** Transitions from steps and uploads. It always equals learned + waiting + dropped. */
   steps: bigint;
   /** Transitions that have been learned from, or were in the replay at an update. */
   learned: bigint;
   /** Transitions that are yet to be learned from. */
   waiting: bigint;
   /**
-   * Transitions that never will be: there was no time or no room for them, they were
-   * outliers, or the server had forgotten the episode that they belong to.
+   * Transitions that will never be learned from: the learner had no time or no room for them, they
+   * were outliers, or the server had forgotten their episode.
    */
   dropped: bigint;
   /** The mean return of the last 100 training episodes, if there are any. */
@@ -62,25 +62,25 @@ export interface Run {
     | number
     | undefined;
   /**
-   * The latest measurements of learning: losses, entropy, explained_variance,
-   * policy_lag (how many versions old the actions were when the learner got them) and others.
+   * The latest learning metrics: losses, entropy, explained_variance, policy_lag (how many versions
+   * old the actions were when the learner got them) and others.
    */
   metrics: { [key: string]: number };
   /** What is wrong with the run and what to try, a line for each fault. Empty if it is healthy. */
   problem: string;
   /**
-   * Episodes that were learned from with their return cut short: they did not
-   * terminate, and the run has no critic to bootstrap from.
+   * Episodes that were learned from with an incomplete return, because they did not terminate and
+   * the run has no critic to bootstrap from.
    */
   cutEpisodes: bigint;
   /**
-   * Episodes that simulators with `evaluate` have finished by arm 0 of the acting
-   * version. They count nowhere else.
+   * Finished episodes of simulators with `evaluate`, if arm 0 of the current version played them.
+   * The run's other counts leave them out.
    */
   evaluations: bigint;
   /**
-   * The mean return of the last 100 of those, if there are any. It starts afresh
-   * when a simulator begins to evaluate a newer version.
+   * The mean return of the last 100 evaluation episodes, if there are any. It is reset when a
+   * simulator begins to evaluate a newer version.
    */
   evaluationReturn?:
     | number
@@ -89,7 +89,10 @@ export interface Run {
   arms: Arm[];
   /** How fast `steps` rose over the last five seconds. */
   stepsPerSecond: number;
-  /** Transitions that were set aside for a wild reward or observation (`outlier_ratio`). */
+  /**
+   * Transitions that were discarded for an outlying reward, observation or action
+   * (`outlier_ratio`).
+   */
   outliers: bigint;
 }
 
@@ -98,47 +101,55 @@ export interface Run_MetricsEntry {
   value: number;
 }
 
-/** One of a family of policies. */
+/**
+ * One of the policies that a run with several `arms` learns, with its intrinsic weight and
+ * discount.
+ */
 export interface Arm {
   beta: number;
   gamma: number;
-  /** Its episodes in the bandit's window, and their mean extrinsic return. */
+  /** The number of the arm's episodes in the bandit's window. */
   episodes: bigint;
+  /** The mean extrinsic return of those episodes. */
   meanReturn?: number | undefined;
 }
 
 /**
- * A saved state of a run. A request's `checkpoint` is one of its names, or its
- * version in decimal digits. NOT_FOUND if no checkpoint has that. The server gives
- * the name "peak" to the best version so far, unless a caller has taken that name.
+ * A saved state of a run. A request's `checkpoint` field holds one of a checkpoint's names, or its
+ * version in decimal digits. The call fails with NOT_FOUND if no checkpoint matches. The server
+ * gives the name "peak" to the best version so far, unless a caller has taken that name.
  */
 export interface Checkpoint {
   version: bigint;
   steps: bigint;
   createTime: Date | undefined;
   names: string[];
-  /** It was asked for or named, and stays until it is deleted. The others go in time. */
+  /**
+   * True if the checkpoint was requested or named, and so stays until it is deleted. The server
+   * removes other checkpoints as they age.
+   */
   kept: boolean;
 }
 
 /** A finished episode, or the mean of several. */
 export interface Episode {
-  /** Counts the run's episodes, or its evaluations, from 1. */
+  /** The episode's number, from 1. Training and evaluation episodes are numbered separately. */
   number: bigint;
   /** The undiscounted sum of its rewards. */
   totalReward: number;
-  /** Its transitions. */
+  /** The number of its transitions. */
   length: number;
   /** The run's steps when it ended. */
   steps: bigint;
   /**
-   * How many episodes this stands for: those up to and including `number`. It
-   * is 1 unless more than 1,000 ended within a second.
+   * How many episodes this record is the mean of, up to and including episode `number`. It is 1
+   * unless the server has merged records, as it does with those older than the last 10,000, and
+   * when more than 1,000 episodes end within a second.
    */
   merged: bigint;
 }
 
-/** One measurement of learning. About one a second is kept under each name. */
+/** One value of a learning metric. The server stores about one value a second for each metric. */
 export interface Metric {
   name: string;
   value: number;
@@ -184,13 +195,13 @@ export interface ListRunsResponse {
 export interface ChangeRunRequest {
   run: string;
   /**
-   * Any of the rule's own settings, the three of ε, and `samples_per_insert`.
-   * Those that are absent stay as they are.
+   * New values for any of the settings that the manual marks as live. A setting that is absent, or
+   * is given at its current value, stays as it is.
    */
   settings:
     | Settings
     | undefined;
-  /** If absent, it stays as it is. */
+  /** True pauses learning, and false resumes it. If absent, neither happens. */
   paused?: boolean | undefined;
 }
 
@@ -211,7 +222,7 @@ export interface DeleteRunResponse {
 /** Names a run to save. */
 export interface CreateCheckpointRequest {
   run: string;
-  /** If given, as in NameCheckpointRequest. */
+  /** An optional name for the checkpoint, as in NameCheckpointRequest. */
   name: string;
 }
 
@@ -230,12 +241,15 @@ export interface ListCheckpointsResponse {
   checkpoints: Checkpoint[];
 }
 
-/** A name, and where it is to point. */
+/** A name, and the checkpoint that is to have it. */
 export interface NameCheckpointRequest {
   run: string;
   /** 1 to 128 printable characters, not all of them digits. */
   name: string;
-  /** If empty, the name is removed. Removing the server's "peak" starts its search afresh. */
+  /**
+   * The checkpoint to name. If empty, the name is removed. Removing the server's own "peak" resets
+   * its best score.
+   */
   checkpoint: string;
 }
 
@@ -243,17 +257,20 @@ export interface NameCheckpointRequest {
 export interface NameCheckpointResponse {
 }
 
-/** Names a checkpoint to give up. */
+/** Names a checkpoint to delete. */
 export interface DeleteCheckpointRequest {
   run: string;
   checkpoint: string;
 }
 
-/** It is gone or, if it is one of the run's last two, will go when it no longer is. */
+/**
+ * The checkpoint is deleted. If it is one of the run's last two, or the server's peak, it stays
+ * until newer checkpoints replace it.
+ */
 export interface DeleteCheckpointResponse {
 }
 
-/** Names a checkpoint to go back to. */
+/** Names a checkpoint to restore. */
 export interface RestoreRunRequest {
   run: string;
   checkpoint: string;
@@ -268,11 +285,17 @@ export interface RestoreRunResponse {
 export interface ForkRunRequest {
   /** The run that has the checkpoint. */
   run: string;
-  /** If empty, one is taken now, and is kept if the fork succeeds. */
+  /**
+   * The checkpoint to start from. If empty, the server takes one now, and keeps it if the fork
+   * succeeds.
+   */
   checkpoint: string;
   /** The new run's name. */
   name: string;
-  /** As in ChangeRunRequest, and `seed`. */
+  /**
+   * Settings that are to differ from the source run's: those that ChangeRunRequest takes, and
+   * `seed`.
+   */
   settings: Settings | undefined;
 }
 
@@ -281,46 +304,46 @@ export interface ForkRunResponse {
   run: Run | undefined;
 }
 
-/** Asks for a piece of a run's file. */
+/** Asks for a chunk of a run's exported file. */
 export interface ExportRunRequest {
   run: string;
   /**
-   * The same in all requests for one file: 1 to 128 characters, such as a UUID.
-   * A transfer is forgotten at a restart, or after the server's idle timeout. Its
-   * next piece then fails with ABORTED, and it must begin again at offset 0.
+   * Identifies the transfer, and is the same in all requests for one file: 1 to 128 characters,
+   * such as a UUID. The server forgets a transfer when it restarts, or after its idle timeout. The
+   * next request then fails with ABORTED, and the transfer must begin again at offset 0.
    */
   transferId: string;
-  /** The bytes received so far. */
+  /** The number of bytes received so far. */
   offset: bigint;
 }
 
-/** The bytes from `offset` on. Ask until there are none. */
+/** The chunk that begins at `offset`. An empty chunk means that the file is complete. */
 export interface ExportRunResponse {
   data: Uint8Array;
 }
 
-/** A piece of a run's file. Sending one again is safe. */
+/** A chunk of a run's exported file. Sending a chunk again is safe. */
 export interface ImportRunRequest {
   /** What to call the run on this server. */
   name: string;
   /** As in ExportRunRequest. */
   transferId: string;
-  /** The bytes sent so far. */
+  /** The number of bytes sent so far. */
   offset: bigint;
-  /** Empty says that the file is complete. */
+  /** The chunk. An empty chunk ends the import. */
   data: Uint8Array;
 }
 
-/** The piece has been taken. */
+/** Acknowledges the chunk. */
 export interface ImportRunResponse {
-  /** Once the file is complete. */
+  /** The new run. It is set only in the reply to the empty chunk. */
   run: Run | undefined;
 }
 
 /** Names a run whose weights are wanted. */
 export interface GetWeightsRequest {
   run: string;
-  /** If empty, the version that is acting. */
+  /** A checkpoint's name or version. If empty, the current version is used. */
   checkpoint: string;
 }
 
@@ -335,8 +358,8 @@ export interface GetWeightsResponse {
 export interface SetWeightsRequest {
   run: string;
   /**
-   * A safetensors file with any of the tensors that GetWeights returns, in the
-   * same shapes. Those that it leaves out stay as they are.
+   * A safetensors file with any of the tensors that GetWeights returns, in the same shapes. Tensors
+   * that the file leaves out stay as they are.
    */
   safetensors: Uint8Array;
 }
@@ -349,7 +372,7 @@ export interface SetWeightsResponse {
 /** Names a run to export. */
 export interface ExportOnnxRequest {
   run: string;
-  /** If empty, the version that is acting. */
+  /** A checkpoint's name or version. If empty, the current version is used. */
   checkpoint: string;
 }
 
@@ -363,9 +386,9 @@ export interface ExportOnnxResponse {
 /** Asks for a run's latest episodes. */
 export interface ListEpisodesRequest {
   run: string;
-  /** How many at most. 0 means 1,000, and the most is 100,000. */
+  /** The most records to return. 0 means 1,000, and the maximum is 100,000. */
   limit: number;
-  /** Those of evaluation, and not of training. */
+  /** If true, returns evaluation episodes instead of training episodes. */
   evaluation: boolean;
 }
 
@@ -377,7 +400,7 @@ export interface ListEpisodesResponse {
 /** Asks for a run's latest metrics. */
 export interface ListMetricsRequest {
   run: string;
-  /** How many at most. 0 means 1,000, and the most is 100,000. */
+  /** The most records to return. 0 means 1,000, and the maximum is 100,000. */
   limit: number;
 }
 
@@ -3555,7 +3578,7 @@ export const ListMetricsResponse: MessageFns<ListMetricsResponse> = {
  */
 export type RunServiceService = typeof RunServiceService;
 export const RunServiceService = {
-  /** Creates a run, and returns once it is on disk. ALREADY_EXISTS if the name is taken. */
+  /** Creates a run, and returns once it is on disk. Fails with ALREADY_EXISTS if the name is taken. */
   createRun: {
     path: "/bellwire.v1.RunService/CreateRun" as const,
     requestStream: false as const,
@@ -3609,8 +3632,8 @@ export const RunServiceService = {
     responseDeserialize: (value: Buffer): DeleteRunResponse => DeleteRunResponse.decode(value),
   },
   /**
-   * Saves the run, and returns once it is on disk. The server also saves by
-   * itself, and keeps a series of those checkpoints that thins with age.
+   * Saves a checkpoint of the run, and returns once it is on disk. The server also takes
+   * checkpoints automatically, and keeps fewer of those as they age.
    */
   createCheckpoint: {
     path: "/bellwire.v1.RunService/CreateCheckpoint" as const,
@@ -3636,8 +3659,9 @@ export const RunServiceService = {
     responseDeserialize: (value: Buffer): ListCheckpointsResponse => ListCheckpointsResponse.decode(value),
   },
   /**
-   * Gives a checkpoint a name, which leaves any other that had it. Each call that
-   * uses the name gets the one or the other, and those after the reply the new one.
+   * Gives a checkpoint a name. If another checkpoint had the name, the name moves atomically: a
+   * concurrent call gets the old checkpoint or the new one, and every call after the reply gets the
+   * new one.
    */
   nameCheckpoint: {
     path: "/bellwire.v1.RunService/NameCheckpoint" as const,
@@ -3650,7 +3674,10 @@ export const RunServiceService = {
       Buffer.from(NameCheckpointResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): NameCheckpointResponse => NameCheckpointResponse.decode(value),
   },
-  /** Stops keeping a checkpoint. FAILED_PRECONDITION while it has a name. */
+  /**
+   * Stops keeping a checkpoint, so that the server deletes it. Fails with FAILED_PRECONDITION while
+   * the checkpoint has a name.
+   */
   deleteCheckpoint: {
     path: "/bellwire.v1.RunService/DeleteCheckpoint" as const,
     requestStream: false as const,
@@ -3663,8 +3690,8 @@ export const RunServiceService = {
     responseDeserialize: (value: Buffer): DeleteCheckpointResponse => DeleteCheckpointResponse.decode(value),
   },
   /**
-   * Puts a checkpoint's weights and optimiser back, as a new version. The run's
-   * settings, counts, history and experience stay as they are.
+   * Restores a checkpoint's weights and optimiser state, as a new version. The run's settings,
+   * counts, history and experience stay as they are.
    */
   restoreRun: {
     path: "/bellwire.v1.RunService/RestoreRun" as const,
@@ -3676,8 +3703,8 @@ export const RunServiceService = {
     responseDeserialize: (value: Buffer): RestoreRunResponse => RestoreRunResponse.decode(value),
   },
   /**
-   * Creates a run with another's spaces and settings, and the weights and
-   * optimiser of one of its checkpoints. It has no experience and no history.
+   * Creates a run with another run's spaces and settings, and with the weights and optimiser state
+   * of one of that run's checkpoints. The new run has no experience and no history.
    */
   forkRun: {
     path: "/bellwire.v1.RunService/ForkRun" as const,
@@ -3688,7 +3715,7 @@ export const RunServiceService = {
     responseSerialize: (value: ForkRunResponse): Buffer => Buffer.from(ForkRunResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): ForkRunResponse => ForkRunResponse.decode(value),
   },
-  /** Saves a run, and returns all of it as one file, a piece at a time. */
+  /** Saves a run and exports all of it as one file. Each call returns one chunk of the file. */
   exportRun: {
     path: "/bellwire.v1.RunService/ExportRun" as const,
     requestStream: false as const,
@@ -3698,7 +3725,7 @@ export const RunServiceService = {
     responseSerialize: (value: ExportRunResponse): Buffer => Buffer.from(ExportRunResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): ExportRunResponse => ExportRunResponse.decode(value),
   },
-  /** Takes such a file a piece at a time, and creates the run with the last piece. */
+  /** Imports a file from ExportRun, one chunk in each call. The last call creates the run. */
   importRun: {
     path: "/bellwire.v1.RunService/ImportRun" as const,
     requestStream: false as const,
@@ -3708,7 +3735,7 @@ export const RunServiceService = {
     responseSerialize: (value: ImportRunResponse): Buffer => Buffer.from(ImportRunResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): ImportRunResponse => ImportRunResponse.decode(value),
   },
-  /** Returns the weights that are acting now, or those of a checkpoint. */
+  /** Returns the current version's weights, or a checkpoint's. */
   getWeights: {
     path: "/bellwire.v1.RunService/GetWeights" as const,
     requestStream: false as const,
@@ -3732,8 +3759,8 @@ export const RunServiceService = {
     responseDeserialize: (value: Buffer): SetWeightsResponse => SetWeightsResponse.decode(value),
   },
   /**
-   * Returns either as an ONNX model, which answers as GetPolicy and GetValues
-   * do, with no server. It takes some seconds.
+   * Returns the current version or a checkpoint as an ONNX model, which gives the answers of
+   * GetPolicy and GetValues without a server. The call takes some seconds.
    */
   exportOnnx: {
     path: "/bellwire.v1.RunService/ExportOnnx" as const,
@@ -3755,7 +3782,7 @@ export const RunServiceService = {
       Buffer.from(ListEpisodesResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): ListEpisodesResponse => ListEpisodesResponse.decode(value),
   },
-  /** Returns the latest measurements of learning, oldest first. */
+  /** Returns the latest learning metrics, oldest first. */
   listMetrics: {
     path: "/bellwire.v1.RunService/ListMetrics" as const,
     requestStream: false as const,
@@ -3768,7 +3795,7 @@ export const RunServiceService = {
 } as const;
 
 export interface RunServiceServer extends UntypedServiceImplementation {
-  /** Creates a run, and returns once it is on disk. ALREADY_EXISTS if the name is taken. */
+  /** Creates a run, and returns once it is on disk. Fails with ALREADY_EXISTS if the name is taken. */
   createRun: handleUnaryCall<CreateRunRequest, CreateRunResponse>;
   /** Returns a run's spaces, settings and progress. */
   getRun: handleUnaryCall<GetRunRequest, GetRunResponse>;
@@ -3782,34 +3809,38 @@ export interface RunServiceServer extends UntypedServiceImplementation {
   /** Removes a run with its checkpoints, episodes and metrics. */
   deleteRun: handleUnaryCall<DeleteRunRequest, DeleteRunResponse>;
   /**
-   * Saves the run, and returns once it is on disk. The server also saves by
-   * itself, and keeps a series of those checkpoints that thins with age.
+   * Saves a checkpoint of the run, and returns once it is on disk. The server also takes
+   * checkpoints automatically, and keeps fewer of those as they age.
    */
   createCheckpoint: handleUnaryCall<CreateCheckpointRequest, CreateCheckpointResponse>;
   /** Returns a run's checkpoints, oldest first. */
   listCheckpoints: handleUnaryCall<ListCheckpointsRequest, ListCheckpointsResponse>;
   /**
-   * Gives a checkpoint a name, which leaves any other that had it. Each call that
-   * uses the name gets the one or the other, and those after the reply the new one.
+   * Gives a checkpoint a name. If another checkpoint had the name, the name moves atomically: a
+   * concurrent call gets the old checkpoint or the new one, and every call after the reply gets the
+   * new one.
    */
   nameCheckpoint: handleUnaryCall<NameCheckpointRequest, NameCheckpointResponse>;
-  /** Stops keeping a checkpoint. FAILED_PRECONDITION while it has a name. */
+  /**
+   * Stops keeping a checkpoint, so that the server deletes it. Fails with FAILED_PRECONDITION while
+   * the checkpoint has a name.
+   */
   deleteCheckpoint: handleUnaryCall<DeleteCheckpointRequest, DeleteCheckpointResponse>;
   /**
-   * Puts a checkpoint's weights and optimiser back, as a new version. The run's
-   * settings, counts, history and experience stay as they are.
+   * Restores a checkpoint's weights and optimiser state, as a new version. The run's settings,
+   * counts, history and experience stay as they are.
    */
   restoreRun: handleUnaryCall<RestoreRunRequest, RestoreRunResponse>;
   /**
-   * Creates a run with another's spaces and settings, and the weights and
-   * optimiser of one of its checkpoints. It has no experience and no history.
+   * Creates a run with another run's spaces and settings, and with the weights and optimiser state
+   * of one of that run's checkpoints. The new run has no experience and no history.
    */
   forkRun: handleUnaryCall<ForkRunRequest, ForkRunResponse>;
-  /** Saves a run, and returns all of it as one file, a piece at a time. */
+  /** Saves a run and exports all of it as one file. Each call returns one chunk of the file. */
   exportRun: handleUnaryCall<ExportRunRequest, ExportRunResponse>;
-  /** Takes such a file a piece at a time, and creates the run with the last piece. */
+  /** Imports a file from ExportRun, one chunk in each call. The last call creates the run. */
   importRun: handleUnaryCall<ImportRunRequest, ImportRunResponse>;
-  /** Returns the weights that are acting now, or those of a checkpoint. */
+  /** Returns the current version's weights, or a checkpoint's. */
   getWeights: handleUnaryCall<GetWeightsRequest, GetWeightsResponse>;
   /**
    * Replaces weights, and returns once queries see them as a new version. The
@@ -3817,18 +3848,18 @@ export interface RunServiceServer extends UntypedServiceImplementation {
    */
   setWeights: handleUnaryCall<SetWeightsRequest, SetWeightsResponse>;
   /**
-   * Returns either as an ONNX model, which answers as GetPolicy and GetValues
-   * do, with no server. It takes some seconds.
+   * Returns the current version or a checkpoint as an ONNX model, which gives the answers of
+   * GetPolicy and GetValues without a server. The call takes some seconds.
    */
   exportOnnx: handleUnaryCall<ExportOnnxRequest, ExportOnnxResponse>;
   /** Returns the latest finished episodes of training, or of evaluation, oldest first. */
   listEpisodes: handleUnaryCall<ListEpisodesRequest, ListEpisodesResponse>;
-  /** Returns the latest measurements of learning, oldest first. */
+  /** Returns the latest learning metrics, oldest first. */
   listMetrics: handleUnaryCall<ListMetricsRequest, ListMetricsResponse>;
 }
 
 export interface RunServiceClient extends Client {
-  /** Creates a run, and returns once it is on disk. ALREADY_EXISTS if the name is taken. */
+  /** Creates a run, and returns once it is on disk. Fails with ALREADY_EXISTS if the name is taken. */
   createRun(
     request: CreateRunRequest,
     callback: (error: ServiceError | null, response: CreateRunResponse) => void,
@@ -3912,8 +3943,8 @@ export interface RunServiceClient extends Client {
     callback: (error: ServiceError | null, response: DeleteRunResponse) => void,
   ): ClientUnaryCall;
   /**
-   * Saves the run, and returns once it is on disk. The server also saves by
-   * itself, and keeps a series of those checkpoints that thins with age.
+   * Saves a checkpoint of the run, and returns once it is on disk. The server also takes
+   * checkpoints automatically, and keeps fewer of those as they age.
    */
   createCheckpoint(
     request: CreateCheckpointRequest,
@@ -3947,8 +3978,9 @@ export interface RunServiceClient extends Client {
     callback: (error: ServiceError | null, response: ListCheckpointsResponse) => void,
   ): ClientUnaryCall;
   /**
-   * Gives a checkpoint a name, which leaves any other that had it. Each call that
-   * uses the name gets the one or the other, and those after the reply the new one.
+   * Gives a checkpoint a name. If another checkpoint had the name, the name moves atomically: a
+   * concurrent call gets the old checkpoint or the new one, and every call after the reply gets the
+   * new one.
    */
   nameCheckpoint(
     request: NameCheckpointRequest,
@@ -3965,7 +3997,10 @@ export interface RunServiceClient extends Client {
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: NameCheckpointResponse) => void,
   ): ClientUnaryCall;
-  /** Stops keeping a checkpoint. FAILED_PRECONDITION while it has a name. */
+  /**
+   * Stops keeping a checkpoint, so that the server deletes it. Fails with FAILED_PRECONDITION while
+   * the checkpoint has a name.
+   */
   deleteCheckpoint(
     request: DeleteCheckpointRequest,
     callback: (error: ServiceError | null, response: DeleteCheckpointResponse) => void,
@@ -3982,8 +4017,8 @@ export interface RunServiceClient extends Client {
     callback: (error: ServiceError | null, response: DeleteCheckpointResponse) => void,
   ): ClientUnaryCall;
   /**
-   * Puts a checkpoint's weights and optimiser back, as a new version. The run's
-   * settings, counts, history and experience stay as they are.
+   * Restores a checkpoint's weights and optimiser state, as a new version. The run's settings,
+   * counts, history and experience stay as they are.
    */
   restoreRun(
     request: RestoreRunRequest,
@@ -4001,8 +4036,8 @@ export interface RunServiceClient extends Client {
     callback: (error: ServiceError | null, response: RestoreRunResponse) => void,
   ): ClientUnaryCall;
   /**
-   * Creates a run with another's spaces and settings, and the weights and
-   * optimiser of one of its checkpoints. It has no experience and no history.
+   * Creates a run with another run's spaces and settings, and with the weights and optimiser state
+   * of one of that run's checkpoints. The new run has no experience and no history.
    */
   forkRun(
     request: ForkRunRequest,
@@ -4019,7 +4054,7 @@ export interface RunServiceClient extends Client {
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: ForkRunResponse) => void,
   ): ClientUnaryCall;
-  /** Saves a run, and returns all of it as one file, a piece at a time. */
+  /** Saves a run and exports all of it as one file. Each call returns one chunk of the file. */
   exportRun(
     request: ExportRunRequest,
     callback: (error: ServiceError | null, response: ExportRunResponse) => void,
@@ -4035,7 +4070,7 @@ export interface RunServiceClient extends Client {
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: ExportRunResponse) => void,
   ): ClientUnaryCall;
-  /** Takes such a file a piece at a time, and creates the run with the last piece. */
+  /** Imports a file from ExportRun, one chunk in each call. The last call creates the run. */
   importRun(
     request: ImportRunRequest,
     callback: (error: ServiceError | null, response: ImportRunResponse) => void,
@@ -4051,7 +4086,7 @@ export interface RunServiceClient extends Client {
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: ImportRunResponse) => void,
   ): ClientUnaryCall;
-  /** Returns the weights that are acting now, or those of a checkpoint. */
+  /** Returns the current version's weights, or a checkpoint's. */
   getWeights(
     request: GetWeightsRequest,
     callback: (error: ServiceError | null, response: GetWeightsResponse) => void,
@@ -4087,8 +4122,8 @@ export interface RunServiceClient extends Client {
     callback: (error: ServiceError | null, response: SetWeightsResponse) => void,
   ): ClientUnaryCall;
   /**
-   * Returns either as an ONNX model, which answers as GetPolicy and GetValues
-   * do, with no server. It takes some seconds.
+   * Returns the current version or a checkpoint as an ONNX model, which gives the answers of
+   * GetPolicy and GetValues without a server. The call takes some seconds.
    */
   exportOnnx(
     request: ExportOnnxRequest,
@@ -4121,7 +4156,7 @@ export interface RunServiceClient extends Client {
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: ListEpisodesResponse) => void,
   ): ClientUnaryCall;
-  /** Returns the latest measurements of learning, oldest first. */
+  /** Returns the latest learning metrics, oldest first. */
   listMetrics(
     request: ListMetricsRequest,
     callback: (error: ServiceError | null, response: ListMetricsResponse) => void,

@@ -15,10 +15,10 @@ export interface Allowed {
 }
 
 /**
- * How a run acts and learns. An absent field takes its default, and zero stays
- * zero. A default may depend on the spaces and on the values of other settings,
- * but giving a setting the value that it would have anyway changes nothing. A
- * setting that the run would never read is refused. Replies hold every setting
+ * How a run acts and learns. An absent field takes its default, and a field that is set to zero is
+ * zero. A default may depend on the spaces and on the values of other settings. Giving a setting
+ * the value that it would have anyway changes nothing, whether a run is being created, changed,
+ * forked or updated. A setting that the run would never read is refused. Replies hold every setting
  * that is in force.
  */
 export interface Settings {
@@ -39,18 +39,21 @@ export interface Settings {
     | string
     | undefined;
   /**
-   * When the run learns. "auto": beside stepping, at most one batch behind it.
-   * "lockstep": between steps, so that with one stream, on one device and
-   * build, the same seed and inputs give the same bits. "manual": only on Update.
+   * When the run learns. "auto": while simulators step, at most one batch behind them. "lockstep":
+   * between steps, so that with one stream, on one device and build, the same seed and inputs give
+   * bit-identical results. "manual": only on Update.
    */
   learning?:
     | string
     | undefined;
-  /** Seeds the first weights and every random choice. Drawn at random if absent. */
+  /** Seeds the initial weights and every random choice. If absent, it is drawn at random. */
   seed?:
     | bigint
     | undefined;
-  /** What acts: a policy network, or the best action by Q, but a random one with chance ε. */
+  /**
+   * What chooses actions. "network": a policy network. "epsilon_greedy": the action with the
+   * greatest Q, or a random action with probability ε.
+   */
   policy?:
     | string
     | undefined;
@@ -76,11 +79,14 @@ export interface Settings {
   learningRate?:
     | number
     | undefined;
-  /** Gradients longer than this are shortened to it. 0 turns that off. */
+  /** A gradient whose norm exceeds this is scaled down to it. 0 turns clipping off. */
   maxGradNorm?:
     | number
     | undefined;
-  /** The critic's step size, where a policy learns too. By default it is three times `learning_rate`. */
+  /**
+   * actor_critic and policy_gradient: the critic's step size. By default it is three times
+   * `learning_rate`, or equal to it for a table.
+   */
   criticLearningRate?:
     | number
     | undefined;
@@ -93,13 +99,14 @@ export interface Settings {
     | number
     | undefined;
   /**
-   * A step is set aside if its reward is this many times as large as any that is usual, or its
-   * observation or action a tenth as many times, until that size has recurred. 0 sets nothing aside.
+   * A step is discarded as an outlier if its reward is this many times the largest usual reward.
+   * For its observation or action, the factor is a tenth of this. A size that recurs becomes usual.
+   * 0 discards nothing.
    */
   outlierRatio?:
     | number
     | undefined;
-  /** A batch holds this many steps of each agent, on average, or more. */
+  /** A batch holds at least this many steps of each agent, on average. */
   horizon?:
     | number
     | undefined;
@@ -123,8 +130,8 @@ export interface Settings {
     | number
     | undefined;
   /**
-   * The most memory that the run's experience may take. A replay overwrites its oldest
-   * rows. Without one, further steps are dropped and uploads are refused.
+   * The most memory that the run's experience may take. When that is full, a replay overwrites its
+   * oldest rows. A run with no replay drops further steps and refuses uploads.
    */
   experienceBytes?:
     | bigint
@@ -150,25 +157,28 @@ export interface Settings {
     | boolean
     | undefined;
   /**
-   * β. If given, the critic has a second head, for intrinsic rewards, and the
-   * policy follows extrinsic + β intrinsic.
+   * The weight β of intrinsic rewards. If it is set, the critic has a second head that values them,
+   * and the policy maximises extrinsic + β intrinsic.
    */
   intrinsicWeight?:
     | number
     | undefined;
-  /** Updates between copies of the model to the target network. 0 means that there is none. */
+  /** Updates between copies of the model to the target network. 0 means no target network. */
   targetPeriod?:
     | number
     | undefined;
   /**
-   * While the run learns by itself, a version is the running average of the
-   * learner's weights over about this many updates. 0 is no averaging. Update
-   * and SetWeights always publish the learner's weights as they are.
+   * While the run learns automatically, each published version is a running average of the
+   * learner's weights over about this many updates. 0 turns averaging off. Update and SetWeights
+   * always publish the learner's weights as they are.
    */
   averagePeriod?:
     | number
     | undefined;
-  /** A recurrent core under the policy and the critic. The server keeps each agent's state. */
+  /**
+   * A recurrent core whose output feeds the policy and the critic. The server keeps each agent's
+   * state.
+   */
   memory?:
     | string
     | undefined;
@@ -184,23 +194,23 @@ export interface Settings {
     | boolean
     | undefined;
   /**
-   * Keep the values that queries give, and that targets bootstrap from, within what the rewards
-   * so far could add up to. It is on by default, except for a table, which cannot diverge.
+   * Clamp the values that queries give, and that targets bootstrap from, to the range of returns
+   * that the rewards so far allow. It is on by default, except for a table, which cannot diverge.
    */
   boundValues?:
     | boolean
     | undefined;
   /**
-   * The size of a useful float action, where the bounds are missing or far wider. A new policy draws
-   * actions of about this size, around 0 or the nearest that the bounds allow.
+   * The size of a useful float action, for a space whose bounds are missing or far wider. A new
+   * policy draws actions of about this size, centred as near to 0 as the bounds allow.
    */
   actionScale?:
     | number
     | undefined;
   /**
-   * "padded" gives the convolutions every pixel, and scales each channel by itself. "cropped" leaves out
-   * the last rows and columns that do not fill a window, and scales all channels alike. Runs that
-   * Bellwire 0.1 created have "cropped".
+   * How images enter the convolutions. "padded" pads an image so that every pixel is used, and
+   * scales each channel separately. "cropped" leaves out the last rows and columns that do not fill
+   * a window, and scales all channels alike. Runs that Bellwire 0.1 created have "cropped".
    */
   images?:
     | string
@@ -224,7 +234,7 @@ export interface Settings {
   entropyWeight?:
     | number
     | undefined;
-  /** With V-trace, the most weight π/μ that an action gets in the policy gradient. */
+  /** With V-trace, the cap on an action's importance weight π/μ in the policy gradient. */
   maxRatio?:
     | number
     | undefined;
@@ -233,30 +243,34 @@ export interface Settings {
     | boolean
     | undefined;
   /**
-   * The furthest that one update moves a policy network, as the mean KL divergence from the policy
-   * before it. An update that goes further is shortened. 0 is no limit.
+   * The furthest that one update may move a policy network, as the mean KL divergence from the
+   * policy before the update. A larger update is scaled back. 0 means no limit.
    */
   maxKl?:
     | number
     | undefined;
   /**
-   * sac: the entropy that the policy is held to, for each float of an action, in units in which
-   * that float lies from -1 to 1. No policy has more than ln 2, which is 0.69.
+   * sac: the entropy that the temperature is tuned to maintain, for each float of an action. It is
+   * measured with that float scaled to lie from -1 to 1, so no policy has more than ln 2, which is
+   * 0.69.
    */
   targetEntropy?:
     | number
     | undefined;
-  /** sac: τ, the share of the way that a target critic moves toward its critic at each gradient step. */
+  /**
+   * sac: the Polyak coefficient τ. At each gradient step, a target critic moves this share of the
+   * way toward its critic.
+   */
   targetUpdateShare?:
     | number
     | undefined;
-  /** The chance of a random action, once it has fallen from `epsilon_start`. */
+  /** The final ε, which is the probability of a random action. ε falls to this from `epsilon_start`. */
   epsilon?:
     | number
     | undefined;
   /**
-   * The chance of a random action at first. For a table, or if `epsilon` is not at its default,
-   * this defaults to `epsilon`, so that ε is constant.
+   * The initial ε. For a table, or if `epsilon` is not at its default, this defaults to `epsilon`,
+   * so that ε is constant.
    */
   epsilonStart?:
     | number
@@ -265,11 +279,17 @@ export interface Settings {
   epsilonSteps?:
     | bigint
     | undefined;
-  /** Gives episodes different ε, as in Ape-X. This is α: each episode explores with ε^(1 + αu), for a u that is drawn from 0 to 1. */
+  /**
+   * The exponent α that gives episodes different ε, as in Ape-X. Each episode explores with ε^(1 +
+   * αu), where u is drawn from 0 to 1.
+   */
   epsilonSpread?:
     | number
     | undefined;
-  /** Keep experience, and learn from random samples of it. Otherwise each batch is learned from once. */
+  /**
+   * Store experience in a replay buffer, and learn from random samples of it. Otherwise each batch
+   * is learned from once.
+   */
   replay?:
     | boolean
     | undefined;
@@ -289,11 +309,17 @@ export interface Settings {
   samplesPerInsert?:
     | number
     | undefined;
-  /** With memory: steps before each sequence that only bring its state up to date. */
+  /**
+   * With memory: the steps before each sampled sequence that only warm up its recurrent state, and
+   * have no loss.
+   */
   burnIn?:
     | number
     | undefined;
-  /** A sequence is drawn in proportion to (0.9 max|δ| + 0.1 mean|δ|) to this power. At 0 all are alike. */
+  /**
+   * A sequence is sampled in proportion to (0.9 max|δ| + 0.1 mean|δ|) to this power, where δ is the
+   * TD error. At 0, sampling is uniform.
+   */
   priorityExponent?:
     | number
     | undefined;
@@ -309,13 +335,16 @@ export interface Settings {
     | boolean
     | undefined;
   /**
-   * td with a Q critic: how the next state is valued. A run can change between
-   * the first two, or between the last two.
+   * td with a Q critic: how the next state is valued. An existing run can switch between q_learning
+   * and double_q_learning, or between sarsa and expected_sarsa.
    */
   backup?:
     | string
     | undefined;
-  /** td: the most steps that a target looks ahead. 0, the default if `lambda` is set, is no limit. */
+  /**
+   * td: the most steps that a target looks ahead. 0 means no limit, and is the default if `lambda`
+   * is set.
+   */
   nSteps?:
     | number
     | undefined;
@@ -324,8 +353,9 @@ export interface Settings {
     | string
     | undefined;
   /**
-   * Intrinsic rewards that the server works out: for what is new within the episode, for what is
-   * new to the run, or the product of both. They add to any that are sent.
+   * Intrinsic rewards that the server computes. "episodic" rewards observations that are new within
+   * the episode, "lifelong" rewards those that are new to the run, and "both" is their product.
+   * They are added to any intrinsic rewards that the client sends.
    */
   novelty?:
     | string
@@ -338,13 +368,17 @@ export interface Settings {
   episodicMemory?:
     | number
     | undefined;
-  /** c in the episodic reward 1 / (√(visits to near neighbours) + c), which it holds below 1 / c. */
+  /**
+   * The constant c in the episodic reward 1 / (√(visits to near neighbours) + c). It keeps that
+   * reward below 1 / c.
+   */
   episodicConstant?:
     | number
     | undefined;
   /**
-   * Policies that one Q critic learns. Arm 0 exploits, with β = 0 and `gamma`. From there β rises to
-   * `intrinsic_weight`, and γ falls to `gamma_min`. A bandit picks an arm for each episode.
+   * The number of policies, or arms, that one Q critic learns. Arm 0 exploits, with β = 0 and
+   * `gamma`. Across the other arms β rises to `intrinsic_weight`, and γ falls to `gamma_min`. A
+   * bandit picks an arm for each episode.
    */
   arms?:
     | number
@@ -357,13 +391,13 @@ export interface Settings {
   banditWindow?:
     | number
     | undefined;
-  /** The chance that the bandit picks an arm at random. */
+  /** The probability that the bandit picks an arm at random. */
   banditEpsilon?:
     | number
     | undefined;
   /**
-   * When it does not pick at random, the bandit picks the arm with the greatest
-   * mean return + this / √episodes.
+   * The bandit's exploration bonus. When the bandit does not pick at random, it picks the arm with
+   * the greatest mean return + `bandit_bonus` / √episodes.
    */
   banditBonus?: number | undefined;
 }

@@ -9,11 +9,11 @@ import { Dtype } from "./tensor.js";
  * What one observation or one action looks like. Spaces mean what Gymnasium's
  * spaces of the same names mean.
  *
- * Actions that are integers can be masked. A mask has the structure of the
- * action space, and true means allowed. For a Discrete it is [rows, n]. For a
- * MultiDiscrete, a MultiBinary or a Box of integers, it is [rows, sum of n]:
- * each element's values in rising order, one element after another. Members of
- * a Dict or a Tuple that it leaves out allow everything.
+ * Actions that are integers can be masked. A mask has the structure of the action space, and true
+ * means allowed. For a Discrete it is [rows, n]. For a MultiDiscrete, a MultiBinary or a Box of
+ * integers, it is [rows, sum of n]: a flag for each of an element's values in rising order, one
+ * element after another. If a mask leaves out a member of a Dict or a Tuple, all that member's
+ * actions are allowed.
  */
 export interface Space {
   box?: Box | undefined;
@@ -52,7 +52,7 @@ export interface Discrete {
 
 /** An array of integers, of which each element is a Discrete. */
 export interface MultiDiscrete {
-  /** The dimensions of one array. If empty, it has one, as long as `nvec`. */
+  /** The dimensions of one array. If empty, the array has one dimension, as long as `nvec`. */
   shape: bigint[];
   /** Each element's n. */
   nvec: bigint[];

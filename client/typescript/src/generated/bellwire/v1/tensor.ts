@@ -27,9 +27,9 @@ export enum Dtype {
  * An array of numbers. Messages are columnar: each field is one tensor, whose
  * first dimension counts the message's rows.
  *
- * Give either `data` with its `dtype`, or `values`. Any dtype is accepted that
- * holds what the field needs: 1.0 will do for an integer, and 1.5 will not.
- * NaN and infinity are refused. Replies use `data`, except in JSON over HTTP.
+ * Give either `data` with its `dtype`, or `values`. Any dtype is accepted if its values fit the
+ * field: an integer field takes 1.0, but not 1.5. NaN and infinity are refused. Replies use `data`,
+ * except in JSON over HTTP.
  *
  * For a Dict or a Tuple space, give only `members`.
  */
@@ -37,15 +37,15 @@ export interface Tensor {
   /** The type of the elements in `data`. */
   dtype: Dtype;
   /**
-   * The dimensions, rows first. If empty, the elements are cut into rows of the
-   * shape that the field expects.
+   * The dimensions, rows first. If empty, the server splits the elements into rows of the shape
+   * that the field expects.
    */
   shape: bigint[];
   /** The elements, little-endian and in row-major order. */
   data: Uint8Array;
   /** The elements as plain numbers in row-major order, for typing by hand. */
   values: number[];
-  /** A tensor for each member of a Dict, or of a Tuple, whose keys are "0", "1"... */
+  /** A tensor for each member of a Dict or a Tuple. A Tuple's keys are "0", "1" and so on. */
   members: { [key: string]: Tensor };
 }
 
