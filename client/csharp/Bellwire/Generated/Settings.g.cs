@@ -37,11 +37,11 @@ namespace Bellwire.V1
     }
 
     /// <summary>
-    /// How a run acts and learns. An absent field takes its default, and a field that is set to zero is
+    /// How a run acts and learns. An absent field takes its default, but an explicit zero is kept as
     /// zero. A default may depend on the spaces and on the values of other settings. Giving a setting
     /// the value that it would have anyway changes nothing, whether a run is being created, changed,
-    /// forked or updated. A setting that the run would never read is refused. Replies hold every setting
-    /// that is in force.
+    /// forked or updated. A setting that the run would never read is refused. An error about a setting
+    /// names it in its google.rpc.BadRequest details. Replies hold every setting that is in force.
     /// </summary>
     public sealed partial class Settings : IMessage
     {
