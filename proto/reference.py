@@ -103,13 +103,23 @@ def settings(file: File) -> Iterator[str]:
     m, message = next(each for each in enumerate(file.proto.message_type) if each[1].name == "Settings")
     descriptions = {python_name(field.name): file.cell(4, m, 2, f) for f, field in enumerate(message.field)}
     defaults = {rule: _defaults_of(rule) for rule in RULES}
+    # The settings of memory apply under no rule by default.
+    with_memory = RunSpec.create(
+        Box(shape=(4,)), Discrete(2), {"rule": "retrace", "memory": "gru"}
+    ).in_force()
+    special = SPECIAL_DEFAULTS | {name: _shown(with_memory[name]) for name in ("memory_size", "burn_in")}
     yield from ("# Settings", "", MADE, "", file.prose(4, m), "", SETTINGS)
     for group in Group:
         yield from ("", f"## {group.value}", "", "| Setting | Allowed | Default | |", "|---|---|---|---|")
         for name, row in ROWS.items():
             if row.group is group:
                 live = ", **live**" if Call.CHANGE in row.calls else ""
-                cells = f"`{name}`{live}", _allowed(name), _default(name, defaults), descriptions[name]
+                cells = (
+                    f"`{name}`{live}",
+                    _allowed(name),
+                    special.get(name) or _default(name, defaults),
+                    descriptions[name],
+                )
                 yield f"| {' | '.join(cells)} |"
 
 
@@ -123,8 +133,6 @@ def _defaults_of(rule: str) -> dict[str, Any]:
 
 def _default(name: str, defaults: dict[str, dict[str, Any]]) -> str:
     """Lists a setting's default under each rule. For one that no rule has by itself, it is the row's."""
-    if name in SPECIAL_DEFAULTS:
-        return SPECIAL_DEFAULTS[name]
     rules: dict[str, list[str]] = {}
     for rule, in_force in defaults.items():
         if name in in_force:

@@ -7,7 +7,7 @@ import torch
 from torch import distributions
 
 from bellwire import Box, Discrete, Transitions
-from bellwire_server.rules.sac import SquashedNormal
+from bellwire_server.rules.sac import FIRST_TEMPERATURE, SquashedNormal
 from helpers import assert_export_agrees, invalid, scramble
 
 SMALL = {"rule": "sac", "hidden_size": 32, "replay_sequences": 64, "learning_rate": 0.01}
@@ -54,7 +54,19 @@ def test_a_fork_learns_on_as_its_source_does_and_a_rate_of_zero_changes_nothing(
     metrics = [fork.update(log).metrics for fork in forks]
     assert metrics[0] == metrics[1]
     # Each of the five steps of Adam lowered log α by about the learning rate.
-    assert metrics[0]["temperature"] == pytest.approx(np.exp(-0.05), abs=0.005)
+    assert metrics[0]["temperature"] == pytest.approx(FIRST_TEMPERATURE * np.exp(-0.05), rel=0.005)
+
+
+def test_the_units_of_the_rewards_make_no_difference_to_the_policy(new_run):
+    states, means = np.linspace(-1, 1, 50)[:, None], []
+    for unit in (1, 1024, 1 / 1024):
+        run = new_run(Box(shape=(1,)), Box(-1, 1, (1,)), **SMALL, learning="manual")
+        run.update(
+            Transitions(states, states[::-1], unit * states[:, 0], states, np.zeros(50, bool)), steps=20
+        )
+        means.append(run.policy(states).mean)
+    assert abs(means[0]).max() > 0.1
+    np.testing.assert_allclose(means[1:], [means[0]] * 2, atol=1e-4)
 
 
 def test_it_refuses_choices_and_rules_with_other_networks(new_run):

@@ -68,7 +68,7 @@ def rows_of(info: RunInfo, trend: tuple[str, float] | None) -> list[tuple[str, A
         *([("Greedy return", info.evaluation_return)] if info.evaluations else []),
         ("Steps", f"{info.steps:,} in {info.episodes:,} episodes, now {info.steps_per_second:,.0f} a second"),
         ("Of these", f"{info.learned:,} learned, {info.waiting:,} waiting, {info.dropped:,} dropped"),
-        *([("Outliers", f"{info.outliers:,} steps set aside")] if info.outliers else []),
+        *([("Outliers", f"{info.outliers:,} steps discarded")] if info.outliers else []),
         ("Version", f"{info.version}, after {info.updates:,} updates"),
         *(
             ("KL" if name == "kl" else name.replace("_", " ").capitalize(), value)

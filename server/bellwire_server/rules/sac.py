@@ -6,6 +6,7 @@
     temperature:  minimise −log α (log π(a|s) + H̄)
     targets:      Q̄_i ← (1 − τ) Q̄_i + τ Q_i
 
+Here r is the reward over the largest reward so far, so that α starts at a useful size in any units.
 The two soft critics hold future entropy, and the lesser of them is biased low. So queries are answered by a
 third critic, the model's own, which learns the plain expected return of the same policy.
 """
@@ -30,6 +31,8 @@ from bellwire_server.models.policies import BasePolicy, noise_for
 from bellwire_server.rules.batches import Columns, Minibatch, features_of, means
 from bellwire_server.rules.rule import Defaults, Rule
 from bellwire_server.settings.table import Draft
+
+FIRST_TEMPERATURE = 0.05
 
 
 class SquashedNormal(NamedTuple):
@@ -78,16 +81,18 @@ class SquashedPolicy(BasePolicy):
 
 
 class SoftCritics(Flat):
-    """Two soft Q networks, and the logarithm of the temperature α."""
+    """Two soft Q networks, the logarithm of the temperature α, and the size of the largest reward so far."""
+
+    reward_scale: Tensor
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        # As in the paper, they learn values in reward units, with no scaling.
         self.first, self.second = (
             BoxQ(model.shape, Arms(1, None, 0), False, False, model.actions, model.settings.action_scale)
             for _ in range(2)
         )
-        self.temperature = nn.ParameterDict({"log_alpha": torch.zeros(1)})
+        self.temperature = nn.ParameterDict({"log_alpha": torch.tensor([math.log(FIRST_TEMPERATURE)])})
+        self.register_buffer("reward_scale", torch.tensor([1e-30]))
         self.flatten(model.flat.device)
 
     def forward(self, features: Tensor, actions: Tensor) -> Tensor:
@@ -137,8 +142,11 @@ class SAC(Rule):
         next_values = following(model.bounded(self.target.critic.forward(features, actions)))
         discounts = tape.discounts(self.settings.gamma)
         q = model.critic.forward(features, tape.actions)
+        rewards = model.arms.mix(tape.rewards)
+        reward_scale = self.soft.reward_scale.maximum(rewards.abs().max())
         return {
-            "soft_targets": model.arms.mix(tape.rewards) + discounts * next_soft_values,
+            "reward_scale": reward_scale.expand_as(rewards),
+            "soft_targets": rewards / reward_scale + discounts * next_soft_values,
             "targets": tape.rewards + discounts * next_values,
             "values": q,
             "next_values": next_values,
@@ -167,10 +175,12 @@ class SAC(Rule):
         target_entropy = self.settings.target_entropy * model.actions.numbers
         self.descend(-self._log_alpha() * (log_probs.detach() + target_entropy), rows, ("temperature",))
 
-        share = self.settings.target_update_share * self.learns
-        self.target.critic.move_toward(model.critic, share)
-        self.soft_target.first.move_toward(soft.first, share)
-        self.soft_target.second.move_toward(soft.second, share)
+        if self.learns:
+            share = self.settings.target_update_share
+            self.target.critic.move_toward(model.critic, share)
+            self.soft_target.first.move_toward(soft.first, share)
+            self.soft_target.second.move_toward(soft.second, share)
+            soft.reward_scale.copy_(rows["reward_scale"][0])
         entropy = policy.bounds[3].log().sum() - log_probs
         metrics = means(rows, critic_loss=critic_loss, policy_loss=policy_loss, entropy=entropy)
         return metrics | {"temperature": alpha, "gradient_norm": norm}
