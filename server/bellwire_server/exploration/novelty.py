@@ -1,10 +1,10 @@
-"""The networks that tell how new an observation is. They have no part in a version."""
+"""The networks that measure how new an observation is. They are not part of a published version."""
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bellwire_server.exploration.settings import ExplorationSettings
+from bellwire.tensors import Array
 from bellwire_server.models.approximators import Network, Shape
 from bellwire_server.models.flat import Flat
 from bellwire_server.models.layout import Layout
@@ -12,6 +12,7 @@ from bellwire_server.models.moments import Moments
 from bellwire_server.models.policies import Policy
 from bellwire_server.models.torsos import Composite, built_in
 from bellwire_server.operators.novelty import lifelong_novelty
+from bellwire_server.settings.table import Settings
 
 HIDDEN = 64
 WIDTH = 16
@@ -28,32 +29,25 @@ class Embedding(nn.Module):
 
 
 class Novelty(Flat):
-    """Inverse dynamics for the episodic kind, and random network distillation for the lifelong one.
+    """Inverse dynamics for episodic novelty, and random network distillation for lifelong novelty.
 
-    `guess` tells the action from the `embedding` before and after it, so that this comes to keep what an
-    agent can control. `predictor` follows the `fixed` random network, and worst where it has seen least.
+    `guess` predicts the action from the `embedding` of the observations before and after it, which trains
+    the embedding to keep what an agent can control. `predictor` learns to match the `fixed` random network,
+    and its error is greatest on observations that it has seldom seen.
     """
 
     def __init__(
-        self,
-        observations: Layout,
-        actions: Layout,
-        settings: ExplorationSettings,
-        padded: bool,
-        device: torch.device,
+        self, observations: Layout, actions: Layout, settings: Settings, device: torch.device
     ) -> None:
         super().__init__()
         self._settings = settings
+        padded = settings.images == "padded"
         if settings.episodic:
-            self.embedding, self.guess = (
-                Embedding(observations, padded),
-                Policy(Shape(3 * WIDTH, False, [HIDDEN]), actions),
-            )
+            self.embedding = Embedding(observations, padded)
+            self.guess = Policy(Shape(3 * WIDTH, False, [HIDDEN]), actions)
         if settings.lifelong:
-            self.predictor, self.fixed = (
-                Embedding(observations, padded),
-                Embedding(observations, padded).requires_grad_(False),
-            )
+            self.predictor = Embedding(observations, padded)
+            self.fixed = Embedding(observations, padded).requires_grad_(False)
             self.errors = Moments(1, memory=5000)
         self.flatten(device)
 
@@ -65,16 +59,19 @@ class Novelty(Flat):
                 module.initialize(random, last=not name.startswith("guess"))
 
     def rate(self, part: str) -> float:
-        """At the full rate the embedding soon keeps only the action, and takes new states for old ones."""
+        """A part's learning rate. The embedding's is lower, or it would soon confuse new states with old."""
         return self._settings.novelty_learning_rate * (0.1 if part == "embedding" else 1)
+
+    def embed(self, observations: Array) -> Tensor:
+        return self.embedding.forward(torch.from_numpy(observations).to(self.flat.device))
 
     def observe(self, observations: Tensor, weights: Tensor) -> None:
         for module in self.children():
             if isinstance(module, Embedding):
-                module.encoder.observe(observations, weights, pace=1)
+                module.encoder.observe(observations, weights, pace=weights.new_ones(()))
 
     def lifelong(self, observations: Tensor, weights: Tensor | None) -> Tensor:
-        """With `weights`, those rows also count toward the errors' mean and deviation."""
+        """Each row's lifelong novelty. With `weights`, the rows also update the errors' moments."""
         # Squared, the few largest errors would make the deviation, and hide all the others.
         errors = self._squared_errors(observations).sqrt()
         if weights is not None:

@@ -1,5 +1,6 @@
 """The approximator that gives a distribution over actions."""
 
+from abc import ABC, abstractmethod
 from typing import cast
 
 import numpy as np
@@ -23,22 +24,35 @@ from bellwire_server.models.layout import Layout, inner_bounds
 WIDEST = 1e9
 
 
-class Policy(nn.Module):
-    """Its outputs are a logit for each value of each choice, and then a mean for each number.
+class BasePolicy(nn.Module, ABC):
+    """What a model needs of a policy network. A rule may bring its own, as its `policy_class`."""
 
-    Means are in units where the bounds are ±1. The deviation is the same in every state.
+    bounds: Tensor  # Of the float actions, as `bounds_of` gives them.
+
+    def __init__(self, shape: Shape, actions: Layout, scale: float | None = None) -> None:
+        """`scale` is the run's `action_scale`."""
+        super().__init__()
+        if actions.numbers:
+            self.register_buffer("bounds", bounds_of(actions, scale), persistent=False)
+
+    @abstractmethod
+    def forward(self, features: Tensor, masks: Tensor | None) -> Distribution: ...
+
+
+class Policy(BasePolicy):
+    """The usual policy network. It gives a logit for each value of each choice, and a mean for each float.
+
+    Means are in units where the bounds are ±1. The deviation is learned, and is the same in every state.
     """
 
-    bounds: Tensor
     places: Tensor
     sources: Tensor
 
     def __init__(self, shape: Shape, actions: Layout, scale: float | None = None) -> None:
-        super().__init__()
+        super().__init__(shape, actions, scale)
         self._actions = actions
         self.approximator = shape.build(actions.choices + actions.numbers)
         if actions.numbers:
-            self.register_buffer("bounds", bounds_of(actions, scale), persistent=False)
             self.log_std = nn.Parameter(torch.zeros(actions.numbers))
         limit(actions.grid)
         owners = np.arange(len(actions.sizes)).repeat(actions.sizes)
@@ -66,9 +80,9 @@ class Policy(nn.Module):
 
 
 def bounds_of(actions: Layout, scale: float | None) -> Tensor:
-    """Each number's low and high, and the centre and radius of its useful values.
+    """Returns [4, floats]: each float action's low and high, and the centre and radius of its useful values.
 
-    Those reach to the bounds, or no further than `scale`, or than 1 where a bound is missing.
+    The radius reaches to the bounds, but is at most `scale`. Where a bound is missing it is `scale`, or 1.
     """
     with np.errstate(over="ignore", invalid="ignore"):
         low, high = np.concatenate([inner_bounds(cast(Box, part.space)) for part in actions.numeric], 1)
@@ -79,7 +93,7 @@ def bounds_of(actions: Layout, scale: float | None) -> Tensor:
 
 
 def noise_for(actions: Layout, rows: int, random: np.random.Generator) -> Array:
-    """What `sample` needs to draw an action for each row."""
+    """The noise that a distribution's `sample` takes: Gumbel for choices, and normal for floats."""
     if not actions.indexed:
         return random.standard_normal((rows, actions.numbers), np.float32)
     # Generator.gumbel takes five times as long. An exponential draw of 0 must not lift a masked action.

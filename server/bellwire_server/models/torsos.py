@@ -1,4 +1,4 @@
-"""Encoders that learn, and that the policy and the critic share: ours, and those an operator installs."""
+"""Encoders with weights, which the policy and the critic share: the built-in one, and installed ones."""
 
 import functools
 import threading
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from bellwire.errors import not_now
 from bellwire.spaces import Dict, Nest, Path, Space
+from bellwire.tensors import Array
 from bellwire_server.models.approximators import draw, limit, served_on_cpu, summed_rows
 from bellwire_server.models.encoders import Indices, Vectors
 from bellwire_server.models.images import Convolutions, Pixels
@@ -20,16 +21,16 @@ GROUP = "bellwire.networks"
 EMBEDDING = 64
 # A CPU takes a batch in pieces of about this many numbers, which stay in its cache.
 CACHED = 2**21
-# An installed network draws its first weights from torch's one generator.
+# Installed networks are built one at a time, as they draw their weights from torch's global generator.
 ONE_BUILD = threading.Lock()
 
 
 class Torso(nn.Module):
-    """Scales the numbers and the images of an observation, for a subclass to make features of."""
+    """Standardises an observation's floats and images. A subclass turns them into features."""
 
     lookup = False
     size: int
-    activations: int  # The numbers that it holds for each row.
+    activations: int  # How many numbers a forward pass holds for each row.
 
     def __init__(self, layout: Layout, normalize: bool, padded: bool) -> None:
         super().__init__()
@@ -39,7 +40,7 @@ class Torso(nn.Module):
             list[Pixels], nn.ModuleList(Pixels(part.space.shape, normalize, padded) for part in layout.images)
         )
 
-    def observe(self, observations: Tensor, weights: Tensor, pace: float) -> None:
+    def observe(self, observations: Tensor, weights: Tensor, pace: Tensor) -> None:
         layout = self._layout
         if self.vectors:
             self.vectors.observe(layout.take(observations, layout.numeric), weights, pace)
@@ -59,7 +60,7 @@ class Torso(nn.Module):
 
 
 class Composite(Torso):
-    """Side by side: the sum of an embedding for each choice, the numbers, and each image's features."""
+    """Concatenates each image's convolutional features, the summed embeddings of choices, and the floats."""
 
     def __init__(self, layout: Layout, normalize: bool, padded: bool) -> None:
         super().__init__(layout, normalize, padded)
@@ -95,7 +96,7 @@ class Composite(Torso):
 
 
 class Installed(Torso):
-    """An operator's module, from observations that are nested as their space is to [rows, features].
+    """Wraps an installed module, which maps observations, nested like their space, to [rows, features].
 
     It stays in evaluation mode, so that a version always gives the same answer.
     """
@@ -106,6 +107,10 @@ class Installed(Torso):
             with ONE_BUILD, torch.random.fork_rng(devices=[]), torch.no_grad():
                 torch.default_generator.manual_seed(seed)
                 self.network: nn.Module = installed()[name].load()(layout.space).eval()
+                for module in self.network.modules():
+                    # cuDNN refuses a backward pass through a recurrent layer in evaluation mode.
+                    if isinstance(module, nn.RNNBase):
+                        module.train().dropout = 0.0
                 features = self.forward(torch.from_numpy(layout.blank(3)))
             if features.ndim != 2 or len(features) != 3 or features.dtype != torch.float32:
                 raise ValueError(f"for 3 rows it gave {features.dtype} of shape {tuple(features.shape)}")
@@ -130,16 +135,34 @@ class Installed(Torso):
         return features
 
 
-def built_in(
-    layout: Layout, normalize: bool, padded: bool, joint: bool = False
-) -> Vectors | Indices | Composite:
+def built_in(layout: Layout, normalize: bool, padded: bool) -> Vectors | Indices | Composite:
     if layout.discrete:
-        return Indices(layout.sizes, joint)
+        return Indices(layout.sizes, joint=False)
     return (
         Composite(layout, normalize, padded)
         if layout.indexed or layout.images
         else Vectors(layout.numbers, normalize)
     )
+
+
+def padded_weights(encoder: nn.Module, named: dict[str, Array]) -> dict[str, Array]:
+    """Fits any weights of a run that crops its images to an encoder that pads them, with the same answers."""
+    fitted = dict(named)
+    for index, pixels in enumerate(encoder.pixels if isinstance(encoder, Torso) else ()):
+        for statistic in ("mean", "std"):
+            name = f"encoder.pixels.{index}.moments.{statistic}"
+            if name in named and named[name].shape == (1,):
+                fitted[name] = named[name].repeat(pixels.shape[0])
+    for index, layers in enumerate(encoder.convolutions if isinstance(encoder, Composite) else ()):
+        # The padding is below and to the right, so the cropped network's outputs are a corner of these.
+        name = f"encoder.convolutions.{index}.dense.weight"
+        height, width = layers.cropped
+        weight = np.zeros((layers.size, *layers.outputs), np.float32)
+        corner = weight[:, :height, :width]
+        if name in named and named[name].shape == (layers.size, corner[0].size):
+            corner[...] = named[name].reshape(corner.shape)
+            fitted[name] = weight.reshape(layers.size, -1)
+    return fitted
 
 
 @functools.cache

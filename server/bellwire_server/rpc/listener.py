@@ -21,7 +21,7 @@ from bellwire.errors import invalid, not_now
 from bellwire.tensors import MAX_MESSAGE_BYTES
 from bellwire_server.options import Options
 from bellwire_server.rpc import access, calls
-from bellwire_server.rpc.handlers import MAX_STREAMS, Handlers
+from bellwire_server.rpc.handlers import MAX_STREAMS, grpc_handler
 
 GRPC_OPTIONS = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -68,7 +68,7 @@ async def listening(
     )
     server = grpc.aio.server(options=GRPC_OPTIONS)
     entry = access.of(options)
-    server.add_generic_rpc_handlers([Handlers(table, entry.tokens, options.idle_timeout)])
+    server.add_generic_rpc_handlers([grpc_handler(table, entry.tokens, options.idle_timeout)])
     health_pb2_grpc.add_HealthServicer_to_server(checks.servicer, server)
     await checks.report(healthy=True)
     reflection.enable_server_reflection(

@@ -15,12 +15,14 @@ export interface Allowed {
 }
 
 /**
- * How a run acts and learns. An absent field takes its default, which may
- * depend on the rule, and zero stays zero. A setting that the run would never
- * read is refused. Replies hold every setting that is in force.
+ * How a run acts and learns. An absent field takes its default, but an explicit zero is kept as
+ * zero. A default may depend on the spaces and on the values of other settings. Giving a setting
+ * the value that it would have anyway changes nothing, whether a run is being created, changed,
+ * forked or updated. A setting that the run would never read is refused. An error about a setting
+ * names it in its google.rpc.BadRequest details. Replies hold every setting that is in force.
  */
 export interface Settings {
-  /** The update rule, which implies defaults for the rest. */
+  /** The algorithm that updates the model. Each rule has its own defaults for the other settings. */
   rule?:
     | string
     | undefined;
@@ -37,22 +39,25 @@ export interface Settings {
     | string
     | undefined;
   /**
-   * When the run learns. "auto": beside stepping, at most one batch behind it.
-   * "lockstep": between steps, so that with one stream, on one device and
-   * build, the same seed and inputs give the same bits. "manual": only on Update.
+   * When the run learns. "auto": while simulators step, at most one batch behind them. "lockstep":
+   * between steps, so that with one stream, on one device and build, the same seed and inputs give
+   * bit-identical results. "manual": only on Update.
    */
   learning?:
     | string
     | undefined;
-  /** Seeds the first weights and every random choice. Drawn at random if absent. */
+  /** Seeds the initial weights and every random choice. If absent, it is drawn at random. */
   seed?:
     | bigint
     | undefined;
-  /** What acts: a policy network, or the best action by Q, but a random one with chance ε. */
+  /**
+   * What chooses actions. "network": a policy network. "epsilon_greedy": the action with the
+   * greatest Q, or a random action with probability ε.
+   */
   policy?:
     | string
     | undefined;
-  /** A named bundle of settings. Those that are given go over it. */
+  /** A named bundle of settings. A setting that is given overrides the preset's value. */
   preset?:
     | string
     | undefined;
@@ -60,43 +65,54 @@ export interface Settings {
   gamma?:
     | number
     | undefined;
-  /** How far a target looks ahead, λ: 0 is one step and 1 is the whole sequence. */
+  /**
+   * How far a target looks ahead, λ: 0 is one step and 1 is the whole sequence.
+   * Under td it is unset by default, and `n_steps` alone sets the length of a target.
+   */
   lambda?:
     | number
     | undefined;
-  /** Adam's step size, or a table's α. At 0 the model does not change. */
+  /**
+   * Adam's step size, or a table's α. At 0 the model does not change. For a table
+   * under a value rule it is unset by default, and α is then 1 / N^`step_size_power`.
+   */
   learningRate?:
     | number
     | undefined;
-  /** Gradients longer than this are shortened to it. 0 turns that off. */
+  /** A gradient whose norm exceeds this is scaled down to it. 0 turns clipping off. */
   maxGradNorm?:
     | number
     | undefined;
-  /** The critic's step size, where a policy learns too. By default it is three times `learning_rate`. */
+  /**
+   * actor_critic and policy_gradient: the critic's step size. By default it is three times
+   * `learning_rate`, or equal to it for a table.
+   */
   criticLearningRate?:
     | number
     | undefined;
   /**
    * A table's step size at an entry's Nth visit is learning_rate / N^ω. This is ω:
-   * 0 for a constant step, or above 0.5. It is 0 if `learning_rate` is given.
+   * 0 for a constant step, or above 0.5. It defaults to 0 if `learning_rate` is set, and
+   * otherwise to 0.7, or to 1 under monte_carlo.
    */
   stepSizePower?:
     | number
     | undefined;
   /**
-   * A step is set aside if its reward is this many times as large as any that is usual, or its
-   * observation or action a tenth as many times, until that size has recurred. 0 sets nothing aside.
+   * A step is discarded as an outlier if its reward is this many times the largest usual reward.
+   * For its observation or action, the factor is a tenth of this. A size that recurs becomes usual.
+   * 0 discards nothing.
    */
   outlierRatio?:
     | number
     | undefined;
-  /** A batch holds this many steps of each agent, on average, or more. */
+  /** A batch holds at least this many steps of each agent, on average. */
   horizon?:
     | number
     | undefined;
   /**
-   * A batch holds at least this many transitions. If only `horizon` is given,
-   * it is the horizon.
+   * A batch holds at least this many transitions. If `horizon` is not at its
+   * default, this defaults to the horizon.
    */
   batchSize?:
     | number
@@ -105,17 +121,17 @@ export interface Settings {
   epochs?:
     | number
     | undefined;
-  /** Each pass is split into gradient steps of about this many transitions... */
+  /** Each pass over a batch is split into gradient steps of about this many transitions. */
   minibatchSize?:
     | number
     | undefined;
-  /** ...but into no more steps than this. */
+  /** The most gradient steps that a pass over a batch is split into. */
   maxMinibatches?:
     | number
     | undefined;
   /**
-   * The most memory that the run's experience may take. A replay overwrites its oldest
-   * rows. Without one, further steps are dropped and uploads are refused.
+   * The most memory that the run's experience may take. When that is full, a replay overwrites its
+   * oldest rows. A run with no replay drops further steps and refuses uploads.
    */
   experienceBytes?:
     | bigint
@@ -141,29 +157,32 @@ export interface Settings {
     | boolean
     | undefined;
   /**
-   * β. If given, the critic has a second head, for intrinsic rewards, and the
-   * policy follows extrinsic + β intrinsic.
+   * The weight β of intrinsic rewards. If it is set, the critic has a second head that values them,
+   * and the policy maximises extrinsic + β intrinsic.
    */
   intrinsicWeight?:
     | number
     | undefined;
-  /** Updates between copies of the model to the target network. 0 means that there is none. */
+  /** Updates between copies of the model to the target network. 0 means no target network. */
   targetPeriod?:
     | number
     | undefined;
   /**
-   * While the run learns by itself, a version is the running average of the
-   * learner's weights over about this many updates. 0 is no averaging. Update
-   * and SetWeights always publish the learner's weights as they are.
+   * While the run learns automatically, each published version is a running average of the
+   * learner's weights over about this many updates. 0 turns averaging off. Update and SetWeights
+   * always publish the learner's weights as they are.
    */
   averagePeriod?:
     | number
     | undefined;
-  /** A recurrent core under the policy and the critic. The server keeps each agent's state. */
+  /**
+   * A recurrent core whose output feeds the policy and the critic. The server keeps each agent's
+   * state.
+   */
   memory?:
     | string
     | undefined;
-  /** The numbers in that state. */
+  /** The size of each agent's recurrent state. */
   memorySize?:
     | number
     | undefined;
@@ -175,23 +194,23 @@ export interface Settings {
     | boolean
     | undefined;
   /**
-   * Keep the values that queries give, and that targets bootstrap from, within what the rewards
-   * so far could add up to. It is on by default, except for a table, which cannot diverge.
+   * Clamp the values that queries give, and that targets bootstrap from, to the range of returns
+   * that the rewards so far allow. It is on by default, except for a table, which cannot diverge.
    */
   boundValues?:
     | boolean
     | undefined;
   /**
-   * The size of a useful float action, where the bounds are missing or far wider. A new policy draws
-   * actions of about this size, around 0 or the nearest that the bounds allow.
+   * The size of a useful float action, for a space whose bounds are missing or far wider. A new
+   * policy draws actions of about this size, centred as near to 0 as the bounds allow.
    */
   actionScale?:
     | number
     | undefined;
   /**
-   * "padded" gives the convolutions every pixel, and scales each channel by itself. "cropped" leaves out
-   * the last rows and columns that do not fill a window, and scales all channels alike. Runs that
-   * Bellwire 0.1 created have "cropped".
+   * How images enter the convolutions. "padded" pads an image so that every pixel is used, and
+   * scales each channel separately. "cropped" leaves out the last rows and columns that do not fill
+   * a window, and scales all channels alike. Runs that Bellwire 0.1 created have "cropped".
    */
   images?:
     | string
@@ -215,7 +234,7 @@ export interface Settings {
   entropyWeight?:
     | number
     | undefined;
-  /** With V-trace, the most weight π/μ that an action gets in the policy gradient. */
+  /** With V-trace, the cap on an action's importance weight π/μ in the policy gradient. */
   maxRatio?:
     | number
     | undefined;
@@ -224,29 +243,53 @@ export interface Settings {
     | boolean
     | undefined;
   /**
-   * The furthest that one update moves a policy network, as the mean KL divergence from the policy
-   * before it. An update that goes further is shortened. 0 is no limit.
+   * The furthest that one update may move a policy network, as the mean KL divergence from the
+   * policy before the update. A larger update is scaled back. 0 means no limit.
    */
   maxKl?:
     | number
     | undefined;
-  /** The chance of a random action, once it has fallen from `epsilon_start`. */
+  /**
+   * sac: the entropy that the temperature is tuned to maintain, for each float of an action. It is
+   * measured with that float scaled to lie from -1 to 1, so no policy has more than ln 2, which is
+   * 0.69.
+   */
+  targetEntropy?:
+    | number
+    | undefined;
+  /**
+   * sac: the Polyak coefficient τ. At each gradient step, a target critic moves this share of the
+   * way toward its critic.
+   */
+  targetUpdateShare?:
+    | number
+    | undefined;
+  /** The final ε, which is the probability of a random action. ε falls to this from `epsilon_start`. */
   epsilon?:
     | number
     | undefined;
-  /** That chance at first. If only `epsilon` is given, it is the same. */
+  /**
+   * The initial ε. For a table, or if `epsilon` is not at its default, this defaults to `epsilon`,
+   * so that ε is constant.
+   */
   epsilonStart?:
     | number
     | undefined;
-  /** The transitions over which it falls, in a straight line. */
+  /** The transitions over which ε falls from `epsilon_start` to `epsilon`, in a straight line. */
   epsilonSteps?:
     | bigint
     | undefined;
-  /** α. Each episode explores with its own ε^(1 + αu), for a u that is drawn from 0 to 1. */
+  /**
+   * The exponent α that gives episodes different ε, as in Ape-X. Each episode explores with ε^(1 +
+   * αu), where u is drawn from 0 to 1.
+   */
   epsilonSpread?:
     | number
     | undefined;
-  /** Keep experience and learn from samples of it, and not from each batch once. */
+  /**
+   * Store experience in a replay buffer, and learn from random samples of it. Otherwise each batch
+   * is learned from once.
+   */
   replay?:
     | boolean
     | undefined;
@@ -254,11 +297,11 @@ export interface Settings {
   replaySize?:
     | bigint
     | undefined;
-  /** Sequences in a sample... */
+  /** The sequences in each sample that an update draws from the replay. */
   replaySequences?:
     | number
     | undefined;
-  /** ...and steps in each. */
+  /** The steps in each sampled sequence. */
   sequenceLength?:
     | number
     | undefined;
@@ -266,15 +309,24 @@ export interface Settings {
   samplesPerInsert?:
     | number
     | undefined;
-  /** With memory: steps before each sequence that only bring its state up to date. */
+  /**
+   * With memory: the steps before each sampled sequence that only warm up its recurrent state, and
+   * have no loss.
+   */
   burnIn?:
     | number
     | undefined;
-  /** A sequence is drawn in proportion to (0.9 max|δ| + 0.1 mean|δ|) to this power. At 0 all are alike. */
+  /**
+   * A sequence is sampled in proportion to (0.9 max|δ| + 0.1 mean|δ|) to this power, where δ is the
+   * TD error. At 0, sampling is uniform.
+   */
   priorityExponent?:
     | number
     | undefined;
-  /** Its loss is then weighted by its chance to the negative of this power. At 1 that undoes the bias. */
+  /**
+   * With priorities, a sequence's loss is weighted by its probability to the negative of this power.
+   * At 1 that undoes the bias of the priorities.
+   */
   importanceExponent?:
     | number
     | undefined;
@@ -283,13 +335,16 @@ export interface Settings {
     | boolean
     | undefined;
   /**
-   * td with a Q critic: how the next state is valued. A run can change between
-   * the first two, or between the last two.
+   * td with a Q critic: how the next state is valued. An existing run can switch between q_learning
+   * and double_q_learning, or between sarsa and expected_sarsa.
    */
   backup?:
     | string
     | undefined;
-  /** td: the most steps that a target looks ahead. 0, the default if `lambda` is given, is no limit. */
+  /**
+   * td: the most steps that a target looks ahead. 0 means no limit, and is the default if `lambda`
+   * is set.
+   */
   nSteps?:
     | number
     | undefined;
@@ -298,13 +353,14 @@ export interface Settings {
     | string
     | undefined;
   /**
-   * Intrinsic rewards that the server works out: for what is new within the episode, for what is
-   * new to the run, or the product of both. They add to any that are sent.
+   * Intrinsic rewards that the server computes. "episodic" rewards observations that are new within
+   * the episode, "lifelong" rewards those that are new to the run, and "both" is their product.
+   * They are added to any intrinsic rewards that the client sends.
    */
   novelty?:
     | string
     | undefined;
-  /** The step size of the networks under it. */
+  /** The step size of the networks that measure novelty. */
   noveltyLearningRate?:
     | number
     | undefined;
@@ -312,13 +368,17 @@ export interface Settings {
   episodicMemory?:
     | number
     | undefined;
-  /** c in the episodic reward 1 / (√(visits to near neighbours) + c), which it holds below 1 / c. */
+  /**
+   * The constant c in the episodic reward 1 / (√(visits to near neighbours) + c). It keeps that
+   * reward below 1 / c.
+   */
   episodicConstant?:
     | number
     | undefined;
   /**
-   * Policies that one Q critic learns. Arm 0 exploits, with β = 0 and `gamma`. From there β rises to
-   * `intrinsic_weight`, and γ falls to `gamma_min`. A bandit picks an arm for each episode.
+   * The number of policies, or arms, that one Q critic learns. Arm 0 exploits, with β = 0 and
+   * `gamma`. Across the other arms β rises to `intrinsic_weight`, and γ falls to `gamma_min`. A
+   * bandit picks an arm for each episode.
    */
   arms?:
     | number
@@ -327,15 +387,18 @@ export interface Settings {
   gammaMin?:
     | number
     | undefined;
-  /** The latest episodes, whose extrinsic returns the bandit goes by. */
+  /** The bandit judges arms by the extrinsic returns of this many of the latest episodes. */
   banditWindow?:
     | number
     | undefined;
-  /** Its chance of picking at random. */
+  /** The probability that the bandit picks an arm at random. */
   banditEpsilon?:
     | number
     | undefined;
-  /** Otherwise it picks the greatest mean return + this / √episodes. */
+  /**
+   * The bandit's exploration bonus. When the bandit does not pick at random, it picks the arm with
+   * the greatest mean return + `bandit_bonus` / √episodes.
+   */
   banditBonus?: number | undefined;
 }
 
@@ -461,6 +524,8 @@ function createBaseSettings(): Settings {
     maxRatio: undefined,
     discountGradient: undefined,
     maxKl: undefined,
+    targetEntropy: undefined,
+    targetUpdateShare: undefined,
     epsilon: undefined,
     epsilonStart: undefined,
     epsilonSteps: undefined,
@@ -619,6 +684,12 @@ export const Settings: MessageFns<Settings> = {
     }
     if (message.maxKl !== undefined) {
       writer.uint32(433).double(message.maxKl);
+    }
+    if (message.targetEntropy !== undefined) {
+      writer.uint32(441).double(message.targetEntropy);
+    }
+    if (message.targetUpdateShare !== undefined) {
+      writer.uint32(449).double(message.targetUpdateShare);
     }
     if (message.epsilon !== undefined) {
       writer.uint32(401).double(message.epsilon);
@@ -1045,6 +1116,22 @@ export const Settings: MessageFns<Settings> = {
             message.maxKl = reader.double();
             continue;
           }
+          case 55: {
+            if (tag !== 441) {
+              break;
+            }
+
+            message.targetEntropy = reader.double();
+            continue;
+          }
+          case 56: {
+            if (tag !== 449) {
+              break;
+            }
+
+            message.targetUpdateShare = reader.double();
+            continue;
+          }
           case 50: {
             if (tag !== 401) {
               break;
@@ -1305,6 +1392,8 @@ export const Settings: MessageFns<Settings> = {
     message.maxRatio = object.maxRatio ?? undefined;
     message.discountGradient = object.discountGradient ?? undefined;
     message.maxKl = object.maxKl ?? undefined;
+    message.targetEntropy = object.targetEntropy ?? undefined;
+    message.targetUpdateShare = object.targetUpdateShare ?? undefined;
     message.epsilon = object.epsilon ?? undefined;
     message.epsilonStart = object.epsilonStart ?? undefined;
     message.epsilonSteps = (object.epsilonSteps !== undefined && object.epsilonSteps !== null)
