@@ -29,7 +29,7 @@ def failing_calls(error):
     async def fail(_):
         raise error
 
-    return calls.by_path([], otherwise=lambda _: fail)
+    return calls.by_path([], otherwise=fail)
 
 
 @contextlib.asynccontextmanager

@@ -80,8 +80,8 @@ class Pacing:
         return self.mode is Mode.LOCKSTEP and (lag > 0 or self._update_due)
 
     @property
-    def needs_nudge(self) -> bool:
-        """Whether an update is due that the learner will not make until it is called again."""
+    def idle_with_update_due(self) -> bool:
+        """Whether an update is due, which the learner will not make until it is called again."""
         return self._update_due and self.learning and not self._tapes_in_flight and not self.closed
 
     def sent(self, tape: Tape | None) -> Load:

@@ -213,11 +213,11 @@ class Run:
     async def start_learner(self, saved: Saved | None, version: int) -> None:
         """Makes the learner, new or from a checkpoint, and publishes its weights as `version`."""
         await self._worker.open(self.id, self.spec)
-        await self._published(self._open_worker().call(self.id, Learner.start, saved, version))
+        await self._published(self._checked_worker().call(self.id, Learner.start, saved, version))
 
     async def save_learner(self, rows_saved: int) -> Saved:
         """Returns the learner's state once it has finished all that it has been sent."""
-        return await self._open_worker().call(self.id, Learner.save, rows_saved)
+        return await self._checked_worker().call(self.id, Learner.save, rows_saved)
 
     def send_steps(self, tape: Tape, may_learn: bool) -> None:
         self.send(tape, stepped=True, may_learn=may_learn)
@@ -225,7 +225,7 @@ class Run:
     def send(self, tape: Tape | None, *, stepped: bool, may_learn: bool = True) -> "asyncio.Future[Progress]":
         """Gives the learner a tape to keep. If it `may_learn`, it then makes the updates that are due."""
         may_learn = may_learn and self.pacing.learning
-        received = self._open_worker().call(self.id, Learner.receive, tape, stepped, may_learn)
+        received = self._checked_worker().call(self.id, Learner.receive, tape, stepped, may_learn)
         received.add_done_callback(functools.partial(self._on_received, self.pacing.sent(tape)))
         if tape is not None:
             self.edits += 1
@@ -233,7 +233,7 @@ class Run:
 
     def resume_learning(self) -> None:
         """Has an idle learner make the updates that are due, and wakes those who wait for it."""
-        if self.pacing.needs_nudge:
+        if self.pacing.idle_with_update_due:
             self.send(None, stepped=False)
         self.pacing.notify()
 
@@ -246,7 +246,7 @@ class Run:
             stepping.flush(self)
         else:
             check_usable(tape, spec)
-        worker = self._open_worker()
+        worker = self._checked_worker()
         updated = await self._published(worker.call(self.id, Learner.update, request_id, spec, tape, steps))
         if updated.result is None:
             raise not_now(updated.progress.problem)
@@ -255,31 +255,31 @@ class Run:
     async def targets(self, settings: Given, tape: Tape, arm: int) -> Targets:
         spec = self.spec.for_update(settings)
         check_usable(tape, spec)
-        return await self._open_worker().call(self.id, Learner.targets, spec, tape, arm)
+        return await self._checked_worker().call(self.id, Learner.targets, spec, tape, arm)
 
     async def set_weights(self, weights: Tensors) -> int:
         """Replaces some of the model's tensors, and returns the version that this makes."""
-        progress = await self._published(self._open_worker().call(self.id, Learner.set_weights, weights))
+        progress = await self._published(self._checked_worker().call(self.id, Learner.set_weights, weights))
         self.statistics.peak.restart(self.statistics.steps, self.count_agents())
         return progress.version
 
     async def load(self, learned: Tensors) -> int:
         """Takes on a checkpoint's weights and optimisers, and returns the version that this makes."""
-        progress = await self._published(self._open_worker().call(self.id, Learner.load, learned))
+        progress = await self._published(self._checked_worker().call(self.id, Learner.load, learned))
         self.statistics.peak.restart(self.statistics.steps, self.count_agents())
         return progress.version
 
     async def change(self, identity: Identity, spec: RunSpec) -> None:
         """Applies new live settings, a pause or the end of one."""
         # The learner must have the new settings before it is told to work off any backlog.
-        changed = self._open_worker().call(self.id, Learner.change, spec)
+        changed = self._checked_worker().call(self.id, Learner.change, spec)
         self.identity = identity
         self.spec = spec
         self.pacing.configure(spec, identity.paused)
         self.resume_learning()
         await changed
 
-    def _open_worker(self) -> Worker:
+    def _checked_worker(self) -> Worker:
         """Returns the worker, or raises if the run is closed and so has no learner there."""
         self.pacing.check_open()
         return self._worker
