@@ -13,6 +13,7 @@ from bellwire_server.acting.step import Step
 from bellwire_server.devices.graphs import Graphed
 from bellwire_server.devices.streams import padded_rows
 from bellwire_server.learning.learner import Learner
+from bellwire_server.models.layout import pack
 from bellwire_server.settings.spec import RunSpec
 
 
@@ -36,7 +37,7 @@ class LocalRun:
             if part.indexed:
                 numbers = numbers % (part.high.ravel() + 1) // 1
             columns.append(numbers.astype(part.dtype))
-        return self.spec.observations.pack(columns)
+        return pack(self.spec.observations, columns)
 
     def step(self, ids, kinds, observations, rewards, masks=None):
         """Steps these agents, and returns their actions. `rewards` has a column for each head."""
@@ -70,7 +71,7 @@ class LocalRun:
 
     def update(self, steps):
         """Makes that many updates from the stored experience, without publishing them."""
-        _finish(self._learner.update(next(self._request_ids), self.spec, None, steps))
+        _finish(self._learner.update(next(self._request_ids), self.spec.settings, None, steps))
 
     def change(self, **settings):
         self.spec = self.spec.changed(settings)
@@ -78,7 +79,7 @@ class LocalRun:
 
     def answers(self, observations, masks):
         """Returns the published version's policy and values for these observations."""
-        states = self.spec.blank_tape(len(observations)).states
+        states = self.spec.row.blank(len(observations)).states
         query = Query(observations, masks, states=states)
         return self._actor.snapshot.policy(query) | self._actor.snapshot.values(query)
 

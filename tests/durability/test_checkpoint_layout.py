@@ -30,10 +30,10 @@ def reverse_all_modules(monkeypatch):
 
 def updated(learner, spec, seed):
     """Makes three updates from a random log, and returns the checkpoint."""
-    tape, random = spec.blank_tape(40), np.random.default_rng(seed)
+    tape, random = spec.row.blank(40), np.random.default_rng(seed)
     tape.roles[:-1] = STEP
     tape.observations[:], tape.rewards[:-1] = random.normal(size=(40, 2)), random.normal(size=(39, 1))
-    list(learner.update(str(seed), spec, tape, 3))
+    list(learner.update(str(seed), spec.settings, tape, 3))
     return learner.save(0)
 
 

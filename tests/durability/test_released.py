@@ -158,6 +158,19 @@ def test_a_released_run_goes_on_learning(opened, name):
 
 
 @pytest.mark.long
+@pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
+def test_episodes_that_were_open_when_a_release_stopped_go_on_with_their_states(release, tmp_path):
+    with tarfile.open(release / "open.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    server = Server(tmp_path / "data", "--device", "cpu").start()
+    try:
+        log_probs = task.step_open_episodes(server.address, 4)
+    finally:
+        server.stop(signal.SIGKILL)
+    np.testing.assert_allclose(log_probs, json.loads((tmp_path / "next.json").read_text()), atol=1e-4)
+
+
+@pytest.mark.long
 def test_all_released_runs_go_on_learning(opened):
     opened.client.run("paused").change(paused=False)
     for run, _ in opened.runs():

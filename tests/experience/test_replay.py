@@ -17,11 +17,11 @@ from bellwire_server.settings.spec import RunSpec
 def replay_of(rows, capacity, **settings):
     """It has been given one long sequence, whose observations count its rows."""
     spec = RunSpec.create(Box(shape=(1,)), Discrete(2), {"rule": "td", "memory": "gru"} | settings)
-    tape = spec.blank_tape(rows)
+    tape = spec.row.blank(rows)
     tape.roles[:-1], tape.roles[-1:], tape.observations[:, 0] = STEP, CUT, np.arange(rows)
 
     graphs = Graphs(torch.device("cpu"))
-    replay = Replay(spec.settings, capacity, 10**6, spec.blank_tape(1), graphs, np.random.default_rng(0))
+    replay = Replay(spec.settings, capacity, 10**6, spec.row, graphs, np.random.default_rng(0))
     replay.add(tape)
     return replay
 
@@ -102,7 +102,7 @@ def test_a_duelling_head_adds_a_fifth_of_advantages_less_their_mean_to_a_value(n
 @pytest.mark.parametrize("replay", [False, True])
 def test_an_extra_column_stays_with_its_rows_through_either_buffer_and_a_checkpoint(replay):
     spec = RunSpec.create(Box(shape=(1,)), Discrete(2), {"rule": "td", "replay": replay})
-    tape = spec.blank_tape(3000).with_columns(elapsed=np.arange(3000.0)[:, None] / 2)
+    tape = spec.row.blank(3000).with_columns(elapsed=np.arange(3000.0)[:, None] / 2)
     tape.roles[:-1], tape.observations[:, 0] = STEP, np.arange(3000)
 
     def buffer():

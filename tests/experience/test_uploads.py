@@ -110,10 +110,10 @@ def test_a_replay_holds_the_latest_rows_and_its_samples_join_only_true_neighbour
     random = np.random.default_rng(seed)
     settings = {"rule": "td", "replay_size": capacity, "replay_sequences": 4, "sequence_length": 3}
     spec = RunSpec.create(Box(shape=()), Discrete(2), settings)
-    replay = Replay(spec.settings, capacity, 100, spec.blank_tape(1), Graphs(torch.device("cpu")), random)
+    replay = Replay(spec.settings, capacity, 100, spec.row, Graphs(torch.device("cpu")), random)
     rows = accounted = added = 0
     for _ in range(12):
-        tape = spec.blank_tape(random.integers(2, 40))
+        tape = spec.row.blank(random.integers(2, 40))
         tape.roles[:-1], tape.roles[-1] = STEP, CUT
         tape.observations[:, 0] = np.arange(rows, rows := rows + len(tape.roles))
         added, accounted = added + tape.transitions, accounted + replay.add(tape)
@@ -209,7 +209,7 @@ def test_an_episode_that_expires_frees_its_name_and_has_no_return_if_it_comes_ba
     spec = RunSpec.create(Discrete(4), Discrete(2), {"rule": "monte_carlo"})
 
     def part(first, role):
-        tape = spec.blank_tape(2)
+        tape = spec.row.blank(2)
         tape.roles[:, 0], tape.observations[:, 0], tape.rewards[0] = (STEP, role), (first, first + 1), 1
         tape.lacks[:] = Lacks.ENDING * (role == CUT)
         return Upload(tape, ["robot"])

@@ -8,6 +8,8 @@ The folder is a checkout of the release, with the release installed in its `.ven
                              killed/    that folder after one more start, one more upload and a kill
                              weights/   a weights file for each run
                              exported   the file of the run called "retrace"
+    VERSION/open.tar.xz      data/      a data folder whose server was stopped in mid-episode
+                             next.json  the log-probabilities of its agents' next actions
 """
 
 import contextlib
@@ -26,6 +28,7 @@ import safetensors.numpy
 
 import bellwire
 from bellwire import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Trajectory, Tuple
+from helpers import scramble
 from released import task
 from servers import Server
 
@@ -160,6 +163,24 @@ def record(checkout, files, scratch):
     return expected
 
 
+def record_open_episodes(checkout, out):
+    """A run with memory and arms, whose agents have come to different states when its server stops."""
+    with tempfile.TemporaryDirectory() as scratch:
+        files = Path(scratch, "files")
+        server = Release(checkout, Path(scratch, "data"))
+        with server.client() as client:
+            small = {"hidden_size": 4, "memory_size": 4, "novelty": "none", "intrinsic_weight": 1}
+            run = client.create_run("open", Box(shape=(2,)), Discrete(3), preset="agent57", seed=0, **small)
+            scramble(run)
+            for sequence in range(1, 4):
+                task.step_open_episodes(server.address, sequence)
+        shutil.copytree(server.folder, files / "data")
+        with server.client():
+            (files / "next.json").write_text(json.dumps(task.step_open_episodes(server.address, 4)))
+        with tarfile.open(out / "open.tar.xz", "w:xz") as archive:
+            archive.add(files, ".", filter=anonymous)
+
+
 def anonymous(member):
     return member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
 
@@ -177,6 +198,7 @@ def main(checkout):
         # This preset looks far enough back to store each tensor once, however many files have it.
         with tarfile.open(out / "files.tar.xz", "w:xz", preset=8) as archive:
             archive.add(files, ".", filter=anonymous)
+    record_open_episodes(checkout, out)
     # Each array goes on one line.
     text = re.sub(r"\[[^\"{}]*\]", lambda array: "".join(array[0].split()), json.dumps(expected, indent=1))
     (out / "expected.json").write_text(text + "\n")

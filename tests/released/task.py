@@ -4,9 +4,13 @@ Observations are noise, and an action's reward depends only on its height within
 Episodes are truncated, so the best policy's value is the best reward / (1 − γ) everywhere.
 """
 
+import grpc
 import numpy as np
 
-from bellwire import Box, Discrete, Trajectory, batches, spaces
+from bellwire import Box, Discrete, Trajectory, batches, spaces, tensors
+from bellwire.agents import FIRST, MID
+from bellwire.v1.learning_service_pb2 import StepRequest
+from bellwire.v1.learning_service_pb2_grpc import LearningServiceStub
 from helpers import arrays_in
 
 GAMMA = 0.5
@@ -82,3 +86,18 @@ def targets(run):
     actions = batches.apply(lambda array: array[:2], run.policy(observations).actions)
     found = run.targets([Trajectory(observations, actions, [0.5, 0.25], log_probs=[-1, -1])])
     return {"values": found.values.tolist(), "targets": found.targets.tolist()}
+
+
+def step_open_episodes(address, sequence):
+    """Sends that message of two simulators whose episodes never end, and returns the actions' log_probs."""
+    random, log_probs = np.random.RandomState(sequence), []
+    with grpc.insecure_channel(address) as channel:
+        for simulator in ("z", "a"):
+            request = StepRequest(run="open", simulator_id=simulator, sequence=sequence)
+            tensors.write(request.agent_ids, np.arange(20)[::-1] * 3, "ids")
+            tensors.write(request.kinds, np.full(20, FIRST if sequence == 1 else MID), "kinds")
+            tensors.write(request.observations, random.normal(size=(20, 2)), "observations")
+            tensors.write(request.rewards, np.zeros(20), "rewards")
+            reply = LearningServiceStub(channel).Step(request)
+            log_probs += tensors.read(reply.log_probs, "log_probs").tolist()
+    return log_probs

@@ -95,3 +95,12 @@ def test_explained_variance_is_that_of_the_targets_before_the_update(new_run):
     episodes = [Trajectory([start, 2], [0], [reward], terminated=True) for start, reward in ((0, 0), (1, 4))]
     # The targets 0 and 4 have a variance of 4, and the errors −1 and 1 have one of 1.
     assert run.update(episodes).metrics["explained_variance"] == 0.75
+
+
+def test_a_fork_that_is_given_the_epsilon_in_force_goes_on_with_its_sources_schedule(new_run):
+    run = new_run(rule="td", learning="manual", epsilon_steps=4)
+    run.send([Trajectory(np.zeros((3, 2)), [0, 1], [0, 0])])
+    run.update()
+    # Two of four steps take ε halfway from 1 to 0.01.
+    fork = run.fork(f"{run.name} again", epsilon=0.01)
+    assert fork.info().settings["epsilon_start"] == pytest.approx(0.505)

@@ -73,7 +73,7 @@ class OpenEpisodes:
         self._epsilon_levels = epsilon_levels
         self._random = random
         # The collector holds each open episode's last row, so those must fit in experience_bytes.
-        fitting = settings.experience_bytes // spec.blank_tape(1).nbytes
+        fitting = settings.experience_bytes // spec.row.nbytes
         self._max_agents = min(max(fitting, 1024), MAX_AGENTS)
         self._no_rows = self._blank_rows(NONE, now=0)
         self._active: dict[str, Rows] = {}

@@ -83,6 +83,12 @@ class Tape:
     def lacking(self) -> Lacks:
         return Lacks(int(np.bitwise_or.reduce(self.lacks, None)))
 
+    def blank(self, rows: int) -> "Tape":
+        """A tape with the same columns, and that many rows of zeros whose masks allow every action."""
+        zeros = {name: np.zeros((rows, each.shape[1]), each.dtype) for name, each in self.columns.items()}
+        zeros["masks"][:] = True
+        return Tape(**zeros)
+
     def with_columns(self, **columns: Any) -> "Tape":
         """A tape in which these columns are added or replaced."""
         return Tape(**{**self.columns, **columns})

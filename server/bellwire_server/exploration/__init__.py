@@ -1,1 +1,1 @@
-"""Intrinsic rewards for novelty, and the bandit that picks each episode's arm."""
+"""The schedule of ε, intrinsic rewards for novelty, and the bandit that picks each episode's arm."""

@@ -15,7 +15,7 @@ from bellwire_server.exploration.episodic import EpisodicMemory
 from bellwire_server.exploration.novelty import Novelty
 from bellwire_server.models.layout import Layout
 from bellwire_server.models.networks import Networks
-from bellwire_server.models.optimizers import Adam
+from bellwire_server.models.optimizers import Adam, gradients
 from bellwire_server.settings.table import Settings
 from bellwire_storage.records import under, within
 
@@ -78,7 +78,7 @@ class Curiosity:
         for piece in map(self._tensor, np.array_split(rows, count)):
             losses = self._novelty.losses(observations[piece], actions[piece], observations[piece + 1])
             total = torch.stack(list(losses.values())).sum()
-            for part, gradient in self.networks.gradients(total, optimizers).items():
+            for part, gradient in gradients(total, optimizers).items():
                 # Nothing undoes these steps, so a wild action must not be able to ruin them.
                 optimizers[part].apply(gradient.nan_to_num_(0).clamp_(-1e3, 1e3), self._novelty.rate(part))
             for name, loss in losses.items():

@@ -1,12 +1,12 @@
-"""The migration of what Bellwire 0.1 stored. No other code knows format 1."""
+"""Brings the settings, checkpoints and uploads that Bellwire 0.1 stored up to today's format."""
 
 from bellwire_server.format_1.learner import upgrade_learner
-from bellwire_server.format_1.run import upgrade_run
+from bellwire_server.format_1.run import upgrade_run, upgrade_upload
 from bellwire_server.format_1.settings import upgrade_settings
 from bellwire_server.settings.spec import RunSpec
 from bellwire_storage.records import Contents
 
-__all__ = ["upgrade_checkpoint", "upgrade_settings"]
+__all__ = ["upgrade_checkpoint", "upgrade_settings", "upgrade_upload"]
 
 
 def upgrade_checkpoint(checkpoint: Contents, spec: RunSpec) -> Contents:

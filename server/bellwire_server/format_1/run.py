@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bellwire_storage.records import Contents, under, within
+from bellwire_storage.records import Contents, Tensors, under, within
 
 # The keys of format 1's metadata that `upgrade_run` replaces.
 REPLACED = "history", "actor", "open_uploads", "dropped", "uploads", "upload_ids"
@@ -16,18 +16,21 @@ def upgrade_run(checkpoint: Contents) -> Contents:
     tensors = {
         name: array
         for name, array in checkpoint.tensors.items()
-        if name != "bandit" and not name.startswith("open/")
+        if name != "bandit" and not name.startswith(("open/", "parked/", "minds/"))
     }
     # Only a run with memory, several arms or a spread of ε had a bandit.
     tensors["actor/bandit_window"] = checkpoint.tensors.get("bandit", np.zeros((0, 2)))
     tensors |= under("assembler", within("open", checkpoint.tensors))
+    parked = _parked_episodes(checkpoint.tensors)
+    if parked:
+        tensors |= under("actor/parked", parked.tensors)
 
     metadata = {key: value for key, value in old.items() if key not in REPLACED}
     metadata["statistics"] = _statistics(old)
     metadata["actor"] = {
         "random": old["actor"]["random"],
         "next_episode": old["actor"]["episode"],
-        "parked": None,
+        "parked": parked.metadata if parked else None,
     }
     metadata["assembler"] = {
         "open_episodes": [
@@ -44,6 +47,24 @@ def upgrade_run(checkpoint: Contents) -> Contents:
 def upgrade_upload(upload: Contents) -> Contents:
     """Adds the list of episodes that an upload began anew. It is empty, as episodes never expired."""
     return Contents(upload.tensors, upload.metadata | {"begun": []})
+
+
+def _parked_episodes(old: Tensors) -> Contents | None:
+    """Joins the two tables in which format 1 has the stepped episodes that were open at a clean stop.
+
+    "parked/SIMULATOR" is a row of agent ids over a row of their episodes. "minds/" has the arm, the level
+    of ε and the recurrent state of each of "minds/episodes", if the run's policy has such state.
+    """
+    simulators = within("parked", old)
+    if not simulators:
+        return None
+    agents, episodes = np.hstack(list(simulators.values()))
+    tensors = {"agents": agents, "episodes": episodes}
+    if policy_state := within("minds", old):
+        places = policy_state["episodes"].searchsorted(episodes)
+        tensors |= {name: policy_state[name][places] for name in ("arms", "levels", "states")}
+    counts = [{"id": name, "episodes": rows.shape[1]} for name, rows in simulators.items()]
+    return Contents(tensors, {"simulators": counts})
 
 
 def _statistics(old: dict[str, Any]) -> dict[str, Any]:

@@ -25,11 +25,14 @@ from bellwire_server.experience.queue import Queue
 from bellwire_server.experience.replay import Replay
 from bellwire_server.experience.tape import CUT, PAUSE, STEP, Draw, Tape
 from bellwire_server.exploration.curiosity import Curiosity
+from bellwire_server.exploration.epsilon import epsilon_after
 from bellwire_server.learning import symptoms, versions
 from bellwire_server.learning.progress import Progress, Targets, Updated, UpdateResult
 from bellwire_server.models.networks import Networks
+from bellwire_server.rules import RULES
 from bellwire_server.rules.rule import Rule
 from bellwire_server.settings.spec import RunSpec
+from bellwire_server.settings.table import Settings
 from bellwire_storage.records import Contents, Saved, under, within
 
 # The most updates before a version is published, however many are due.
@@ -57,8 +60,8 @@ class Learner:
         self._graphs = Graphs(device)
         self._networks = Networks()
         self._build_model = functools.partial(spec.build_model, device)
-        self._rules: dict[type[Rule], Rule] = {}
-        self._model = self._rule_for(spec).model
+        self._rules: dict[str, Rule] = {}
+        self._model = self._rule_for(settings).model
         self._published = self._model
         if settings.average_period:
             self._published = self._networks.copy("model", self._model, self._build_model)
@@ -69,7 +72,7 @@ class Learner:
                 settings,
                 spec.replay_rows,
                 self._model.max_rows,
-                spec.blank_tape(1),
+                spec.row,
                 self._graphs,
                 self._random,
             )
@@ -126,7 +129,7 @@ class Learner:
             tape = None
             if not (may_learn and self._buffer.due):
                 return self._report()
-            updated = yield from self._learn(self._spec, self._due_draws(stepped))
+            updated = yield from self._learn(self._spec.settings, self._due_draws(stepped))
             return updated.progress
         except Exception as error:
             # The device may be out of memory. No caller is waiting, and the same batch would fail again.
@@ -137,9 +140,9 @@ class Learner:
             return self._report()
 
     def update(
-        self, request_id: str, spec: RunSpec, tape: Tape | None, steps: int
+        self, request_id: str, settings: Settings, tape: Tape | None, steps: int
     ) -> Generator[None, None, Updated]:
-        """Makes `steps` updates by the rule of `spec`, from `tape` or else from the run's experience."""
+        """Makes `steps` updates with these settings, from `tape` or else from the run's experience."""
         progress = self._progress
         if request_id in self._answers:
             return Updated(self._report(), UpdateResult(*self._answers[request_id], None))
@@ -153,22 +156,22 @@ class Learner:
             return Updated(self._report(), UpdateResult(progress.version, {}, None))
         if tape is None:
             rows = None
-            draws = self._requested_draws(spec, steps)
+            draws = self._requested_draws(settings, steps)
         else:
             rows = np.flatnonzero(tape.roles == STEP)
             tape = self._with_novelty(self._without_outliers(tape, learning=True))
             # Each update works the recurrent states out again, with the weights that it begins with.
             draws = map(Draw, map(self._with_states, itertools.repeat(tape, steps)))
-        updated = yield from self._learn(spec, draws, explained=steps - 1, rows=rows)
+        updated = yield from self._learn(settings, draws, explained=steps - 1, rows=rows)
         if updated.result is not None:
             self._answers[request_id] = updated.result.version, updated.result.metrics
         return updated
 
-    def targets(self, spec: RunSpec, tape: Tape, arm: int) -> Targets:
-        """What an update by the rule of `spec` would learn from the tape. It changes nothing."""
+    def targets(self, settings: Settings, tape: Tape, arm: int) -> Targets:
+        """What an update with these settings would learn from the tape. It changes nothing."""
         rows = np.flatnonzero(tape.roles == STEP)
         tape = self._with_novelty(self._with_states(self._without_outliers(tape, learning=False)))
-        return Targets(self._progress.version, self._rule_for(spec).explain(tape, rows, arm))
+        return Targets(self._progress.version, self._rule_for(settings).explain(tape, rows, arm))
 
     def set_weights(self, named: dict[str, Array]) -> Progress:
         """Lays these tensors over the published weights, as a new version, and learns on from that."""
@@ -181,7 +184,7 @@ class Learner:
         self._restore_networks(tensors)
         versions.anchor_inputs(self._model)
         for model in (self._model, self._published):
-            model.set_epsilon(self._spec.settings.epsilon_after(self._progress.learned))
+            model.set_epsilon(epsilon_after(self._progress.learned, self._spec.settings))
         if self._curiosity and (novelty := within("novelty", tensors)):
             self._curiosity.networks.restore(novelty)
         return self._new_version()
@@ -224,14 +227,15 @@ class Learner:
             tensors = tensors | under("online", within("model", tensors))
         self._networks.restore(tensors)
 
-    def _rule_for(self, spec: RunSpec) -> Rule:
-        """The rule of that spec, set up with its settings. All of a run's rules share its networks."""
-        if spec.rule not in self._rules:
-            self._rules[spec.rule] = spec.rule(
-                spec.settings, self._networks, self._build_model, self._graphs, self._random
+    def _rule_for(self, settings: Settings) -> Rule:
+        """The rule that the settings name, configured with them. All of a run's rules share its networks."""
+        if settings.rule not in self._rules:
+            rule_class = RULES[settings.rule]
+            self._rules[settings.rule] = rule_class(
+                settings, self._networks, self._build_model, self._graphs, self._random
             )
-        rule = self._rules[spec.rule]
-        rule.configure(spec.settings)
+        rule = self._rules[settings.rule]
+        rule.configure(settings)
         return rule
 
     def _filter(self, tape: Tape, new: bool, stepped: bool = False) -> outliers.Filtered:
@@ -280,11 +284,12 @@ class Learner:
                 return
             yield self._buffer.draw(everything)
 
-    def _requested_draws(self, spec: RunSpec, steps: int) -> Iterator[Draw]:
+    def _requested_draws(self, settings: Settings, steps: int) -> Iterator[Draw]:
         buffer = self._buffer
         if buffer.empty:
             raise not_now("the run has no experience to learn from; step it or send it some")
-        if spec.needs != self._spec.needs and (objection := buffer.objection(spec.needs)):
+        needs = RULES[settings.rule].needs(settings)
+        if needs != self._spec.needs and (objection := buffer.objection(needs)):
             raise not_now(f"this rule cannot learn from the run's experience, which has {objection}")
         draw = None
         for _ in range(steps):
@@ -293,13 +298,17 @@ class Learner:
             yield draw
 
     def _learn(
-        self, spec: RunSpec, draws: Iterable[Draw], explained: int | None = None, rows: Array | None = None
+        self,
+        settings: Settings,
+        draws: Iterable[Draw],
+        explained: int | None = None,
+        rows: Array | None = None,
     ) -> Generator[None, None, Updated]:
         """Makes an update of each draw, and publishes the result as one version. If it diverges, undoes it.
 
         An explicit update reports the TD errors of draw number `explained`: of those `rows`, or of all steps.
         """
-        rule = self._rule_for(spec)
+        rule = self._rule_for(settings)
         before = self._progress
         progress = replace(before, problem="")
         totals: defaultdict[str, float] = defaultdict(float)
@@ -323,7 +332,7 @@ class Learner:
                     break
             made = progress.updates - before.updates
             if rule.learns:
-                self._model.set_epsilon(self._spec.settings.epsilon_after(progress.learned))
+                self._model.set_epsilon(epsilon_after(progress.learned, self._spec.settings))
                 averaged = made if explained is None else 0
                 versions.publish(self._model, self._published, averaged, progress.updates)
             weights = to_array(self._published.flat)

@@ -32,9 +32,7 @@ class Part(NamedTuple):
     dtype: np.dtype[Any]  # Its dtype in a row.
     span: slice  # Its columns, in a row that is viewed as that dtype.
     choices: slice  # Its columns in a mask.
-
-    def name(self, field: str) -> str:
-        return ".".join((field, *self.path)) if self.path else field
+    suffix: str  # What follows "observation" or "action" where an error names it, such as ".arm.angle".
 
     @property
     def even(self) -> bool:
@@ -66,13 +64,14 @@ class Layout:
             start = used // dtype.itemsize
             width = int((high - low + 1).sum()) if path in indexed else 0
             spans = slice(start, start + leaf.size), slice(choices, choices + width)
-            self.parts.append(Part(path, leaf, path in indexed, low, high, dtype, *spans))
+            suffix = "".join(f".{key}" for key in path)
+            self.parts.append(Part(path, leaf, path in indexed, low, high, dtype, *spans, suffix))
             used += leaf.size * dtype.itemsize
             choices += width
         self.dtype = self.parts[-1].dtype
         # A row can be viewed as floats only if it is a whole number of them.
-        self._padding = -used % self.parts[0].dtype.itemsize
-        self.width = (used + self._padding) // self.dtype.itemsize
+        self.padding = -used % self.parts[0].dtype.itemsize
+        self.width = (used + self.padding) // self.dtype.itemsize
 
         self.indexed = [part for part in self.parts if part.indexed]
         self.images = [part for part in self.parts if part.path in images]
@@ -125,20 +124,13 @@ class Layout:
             if coarse.any() and not np.can_cast(part.space.dtype, np.float32):
                 index = coarse.argmax()
                 raise invalid(
-                    f"{part.name(field)} lies from {low[index]:.15g} to {high[index]:.15g}, but models "
+                    f"{field}{part.suffix} lies from {low[index]:.15g} to {high[index]:.15g}, but models "
                     f"compute in float32, which there counts in steps of {gaps[index]:g}; "
                     f"subtract {low[index]:.15g} from it and from its bounds"
                 )
 
     def blank(self, rows: int) -> Array:
         return np.zeros((rows, self.width), self.dtype)
-
-    def pack(self, columns: list[Array]) -> Array:
-        """Takes [rows, size] of its `dtype` for each part."""
-        if len(columns) == 1:
-            return columns[0]
-        padding = np.zeros((len(columns[0]), self._padding), self.dtype)
-        return np.concatenate([*(column.view(self.dtype) for column in columns), padding], 1)
 
     def take(self, rows: Tensor, parts: list[Part]) -> Tensor:
         """Returns the columns of some adjacent parts, in their own dtype."""
@@ -167,6 +159,14 @@ class Layout:
             else:
                 span = slice(part.span.start - skipped, part.span.stop - skipped)
                 yield part, rows[:, span].reshape(-1, *part.space.shape)
+
+
+def pack(layout: Layout, columns: list[Array]) -> Array:
+    """Joins the parts of some observations or actions into rows. Each is [rows, size] of its part's dtype."""
+    if len(columns) == 1:
+        return columns[0]
+    padding = np.zeros((len(columns[0]), layout.padding), layout.dtype)
+    return np.concatenate([*(column.view(layout.dtype) for column in columns), padding], 1)
 
 
 def image_shape(shape: tuple[int, ...]) -> tuple[int, int, int, int]:

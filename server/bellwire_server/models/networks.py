@@ -1,6 +1,6 @@
 """All the networks that a learner holds, with their optimisers, as named state."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import TypeVar, cast
 
 import grpc
@@ -70,13 +70,6 @@ class Networks:
     def reset_copies(self) -> None:
         for name, original in self._originals.items():
             self._networks[name].flat.copy_(original.flat)
-
-    def gradients(self, loss: Tensor, parts: Collection[str]) -> dict[str, Tensor]:
-        """A flat gradient for each of those parts that exists."""
-        wanted = {name: each.part.parameters for name, each in self.optimizers.items() if name in parts}
-        parameters = [parameter for each in wanted.values() for parameter in each.values()]
-        found = iter(torch.autograd.grad(loss, parameters, materialize_grads=True))
-        return {name: torch.cat([next(found).ravel() for _ in each]) for name, each in wanted.items()}
 
     def save(self) -> dict[str, Array]:
         return {

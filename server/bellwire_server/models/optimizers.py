@@ -55,6 +55,16 @@ class Optimizer(ABC):
         }
 
 
+def gradients(loss: Tensor, optimizers: Mapping[str, Optimizer]) -> dict[str, Tensor]:
+    """The loss's gradient, as one flat vector for the part of each optimiser."""
+    parameters = [parameter for each in optimizers.values() for parameter in each.part.parameters.values()]
+    found = iter(torch.autograd.grad(loss, parameters, materialize_grads=True))
+    return {
+        name: torch.cat([next(found).ravel() for _ in each.part.parameters])
+        for name, each in optimizers.items()
+    }
+
+
 class Adam(Optimizer):
     """Adam (Kingma and Ba 2015) on one flat vector, by the fused kernel under `torch.optim.Adam`.
 

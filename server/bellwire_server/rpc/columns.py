@@ -15,7 +15,7 @@ from bellwire.spaces import Box, Nest, Path, Space
 from bellwire.tensors import Array
 from bellwire.v1.settings_pb2 import Settings
 from bellwire.v1.tensor_pb2 import Tensor
-from bellwire_server.models.layout import MAX_INTEGER, Layout, Part, range_of
+from bellwire_server.models.layout import MAX_INTEGER, Layout, Part, pack, range_of
 from bellwire_server.runs.stepping import ServedRun
 
 # The square of a sum of such rewards still fits float32.
@@ -105,7 +105,7 @@ class Reader:
             )
         columns = []
         for part in layout.indexed:
-            field = part.name("mask")
+            field = "mask" + part.suffix
             width = part.choices.stop - part.choices.start
             if part.path not in given:
                 columns.append(np.ones((self.rows or 0, width), bool))
@@ -129,8 +129,9 @@ class Reader:
     def _points(self, tensor: Tensor, field: str, layout: Layout, bounded: bool) -> Array:
         """Reads a point of a space for each row, packed as its layout says."""
         given = _arrays(tensor, layout.space, field, optional=False)
-        return layout.pack(
-            [self._part(given[part.path], part.name(field), part, bounded) for part in layout.parts]
+        return pack(
+            layout,
+            [self._part(given[part.path], field + part.suffix, part, bounded) for part in layout.parts],
         )
 
     def _part(self, tensor: Tensor, field: str, part: Part, bounded: bool) -> Array:
@@ -146,7 +147,7 @@ class Reader:
                 given = array
                 array = self._finite(given, field)
                 if self._experience and not bounded and given.itemsize == space.dtype.itemsize == 8:
-                    self._run.statistics.precision[part.name("the observation")].add(given)
+                    self._run.statistics.precision["the observation" + part.suffix].add(given)
             if bounded:
                 fits = (array >= part.low.astype(np.float32)) & (array <= part.high.astype(np.float32))
                 self.require(array, fits, field, "a number within its bounds")

@@ -57,7 +57,7 @@ def _trajectories(run: Run, message: Trajectories) -> Upload:
     per_observation = reader(lengths + 1)
     lasts = (lengths + 1).cumsum() - 1
     observations = per_observation.observations(message.observations)
-    tape = run.spec.blank_tape(len(observations)).with_columns(observations=observations)
+    tape = run.spec.row.blank(len(observations)).with_columns(observations=observations)
     tape.roles[:] = STEP
     tape.roles[lasts, 0] = np.where(endings == TERMINATED, TERMINAL, CUT)
     tape.lacks[lasts[endings == MID]] = Lacks.ENDING
@@ -86,7 +86,7 @@ def _transitions(run: Run, message: Transitions) -> Tape:
     observations = reader.observations(message.observations)
     terminated = reader.integers(message.terminated, "terminated", 0, 1).astype(bool)
     # Each transition is a sequence of two rows.
-    tape = run.spec.blank_tape(2 * len(observations))
+    tape = run.spec.row.blank(2 * len(observations))
     before = slice(0, None, 2)
     after = slice(1, None, 2)
     tape.observations[before] = observations

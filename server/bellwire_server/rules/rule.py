@@ -15,6 +15,7 @@ from bellwire_server.devices import Graphs, to_array
 from bellwire_server.experience.tape import STEP, Draw, Lacks, Tape
 from bellwire_server.models.model import Model
 from bellwire_server.models.networks import Networks
+from bellwire_server.models.optimizers import gradients
 from bellwire_server.models.policies import BasePolicy, Policy
 from bellwire_server.rules import explanations, scaling, trust_region
 from bellwire_server.rules.batches import Columns, Minibatch, split_into_minibatches
@@ -145,18 +146,19 @@ class Rule(ABC):
     def descend(self, losses: Tensor, rows: Minibatch, parts: Collection[str] | None = None) -> Tensor:
         """Steps those parts, or all, down the gradient of the mean loss. Returns the gradient's norm."""
         loss = torch.dot(losses.squeeze(1), rows["shares"].squeeze(1))
+        parts = parts or self._rates
+        optimizers = {part: each for part, each in self.networks.optimizers.items() if part in parts}
         norms = []
-        for part, gradient in self.networks.gradients(loss, parts or self._rates).items():
+        for part, gradient in gradients(loss, optimizers).items():
             norms.append(torch.linalg.vector_norm(gradient))
             if self._rates[part]:
-                optimizer = self.networks.optimizers[part]
-                optimizer.step(gradient, norms[-1], self._rate_tensors[part], self.settings, rows)
+                optimizers[part].step(gradient, norms[-1], self._rate_tensors[part], self.settings, rows)
         norm: Tensor = functools.reduce(torch.hypot, norms)
         return norm[None]
 
     def configure(self, settings: Settings) -> None:
         """Takes on the settings for the next updates. A new rate needs no new CUDA graph, unless it is 0."""
-        if settings is self.settings and self._rates:
+        if self._rates and (settings is self.settings or settings == self.settings):
             return
         self.settings = settings
         self._rates = self.learning_rates()

@@ -7,6 +7,7 @@ import numpy as np
 
 from bellwire_server.acting.peak import MIN_EPISODES
 from bellwire_server.acting.statistics import Statistics
+from bellwire_server.exploration.epsilon import epsilon_after
 from bellwire_server.learning.progress import Progress
 from bellwire_server.learning.symptoms import PATIENCE
 from bellwire_server.models.encoders import states_in
@@ -55,7 +56,7 @@ def _experience_faults(spec: RunSpec, progress: Progress, statistics: Statistics
             )
     if progress.outlier and symptoms.steps < progress.outlier_steps + OUTLIER_STEPS:
         yield (
-            f"outliers were set aside ({progress.outliers:,} so far), and the latest had {progress.outlier}; "
+            f"outliers were discarded ({progress.outliers:,} so far), and the latest had {progress.outlier}; "
             "look for a glitch in the simulator, or if that was real, raise outlier_ratio"
         )
 
@@ -102,7 +103,7 @@ def _stopped_exploring(spec: RunSpec, progress: Progress) -> bool:
     settings = spec.settings
     actions = spec.actions
     if settings.policy != "network":
-        return not settings.epsilon_after(progress.learned) and settings.novelty == "none"
+        return not epsilon_after(progress.learned, settings) and settings.novelty == "none"
     least = LEAST_EXPLORATION * float(np.log(actions.sizes).sum())
     if actions.numbers:
         deviations = LEAST_EXPLORATION * bounds_of(actions, settings.action_scale)[3]

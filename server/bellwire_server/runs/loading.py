@@ -4,7 +4,6 @@ import grpc
 
 from bellwire.errors import Error
 from bellwire_server import format_1
-from bellwire_server.format_1.run import upgrade_upload
 from bellwire_server.runs.archive import Archive
 from bellwire_server.settings.spec import RunSpec
 from bellwire_storage.records import Contents, Identity, Stored, Tensors, within
@@ -27,7 +26,7 @@ def checkpoint_of(stored: Stored, spec: RunSpec) -> Contents:
 def upload_of(stored: Stored) -> Contents:
     """Returns a logged upload in today's format."""
     contents = Contents(stored.tensors, stored.metadata)
-    return upgrade_upload(contents) if stored.format == 1 else contents
+    return format_1.upgrade_upload(contents) if stored.format == 1 else contents
 
 
 async def read_learned(archive: Archive, run_id: str, spec: RunSpec, version: int) -> Tensors:

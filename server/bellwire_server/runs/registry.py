@@ -182,7 +182,8 @@ class Runs:
             return run
 
     async def _create_fork(self, name: str, source: RunSpec, learned: Tensors, settings: Given) -> Run:
-        if "model/epsilon" in learned and "epsilon" not in settings:
+        same_epsilon = settings.get("epsilon", source.settings.epsilon) == source.settings.epsilon
+        if "model/epsilon" in learned and same_epsilon:
             # The fork explores as much as its source did, and does not begin the schedule again.
             settings = {"epsilon_start": learned["model/epsilon"].item(), **settings}
         return await self.create(name, source.forked(settings), learned)

@@ -247,7 +247,9 @@ class Run:
         else:
             check_usable(tape, spec)
         worker = self._checked_worker()
-        updated = await self._published(worker.call(self.id, Learner.update, request_id, spec, tape, steps))
+        updated = await self._published(
+            worker.call(self.id, Learner.update, request_id, spec.settings, tape, steps)
+        )
         if updated.result is None:
             raise not_now(updated.progress.problem)
         return updated.result
@@ -255,7 +257,7 @@ class Run:
     async def targets(self, settings: Given, tape: Tape, arm: int) -> Targets:
         spec = self.spec.for_update(settings)
         check_usable(tape, spec)
-        return await self._checked_worker().call(self.id, Learner.targets, spec, tape, arm)
+        return await self._checked_worker().call(self.id, Learner.targets, spec.settings, tape, arm)
 
     async def set_weights(self, weights: Tensors) -> int:
         """Replaces some of the model's tensors, and returns the version that this makes."""

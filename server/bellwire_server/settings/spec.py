@@ -37,7 +37,9 @@ class RunSpec:
         # Memory and episodic novelty cannot use loose transitions, under any rule.
         self.needs_order = bool(settings.state_size) or settings.episodic
         self.evaluated_policy = self.rule.evaluated_policy(settings)
-        self.replay_rows = min(settings.replay_size, settings.experience_bytes // self.blank_tape(1).nbytes)
+        # A tape of one row, with the width and the dtype of each of the run's columns.
+        self.row = _blank_row(observations, actions, settings)
+        self.replay_rows = min(settings.replay_size, settings.experience_bytes // self.row.nbytes)
 
     @classmethod
     def create(cls, observation_space: Space, action_space: Space, given: Given) -> "RunSpec":
@@ -90,17 +92,17 @@ class RunSpec:
             self.observations, self.actions, self.settings, self.rule.policy_class, device
         )
 
-    def blank_tape(self, rows: int) -> Tape:
-        """A tape of zeros, whose masks allow every action."""
-        return Tape(
-            roles=np.zeros((rows, 1), np.uint8),
-            lacks=np.zeros((rows, 1), np.uint8),
-            versions=np.zeros((rows, 1), np.int64),
-            episodes=np.zeros((rows, 1), np.int64),
-            states=np.zeros((rows, self.settings.state_size), np.float32),
-            observations=self.observations.blank(rows),
-            masks=np.ones((rows, self.actions.choices), bool),
-            actions=self.actions.blank(rows),
-            log_probs=np.zeros((rows, 1), np.float32),
-            rewards=np.zeros((rows, self.settings.heads), np.float32),
-        )
+
+def _blank_row(observations: Layout, actions: Layout, settings: Settings) -> Tape:
+    return Tape(
+        roles=np.zeros((1, 1), np.uint8),
+        lacks=np.zeros((1, 1), np.uint8),
+        versions=np.zeros((1, 1), np.int64),
+        episodes=np.zeros((1, 1), np.int64),
+        states=np.zeros((1, settings.state_size), np.float32),
+        observations=observations.blank(1),
+        masks=np.ones((1, actions.choices), bool),
+        actions=actions.blank(1),
+        log_probs=np.zeros((1, 1), np.float32),
+        rewards=np.zeros((1, settings.heads), np.float32),
+    )

@@ -8,6 +8,7 @@ import enum
 import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any
 
 Given = Mapping[str, Any]
@@ -232,12 +233,12 @@ class Settings:
     def tabular(self) -> bool:
         return self.model == "table"
 
-    @property
+    @cached_property
     def heads(self) -> int:
         """How many kinds of reward the critic values: extrinsic, and perhaps intrinsic."""
         return 1 if self.intrinsic_weight is None else 2
 
-    @property
+    @cached_property
     def state_size(self) -> int:
         """The size of an agent's recurrent state."""
         return 0 if self.memory == "none" else self.memory_size
@@ -254,10 +255,6 @@ class Settings:
     def window(self) -> int:
         """The rows of a sequence from the replay: its burn-in, its steps, and the observation after them."""
         return self.burn_in + self.sequence_length + 1
-
-    def epsilon_after(self, transitions: int) -> float:
-        left = max(1 - transitions / self.epsilon_steps, 0)
-        return self.epsilon + left * (self.epsilon_start - self.epsilon)
 
 
 @dataclass(frozen=True, kw_only=True)
