@@ -111,7 +111,8 @@ def write(
 def _states(trajectories: list[Trajectory]) -> list[Any] | None:
     """Returns each trajectory's first recurrent state, which is zeros for a whole episode that gives none.
 
-    If a part of an episode lacks its state, this returns None, so that a run with memory refuses it.
+    This returns None if no trajectory gives a state. It also returns None if a part of a named episode
+    lacks its state, so that a run with memory refuses the upload.
     """
     given = [each.state for each in trajectories if each.state is not None]
     if not given or any(each.state is None and each.episode != "" for each in trajectories):

@@ -81,7 +81,8 @@ def connect(
 def _check_without_database(folder: Path, create: bool) -> None:
     """Raises unless a private server can serve a folder that has no bellwire.db.
 
-    It can rebuild a lost database from the runs' manifests, but must not replace one that is elsewhere.
+    A folder with no runs is refused, unless the command is going to `create` one. A folder with runs is
+    refused if its database is elsewhere, or if it has no manifest from which to rebuild the database.
     """
     if not any(folder.glob("runs/*")):
         if not create:

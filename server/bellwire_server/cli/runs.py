@@ -114,7 +114,7 @@ def resume(name: str, as_json: bool, **connection: Any) -> None:
 def set_(
     name: str, assignments: tuple[str, ...], file: Path | None, as_json: bool, **connection: Any
 ) -> None:
-    """Change live settings: the rule's own, ε and samples_per_insert."""
+    """Change a run's live settings, such as learning_rate, gamma or epsilon. docs/settings.md marks them."""
     if not (assignments or file):
         raise click.UsageError("give KEY=VALUE or --settings")
     with given(file, assignments) as settings, connect(**connection) as client:

@@ -87,7 +87,11 @@ class EpisodicMemory:
 
 
 def _nearest(embeddings: Tensor, memory: Tensor, ends: Array, counts: Array) -> Tensor:
-    """Each embedding's least squared distances to its `counts` entries before `ends`, padded with ∞."""
+    """Returns [rows, NEIGHBOURS]: each embedding's squared distances to its nearest entries in `memory`.
+
+    Row i is compared with the `counts[i]` entries just before `memory[ends[i]]`. If those are fewer than
+    NEIGHBOURS, the remaining distances are ∞. A row's distances are in no order.
+    """
     back = torch.arange(1, max(int(counts.max()), NEIGHBOURS) + 1, device=memory.device)
     spans = torch.from_numpy(np.stack([ends, counts], 1)).to(memory.device)
     rows, nearest = max(PIECE // len(back), 1), []

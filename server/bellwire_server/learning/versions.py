@@ -35,7 +35,11 @@ def publish(online: Model, published: Model, averaged_updates: int = 0, all_upda
 
 
 def assign(online: Model, current: dict[str, Array], given: dict[str, Array]) -> None:
-    """Sets the online model to the `given` tensors, and to the `current` ones for all others."""
+    """Checks the `given` tensors, and sets the online model to those and to the `current` ones for the rest.
+
+    This also anchors the inputs' scale. If a trained critic is given without its range of values, the
+    model stops clamping values for good.
+    """
     if online.settings.images == "padded":
         given = padded_weights(online.encoder, given)
     _check_weights(given, current)

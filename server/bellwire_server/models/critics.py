@@ -115,7 +115,10 @@ class Critic(nn.Module):
         return lasting
 
     def rescale_to(self, other: "Critic") -> Tensor:
-        """Takes on the `other`'s moments, with no change to its estimates. Returns the ratio of scales."""
+        """Takes on the `other`'s moments, and rescales the last layer so that no estimate here changes.
+
+        Returns each head's old deviation divided by its new one, or 1 if either critic has no moments.
+        """
         ours, theirs = self.moments, other.moments
         if ours is None or theirs is None:
             return torch.ones(1)

@@ -58,7 +58,10 @@ class Pixels(nn.Module):
 
 
 class Convolutions(nn.Module):
-    """The convolutions of Mnih et al. 2015, with a smaller last layer. Below 64 pixels a side it has fewer.
+    """Turns an image into `size` features, by convolutions and then one dense layer.
+
+    The network is that of Mnih et al. 2015, with a smaller dense layer. An image below 64 pixels a side gets
+    fewer convolutions, and one of 128 or more gets further ones that halve it.
 
     If `padded`, an image is extended below and to the right until the last windows reach all its pixels.
     """

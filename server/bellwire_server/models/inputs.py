@@ -73,6 +73,10 @@ class InputMoments(Moments):
     def follow(self, x: Tensor, weights: Tensor, pace: Tensor, pixel_stds: Tensor | None = None) -> None:
         """Adds the weighted rows to the data's moments, and moves the scale `pace` of the way to those.
 
+        The first batch moves the scale all the way. An anchored column keeps its scale, except that its
+        deviation may widen while its values are clipped. A lasting change of units restarts a column's
+        moments, and ends its anchoring.
+
         A row may hold the means of an image's channels, and `pixel_stds` then has their deviations.
         """
         rows, x = weights.sum(), x.double()

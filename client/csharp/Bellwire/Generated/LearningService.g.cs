@@ -49,8 +49,8 @@ namespace Bellwire.V1
         /// <summary>
         /// Updates the model now, and returns once queries see the new version. Fails with
         /// FAILED_PRECONDITION if there is nothing to learn from, or if the update diverged and was
-        /// undone. If the run has already learned automatically from all its experience, the call returns
-        /// the current version.
+        /// undone. If the call brings no experience, and the run has no replay and has already learned
+        /// automatically from all its own, the call returns the current version.
         /// </summary>
         public Task<UpdateResponse> UpdateAsync(UpdateRequest request, CancellationToken cancel = default) =>
             _connection.CallAsync("bellwire.v1.LearningService/Update", request, new UpdateResponse(), cancel);
@@ -277,7 +277,10 @@ namespace Bellwire.V1
         /// </summary>
         public string RequestId { get; set; } = "";
         public Experience? Experience { get; set; }
-        /// <summary>The version that chose the actions, if it was this run's. It is used for `policy_lag`.</summary>
+        /// <summary>
+        /// The version that chose the actions, if it was this run's. It is used for `policy_lag`, and
+        /// uploaded episodes count toward the checkpoint "peak" only if it is given.
+        /// </summary>
         public ulong? Version { get; set; }
 
         void IMessage.Write(Writer writer)
@@ -344,8 +347,9 @@ namespace Bellwire.V1
         public uint Steps { get; set; }
         /// <summary>
         /// Settings that apply to this update only. A setting that is given at its current value changes
-        /// nothing. If `rule` names another rule, the update keeps the run's gamma, step sizes and
-        /// max_grad_norm, and uses that rule's defaults for the rest.
+        /// nothing. If `rule` names another rule, the update keeps the run's gamma, learning_rate,
+        /// step_size_power and max_grad_norm. For the other settings that an update may give, such as
+        /// critic_learning_rate, it uses that rule's defaults.
         /// </summary>
         public Settings? Settings { get; set; }
 

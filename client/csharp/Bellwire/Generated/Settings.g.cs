@@ -51,8 +51,9 @@ namespace Bellwire.V1
         public string? Critic { get; set; }
         /// <summary>
         /// The kind of model, or the name of a network that is installed on the server.
-        /// "auto" is a table if the rule learns only values and the spaces are discrete
-        /// and small, "cnn" if the observations hold an image, and otherwise "mlp".
+        /// "auto" is a table if the rule learns only values, the spaces are discrete and small, and the
+        /// run has no memory and is given no setting that only networks have. Otherwise it is "cnn" if the
+        /// observations hold an image, and "mlp" if they do not.
         /// </summary>
         public string? Model { get; set; }
         /// <summary>
@@ -105,7 +106,7 @@ namespace Bellwire.V1
         public uint? Horizon { get; set; }
         /// <summary>
         /// A batch holds at least this many transitions. If `horizon` is not at its
-        /// default, this defaults to the horizon.
+        /// default, this defaults to the horizon, except under sac.
         /// </summary>
         public uint? BatchSize { get; set; }
         /// <summary>Passes over each batch.</summary>
@@ -116,7 +117,7 @@ namespace Bellwire.V1
         public uint? MaxMinibatches { get; set; }
         /// <summary>
         /// The most memory that the run's experience may take. When that is full, a replay overwrites its
-        /// oldest rows. A run with no replay drops further steps and refuses uploads.
+        /// oldest rows. A manual or paused run with no replay drops further steps and refuses uploads.
         /// </summary>
         public ulong? ExperienceBytes { get; set; }
         /// <summary>Hidden layers in the policy, and in the critic. 0 makes them linear.</summary>

@@ -84,8 +84,8 @@ class LearningServiceServicer(object):
     def Update(self, request, context):
         """Updates the model now, and returns once queries see the new version. Fails with
         FAILED_PRECONDITION if there is nothing to learn from, or if the update diverged and was
-        undone. If the run has already learned automatically from all its experience, the call returns
-        the current version.
+        undone. If the call brings no experience, and the run has no replay and has already learned
+        automatically from all its own, the call returns the current version.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

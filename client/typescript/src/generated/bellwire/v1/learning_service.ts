@@ -193,7 +193,10 @@ export interface SendTrajectoriesRequest {
   experience:
     | Experience
     | undefined;
-  /** The version that chose the actions, if it was this run's. It is used for `policy_lag`. */
+  /**
+   * The version that chose the actions, if it was this run's. It is used for `policy_lag`, and
+   * uploaded episodes count toward the checkpoint "peak" only if it is given.
+   */
   version?: bigint | undefined;
 }
 
@@ -224,8 +227,9 @@ export interface UpdateRequest {
   steps: number;
   /**
    * Settings that apply to this update only. A setting that is given at its current value changes
-   * nothing. If `rule` names another rule, the update keeps the run's gamma, step sizes and
-   * max_grad_norm, and uses that rule's defaults for the rest.
+   * nothing. If `rule` names another rule, the update keeps the run's gamma, learning_rate,
+   * step_size_power and max_grad_norm. For the other settings that an update may give, such as
+   * critic_learning_rate, it uses that rule's defaults.
    */
   settings: Settings | undefined;
 }
@@ -1155,8 +1159,8 @@ export const LearningServiceService = {
   /**
    * Updates the model now, and returns once queries see the new version. Fails with
    * FAILED_PRECONDITION if there is nothing to learn from, or if the update diverged and was
-   * undone. If the run has already learned automatically from all its experience, the call returns
-   * the current version.
+   * undone. If the call brings no experience, and the run has no replay and has already learned
+   * automatically from all its own, the call returns the current version.
    */
   update: {
     path: "/bellwire.v1.LearningService/Update" as const,
@@ -1190,8 +1194,8 @@ export interface LearningServiceServer extends UntypedServiceImplementation {
   /**
    * Updates the model now, and returns once queries see the new version. Fails with
    * FAILED_PRECONDITION if there is nothing to learn from, or if the update diverged and was
-   * undone. If the run has already learned automatically from all its experience, the call returns
-   * the current version.
+   * undone. If the call brings no experience, and the run has no replay and has already learned
+   * automatically from all its own, the call returns the current version.
    */
   update: handleUnaryCall<UpdateRequest, UpdateResponse>;
 }
@@ -1237,8 +1241,8 @@ export interface LearningServiceClient extends Client {
   /**
    * Updates the model now, and returns once queries see the new version. Fails with
    * FAILED_PRECONDITION if there is nothing to learn from, or if the update diverged and was
-   * undone. If the run has already learned automatically from all its experience, the call returns
-   * the current version.
+   * undone. If the call brings no experience, and the run has no replay and has already learned
+   * automatically from all its own, the call returns the current version.
    */
   update(
     request: UpdateRequest,

@@ -32,8 +32,9 @@ export interface Settings {
     | undefined;
   /**
    * The kind of model, or the name of a network that is installed on the server.
-   * "auto" is a table if the rule learns only values and the spaces are discrete
-   * and small, "cnn" if the observations hold an image, and otherwise "mlp".
+   * "auto" is a table if the rule learns only values, the spaces are discrete and small, and the
+   * run has no memory and is given no setting that only networks have. Otherwise it is "cnn" if the
+   * observations hold an image, and "mlp" if they do not.
    */
   model?:
     | string
@@ -112,7 +113,7 @@ export interface Settings {
     | undefined;
   /**
    * A batch holds at least this many transitions. If `horizon` is not at its
-   * default, this defaults to the horizon.
+   * default, this defaults to the horizon, except under sac.
    */
   batchSize?:
     | number
@@ -131,7 +132,7 @@ export interface Settings {
     | undefined;
   /**
    * The most memory that the run's experience may take. When that is full, a replay overwrites its
-   * oldest rows. A run with no replay drops further steps and refuses uploads.
+   * oldest rows. A manual or paused run with no replay drops further steps and refuses uploads.
    */
   experienceBytes?:
     | bigint
