@@ -1,4 +1,4 @@
-"""What `bellwire serve` was told, and the log that follows from it."""
+"""Holds the options of `bellwire serve`, and sets up logging."""
 
 import logging
 import os
@@ -27,7 +27,10 @@ class Options:
 
 
 def start_log(form: str, level: str = "warning") -> None:
-    """To stderr. The learner process takes its `form` from the environment."""
+    """Sends this process's log to stderr. `form` is "text" or "json".
+
+    The format is also put in the environment, where the learner and export processes read it.
+    """
     os.environ["BELLWIRE_LOG_FORMAT"] = form
     handler = logging.StreamHandler()
     if form == "json":

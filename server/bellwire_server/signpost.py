@@ -1,4 +1,7 @@
-"""A file in a data folder that leads commands to the folder's server. It holds only while it is locked."""
+"""Writes and reads the file that tells commands the address of a data folder's server.
+
+The address is valid only while the server holds a lock on the file.
+"""
 
 import contextlib
 import fcntl
@@ -10,7 +13,10 @@ from bellwire_server.options import Options
 
 @contextlib.contextmanager
 def standing(options: Options, lines: list[str]) -> Iterator[None]:
-    """`lines` are those that say where the server listens."""
+    """Writes the server's address in its data folder, and keeps that file locked during the block.
+
+    The address is taken from the first of `lines`, which reads "listening on ADDRESS".
+    """
     address, data_dir = lines[0].removeprefix("listening on "), options.data_dir
     with contextlib.ExitStack() as stack:
         # A full disk is no reason not to serve.
@@ -22,7 +28,10 @@ def standing(options: Options, lines: list[str]) -> Iterator[None]:
 
 
 def read(data_dir: Path, lasting: bool) -> list[str]:
-    """The address, if there is a server. One that will end with its parent is not `lasting`."""
+    """Returns a list with the address of the folder's server, or an empty list if none is running.
+
+    With `lasting`, a server that will stop with its parent (`--attached`) is ignored.
+    """
     with contextlib.suppress(OSError), (data_dir / "address").open() as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

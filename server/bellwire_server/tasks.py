@@ -9,7 +9,7 @@ from bellwire.errors import Error
 
 T = TypeVar("T")
 
-# The event loop itself holds a task only weakly.
+# Keeps running tasks from being garbage collected, as the event loop holds them only weakly.
 _running: set[asyncio.Task[Any]] = set()
 
 

@@ -27,7 +27,8 @@ from bellwire_storage.tables import CheckpointRow, NameRow, count_columns, in_ut
 
 # This many of the latest checkpoints are kept with their experience, in case the last one is damaged.
 RESUMABLE = 2
-# This many peaks are kept. The older is for a call that has just looked it up, and in case of damage.
+# This many peaks are kept. The previous peak serves a call that has just looked it up, and takes the place of
+# the current one if that is damaged.
 PEAKS = 2
 # The most automatic checkpoints that are kept, including the latest.
 SERIES = 10
@@ -42,7 +43,10 @@ def rows(session: Session, run_id: str) -> list[CheckpointRow]:
 
 
 def listed(session: Session, run_id: str) -> list[Checkpoint]:
-    """Lists one checkpoint for each version, oldest first. The name "peak" defaults to the best."""
+    """Lists one checkpoint for each version, oldest first.
+
+    Unless a user has assigned the name "peak", it goes to the latest version that has a score.
+    """
     names = {row.name: row.version for row in session.scalars(select(NameRow).filter_by(run_id=run_id))}
     latest = {row.version: row for row in reversed(rows(session, run_id))}
     scores = {version: _score_of(row.score) for version, row in latest.items() if row.score}
@@ -97,14 +101,20 @@ def add(session: Session, folder: Folder, run_id: str, counts: Counts, saved: Sa
 
 
 def next_serial(session: Session, run_id: str, version: int) -> int:
-    """Returns the serial number for an automatic checkpoint. Saving one version again does not raise it."""
+    """Returns the serial number for an automatic checkpoint of `version`.
+
+    That is one more than the latest serial, or the same if the latest is of this version too.
+    """
     serials = [(row.serial, row.version) for row in rows(session, run_id) if row.serial]
     serial, latest = max(serials, default=(0, None))
     return serial + (version != latest)
 
 
 def name(session: Session, run_id: str, name: str, version: int | None) -> None:
-    """Moves a name to a version, or removes it. Removing the server's own "peak" forgets all scores."""
+    """Moves a name to a version, which is then kept, or removes the name if `version` is None.
+
+    Removing "peak" when no user has assigned that name clears the scores of all checkpoints.
+    """
     mine = delete(NameRow).filter_by(run_id=run_id, name=name).returning(NameRow.name)
     removed = session.scalar(mine)
     if version is not None:
@@ -117,7 +127,10 @@ def name(session: Session, run_id: str, name: str, version: int | None) -> None:
 
 
 def discard(session: Session, run_id: str, version: int) -> None:
-    """Stops keeping a version. One that a user kept, and that is also the peak, stays as the peak alone."""
+    """Clears the reasons for keeping a version, so that `prune` may delete it. Raises if it has a name.
+
+    The automatic name "peak" is no obstacle if a user also kept the version, which then stays as the peak.
+    """
     found = rows_of(session, run_id, version)
     known = listed(session, run_id)
     names = next(each.names for each in known if each.version == version)
@@ -162,8 +175,8 @@ def prune(session: Session, run_id: str) -> list[CheckpointRow]:
 def thinned(serials: list[int]) -> set[int]:
     """Returns the serial numbers to keep: the first, the last, and between them ages that roughly double.
 
-    A number is dropped when its two neighbours' ages are within a factor of three. While there are more
-    than SERIES, the one whose neighbours are closest is dropped too, so the steps between them widen.
+    A number is dropped when its two neighbours' ages are within a factor of three. While more than SERIES
+    remain, the number whose neighbours' ages have the smallest ratio is dropped too.
     """
     kept = sorted(set(serials), reverse=True)
     while len(kept) > 2:

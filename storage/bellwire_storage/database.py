@@ -24,7 +24,7 @@ def connect(url: str | URL) -> Engine:
         url = make_url(url)
         if url.get_backend_name() == "postgresql":
             url = url.set(drivername="postgresql+psycopg", query={**POSTGRES_TIMEOUTS, **url.query})
-        # A bare @ in a password leaves the rest of it in the host, which errors name.
+        # An unescaped @ in a password puts the rest of the password in the host, which errors would print.
         if url.get_backend_name() not in ("sqlite", "postgresql") or "@" in (url.host or ""):
             raise ValueError
         if url.get_backend_name() == "sqlite" and url.database in (None, "", ":memory:"):
@@ -48,7 +48,7 @@ def connect(url: str | URL) -> Engine:
 
 
 def shrink(engine: Engine | None) -> None:
-    """Gives back the room that SQLite's write-ahead log takes, if it can."""
+    """Truncates SQLite's write-ahead log to free disk space. A failure is ignored."""
     if engine and engine.dialect.name == "sqlite":
         with contextlib.suppress(SQLAlchemyError, sqlite3.Error), engine.connect() as connection:
             connection.connection.cursor().execute("PRAGMA wal_checkpoint(TRUNCATE)")

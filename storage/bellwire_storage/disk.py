@@ -1,4 +1,4 @@
-"""The layout of a data folder, and the room that it keeps in reserve."""
+"""The layout of a data folder, including a reserve file that can be deleted to free space on a full disk."""
 
 import contextlib
 import os
@@ -88,7 +88,10 @@ class Disk:
         remove(self._reserve)
 
     def check_room(self, size: int) -> None:
-        """Fails unless the disk takes that many bytes. It writes them, since only that detects a quota."""
+        """Raises unless the disk has room for `size` bytes.
+
+        The check writes a file of that size, since nothing else detects a quota.
+        """
         path = self.transfers / f"probe-{os.urandom(8).hex()}"
         try:
             with path.open("wb") as file:

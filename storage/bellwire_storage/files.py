@@ -58,7 +58,7 @@ class Folder:
         return self.path / f"{kind}-{number}.safetensors"
 
     def stage(self, name: str, content: bytes) -> None:
-        """Writes a file in the staging subfolder, so that `publish` needs no more room."""
+        """Writes a file in the staging subfolder, so that `publish` needs no disk space, only a rename."""
         try:
             with (self._staging / name).open("wb") as file:
                 file.write(content)

@@ -38,7 +38,7 @@ def rewind(session: Session, run_id: str, counts: Counts) -> None:
 
 
 def compact(session: Session, run_id: str) -> None:
-    """Merges old episodes, and drops every other old version's metrics, if there are many."""
+    """Merges old episodes' rows, and drops the metrics of every second old version, once there are many."""
     for evaluation in (False, True):
         _merge_old(session, run_id, evaluation)
     versions = select(MetricRow.version).filter_by(run_id=run_id).distinct().order_by(MetricRow.version)
@@ -73,7 +73,8 @@ def _merge_old(session: Session, run_id: str, evaluation: bool) -> None:
         return
     last = session.scalars(numbers.offset(RECENT_EPISODES).limit(1)).one()
     older = _of(run_id, evaluation) & (EpisodeRow.number <= last)
-    # Widths are powers of two, so that records merged before fall whole into the new ones.
+    # Each new record covers `width` episode numbers. That is a power of two, so that a record which was
+    # merged earlier falls wholly within one new record.
     width = 1 << (last // OLDER_EPISODES).bit_length()
     count = func.sum(EpisodeRow.merged)
     means = (

@@ -28,7 +28,7 @@ def select_rows(session: Session, run_id: str, names: tuple[str, ...] = DESCRIBE
 
 
 def replace_rows(session: Session, run_id: str, rows: Rows) -> None:
-    """Makes these the run's rows in their tables. Its rows in other tables stay."""
+    """Replaces the run's rows in each table that `rows` names. Its rows in other tables stay."""
     runs, (run,) = TABLES["runs"], rows["runs"]
     values = run | {"id": run_id}
     # Deleting the run's own row would take its history with it.
@@ -42,7 +42,7 @@ def replace_rows(session: Session, run_id: str, rows: Rows) -> None:
 
 
 def stage(session: Session, folder: files.Folder, run_id: str) -> None:
-    """Writes the manifest, for the folder to publish once the transaction has been committed."""
+    """Writes the run's manifest in the staging subfolder. The caller then publishes it."""
     session.flush()
     rows = json.loads(json.dumps(select_rows(session, run_id), default=lambda at: in_utc(at).isoformat()))
     manifest = {"format": files.FORMAT, "crc32": _checksum(rows), "rows": rows}

@@ -11,7 +11,8 @@ Tensors = dict[str, NDArray[Any]]
 
 # The name of the best version so far, unless a user has given that name to a checkpoint.
 PEAK = "peak"
-# Versions are reserved this far ahead, so that making one never waits for SQL.
+# This many version numbers are reserved in SQL ahead of the current one. So no number is reused after a
+# crash, and making a version never waits for SQL.
 RESERVED_VERSIONS = 10**9
 
 
@@ -74,7 +75,7 @@ class Saved(NamedTuple):
     """
 
     checkpoint: Contents
-    segments: list[Tensors]  # Consecutive rows, which end where the span does.
+    segments: list[Tensors]  # Consecutive rows of experience. The last is the last row of `span`.
     span: tuple[int, int]  # The first row that the run holds, and the one after its last.
     gaps: tuple[tuple[int, int], ...] = ()  # The parts of the span whose segments are lost.
 
@@ -124,7 +125,7 @@ class Score(NamedTuple):
     mean: float
     deviation: float
     episodes: int
-    baseline: float  # The mean of the run's first score.
+    baseline: float  # The mean return in the run's first score, which shows how much it has gained since.
 
     @property
     def low(self) -> float:
@@ -156,7 +157,7 @@ class Resumed(NamedTuple):
 
     identity: Identity
     checkpoints: list[Checkpoint]
-    counts: Counts  # The checkpoint's weights get the version number in here.
+    counts: Counts  # Its `version` is the number under which the checkpoint's weights are published.
     checkpoint: Stored
     experience: Experience
     weights_only: bool  # True if no checkpoint with the run's whole state was intact.

@@ -32,7 +32,10 @@ def identity(session: Session, run_id: str, name: str) -> Identity:
 
 
 def register(session: Session, folder: Folder) -> None:
-    """Recreates a run's rows from its manifest. They get an old revision, so the loss is reported."""
+    """Recreates a run's rows from its manifest. If another run has its name, a suffix is added.
+
+    The revision is set to -1, so that resuming the run reports that the database had lost it.
+    """
     run_id = folder.path.name
     if not re.fullmatch("[0-9a-f]{32}", run_id):
         raise Unreadable("its name is not a run's id")
@@ -45,7 +48,7 @@ def register(session: Session, folder: Folder) -> None:
 
 
 def reconcile(session: Session, folder: Folder, run: RunRow) -> bool:
-    """Adds to the database what only the run's files have. Returns whether it was older than they are."""
+    """Adds to the database what only the run's files record, and returns whether it was out of date."""
     manifest = manifests.read_if_intact(folder)
     behind = False
     if manifest and manifest["runs"][0]["revision"] > run.revision:
@@ -71,9 +74,10 @@ def reconcile(session: Session, folder: Folder, run: RunRow) -> bool:
 
 
 def latest_intact(session: Session, folder: Folder, run_id: str) -> tuple[CheckpointRow, Stored, list[str]]:
-    """Returns the latest intact checkpoint, and what is wrong with later ones.
+    """Returns the latest intact checkpoint's row and contents, and a message for each damaged one tried.
 
-    One that holds only weights is returned only if no other is intact.
+    A checkpoint that holds only weights is returned only if no resumable one is intact. The rows of the
+    damaged ones are removed or made unusable.
     """
     damage: list[str] = []
     for row in sorted(checkpoints.rows(session, run_id), key=lambda row: not row.resumable):
@@ -100,7 +104,7 @@ def check_peak(session: Session, folder: Folder, run_id: str) -> list[str]:
 
 
 def later_uploads(folder: Folder, taken: int) -> tuple[list[Stored], list[str]]:
-    """Returns the intact uploads after the first `taken`, and what is wrong with the others."""
+    """Returns the intact uploads numbered above `taken`, and messages about missing or damaged ones."""
     uploads = []
     damage = []
     for number in folder.numbers("upload"):
@@ -116,7 +120,10 @@ def later_uploads(folder: Folder, taken: int) -> tuple[list[Stored], list[str]]:
 
 
 def _set_aside(session: Session, row: CheckpointRow) -> None:
-    """Removes a damaged checkpoint's row. One that a user kept stays, so that its file can be put back."""
+    """Deletes a damaged checkpoint's row, unless it is the only row of a version that a user kept.
+
+    That row stays, with no score and not resumable, so that its file can be put back from a backup.
+    """
     if row.requested and len(checkpoints.rows_of(session, row.run_id, row.version)) == 1:
         row.resumable = False
         row.score = None
@@ -139,11 +146,11 @@ def _unlisted(folder: Folder, run_id: str, listed: set[int]) -> list[CheckpointR
 
 
 def _columns_of_format_1(folder: Folder, metadata: dict[str, Any]) -> dict[str, Any]:
-    """Works out the row of a checkpoint of format 1, whose file does not repeat it."""
+    """Returns the SQL columns for a checkpoint file of format 1, which holds no copy of its row."""
     progress = metadata["progress"]
     experience = metadata["experience"]
     counts = Counts(**metadata["history"]["counts"], updates=progress["updates"], version=progress["version"])
-    # A replay does not say where it began, so it is taken to hold all segments that are left.
+    # Format 1 does not record a replay buffer's first row, so all remaining segments are taken to be in it.
     first_row, end_row = experience.get("span") or (_first_row(folder), experience["added"])
     needs = {"first_row": min(first_row, end_row), "end_row": end_row, "uploads": metadata["uploads"]}
     return count_columns(counts) | needs | {"requested": True, "resumable": True}

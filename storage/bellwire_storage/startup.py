@@ -35,7 +35,7 @@ def start(store: Store) -> list[str]:
 
 
 def _check_database(store: Store) -> list[str]:
-    """Moves a damaged SQLite file aside if manifests can replace it, and returns what it found.
+    """Moves a damaged SQLite file aside if manifests can replace it, and returns messages for the operator.
 
     It also leaves a marker that tells commands whether the database is outside the data folder.
     """

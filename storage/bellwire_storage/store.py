@@ -1,4 +1,4 @@
-"""The interface through which the server uses storage. Each method is one transaction."""
+"""The interface through which the server uses storage. Each change to the database is one transaction."""
 
 import contextlib
 import functools
@@ -46,9 +46,9 @@ IDLE_TIMEOUT = text("SET LOCAL idle_in_transaction_session_timeout = '300s'")
 
 
 def essential(method: Callable[Concatenate["Store", P], T]) -> Callable[Concatenate["Store", P], T]:
-    """Retries a method with the disk's reserve freed, if the disk is full.
+    """Decorates a method so that, if the disk is full, it is tried again with the reserve file deleted.
 
-    It is for the small writes that start a server or that make room.
+    This is for the small writes that start a server or that free space.
     """
 
     @functools.wraps(method)
@@ -143,7 +143,10 @@ class Store:
 
     @essential
     def delete(self, run_id: str, tombstone: bool = True) -> None:
-        """Deletes a run's rows and files. A run that no client has ever seen needs no `tombstone`."""
+        """Deletes a run's rows and files, and leaves a tombstone so that an old database cannot revive it.
+
+        Pass `tombstone=False` for a run that no client has ever seen.
+        """
         with failing():
             was_deleted = self.disk.is_deleted(run_id)
             self.disk.mark_deleted(run_id)
@@ -165,7 +168,10 @@ class Store:
 
     @essential
     def resume(self, run_id: str) -> Resumed:
-        """Becomes a run's writer, and takes it back to its last checkpoint that can be read."""
+        """Makes this store the run's writer, and rolls the run back to its last checkpoint that can be read.
+
+        Returns all that is needed to start the run from there.
+        """
         with self.transaction() as session:
             run = session.get_one(RunRow, run_id, with_for_update=True)
             self.disk.admit(run_id)
@@ -180,7 +186,8 @@ class Store:
             if last.resumable:
                 experience, lost_experience = checkpoints.read_experience(folder, last)
                 lost += lost_experience
-            # After a clean stop the ceiling is the newest version, which older weights must not be called.
+            # After a clean stop the ceiling equals the newest version. If that checkpoint is damaged and
+            # older weights are used, they get the next number, so that no number names two sets of weights.
             version = run.version_ceiling + (last.version < newest == run.version_ceiling)
             uploads, lost_uploads = recovery.later_uploads(folder, last.uploads)
             damage += lost + lost_uploads + recovery.check_peak(session, folder, run_id)
@@ -207,7 +214,10 @@ class Store:
 
     @essential
     def release_versions(self, run_id: str, version: int) -> None:
-        """Gives back the reserved version numbers above `version`, which a clean stop has just saved."""
+        """Lowers the version ceiling to `version`, which a clean stop has just saved.
+
+        The run then resumes with that version number, and does not skip the reserved ones.
+        """
         with self._writing(run_id, version_ceiling=version):
             pass
 
@@ -239,9 +249,10 @@ class Store:
         return remaining
 
     def keep(self, run_id: str, counts: Counts, tensors: Tensors, score: Score | None) -> list[Checkpoint]:
-        """Adds a checkpoint that has only tensors, and returns the run's checkpoints.
+        """Keeps a version as a checkpoint, and returns the run's checkpoints.
 
-        With a `score` it is the peak. Without one it is kept as a user's.
+        If the version has no checkpoint yet, one is written that holds only `tensors`. With a `score`, the
+        version becomes the peak. Without one, it is kept as if a user had asked for it.
         """
         columns: dict[str, Any] = {"score": checkpoints.score_column(score)} if score else {"requested": True}
         with self._pruning(run_id) as (session, remaining):
@@ -258,7 +269,10 @@ class Store:
 
     @essential
     def name(self, run_id: str, name: str, version: int | None) -> list[Checkpoint]:
-        """Moves a name to the checkpoint of that version, which is then kept. None removes the name."""
+        """Moves a name to a version's checkpoint, which is then kept, and returns the run's checkpoints.
+
+        If `version` is None, the name is removed.
+        """
         with self._revising(run_id) as session:
             checkpoints.name(session, run_id, name, version)
             return checkpoints.listed(session, run_id)
@@ -334,7 +348,7 @@ class Store:
 
     @contextlib.contextmanager
     def using_reserve(self) -> Iterator[None]:
-        """Frees the disk's reserve for the length of the block."""
+        """Deletes the reserve file to free disk space for the block, and writes the file again afterwards."""
         self.disk.release_reserve()
         database.shrink(self._engine)
         try:
@@ -362,7 +376,10 @@ class Store:
 
     @contextlib.contextmanager
     def _writing(self, run_id: str, **columns: Any) -> Iterator[Session]:
-        """Yields a transaction that has locked the run's row and set these columns, if this is its writer."""
+        """Yields a transaction that has locked the run's row and set `columns` in it.
+
+        Raises Superseded if this store is not the run's writer.
+        """
         writer = self.folder(run_id).writer
         with self.transaction() as session:
             mine = update(RunRow).filter_by(id=run_id, writer=writer).values(writer=writer, **columns)
@@ -372,9 +389,9 @@ class Store:
 
     @contextlib.contextmanager
     def _revising(self, run_id: str) -> Iterator[Session]:
-        """Yields a transaction for changing the rows that the manifest repeats, and then rewrites that.
+        """Yields a transaction for changing the rows that the manifest copies.
 
-        If the change fails, the files that it added are removed.
+        The manifest is rewritten after the block. If the change fails, the files that it added are removed.
         """
         folder = self.folder(run_id)
         with folder.undone_on_failure(), self._writing(run_id) as session:

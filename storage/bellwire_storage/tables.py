@@ -65,7 +65,8 @@ class RunRow(Counted, Base):
     version_ceiling: Mapped[int]
     # Rises whenever a server resumes the run. Only the server with the latest number may write.
     writer: Mapped[int]
-    # Rises with each change that the run's manifest repeats, so that an old database is noticed.
+    # Rises with each change to the rows that the manifest copies. A database whose number is below the
+    # manifest's is out of date.
     revision: Mapped[int] = mapped_column(server_default="0")
     paused: Mapped[bool]
     settings: Mapped[list["SettingRow"]] = relationship(lazy="selectin", cascade="all, delete-orphan")
@@ -91,11 +92,11 @@ class CheckpointRow(Counted, Base):
     end_row: Mapped[int]
     uploads: Mapped[int]
     created_at: Mapped[datetime]
-    # Whether it has the run's whole state, and not just what was learned.
+    # Whether the checkpoint has the run's whole state, and not just what was learned.
     resumable: Mapped[bool] = mapped_column(server_default=true())
-    # Its number in the series of automatic checkpoints, or None if it is not in that series.
+    # The checkpoint's number in the series of automatic ones, or None if it is not in that series.
     serial: Mapped[int | None]
-    # Its score, if it is the peak or has been.
+    # The checkpoint's score, if it is the peak or has been.
     score: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
 
 

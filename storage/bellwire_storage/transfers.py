@@ -43,7 +43,10 @@ class Copy(NamedTuple):
 
 
 def pack(store: Store, run_id: str, transfer_id: str) -> None:
-    """Writes a run's export file. An import of it numbers its versions above those reserved here."""
+    """Writes a run's export file, for `read` to return in chunks.
+
+    The file keeps the run's version ceiling, so an imported copy starts from that version number.
+    """
     copy = _copy_of(store, run_id)
     with failing(), _scratch(store) as folder:
         with _opened(folder / "run") as packed:
@@ -56,9 +59,9 @@ def pack(store: Store, run_id: str, transfer_id: str) -> None:
 
 
 def read(store: Store, transfer_id: str, offset: int) -> bytes:
-    """Returns the chunk of an export at that offset. The chunk at the end is empty.
+    """Returns the chunk of an export at `offset`, or no bytes at the end of the file.
 
-    Reading that one removes the file, and leaves an empty marker to answer a retry.
+    Reading at the end removes the file, and leaves an empty marker so that a retry gets the same answer.
     """
     path = _path(store, transfer_id)
     ended = path.with_suffix(f".{offset}")
@@ -84,7 +87,8 @@ def write(store: Store, transfer_id: str, offset: int, data: bytes) -> None:
         size = _size(path) if offset else 0
         if offset > size:
             raise BadTransfer(f"offset is {offset:,}, but the transfer has had {size:,} bytes")
-        # The file is unpacked beside itself. Refusing it early leaves the room to the other runs.
+        # Unpacking needs room for a second copy of the file. Checking for that at each chunk keeps an import
+        # that cannot fit from filling the disk.
         _check_room(path.parent, offset + 2 * len(data))
         with path.open("ab") as file:
             file.truncate(offset)
@@ -111,7 +115,7 @@ def discard(store: Store, transfer_id: str) -> None:
 
 
 def expire(store: Store, idle_seconds: float) -> None:
-    """Removes the transfers that their callers have left."""
+    """Removes the files of the exports and imports that have been idle for `idle_seconds`."""
     with failing():
         store.disk.expire_transfers(idle_seconds)
 
@@ -131,7 +135,10 @@ def _extracted(path: Path, folder: Path) -> tuple[Identity, Copy]:
 
 
 def _copy_of(store: Store, run_id: str) -> Copy:
-    """Gathers a run's rows and files, without damaged checkpoints. It fails if a kept version is lost."""
+    """Gathers a run's rows and files, leaving out damaged checkpoints.
+
+    Raises if a version that a user kept has no intact checkpoint.
+    """
     folder = store.folder(run_id)
     intact = []
     damage = []

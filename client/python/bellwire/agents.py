@@ -1,4 +1,4 @@
-"""Steps many agents in one message, or one agent with plain numbers."""
+"""The classes that step agents: many in one message, or one whose values have no batch dimension."""
 
 from typing import Any
 
@@ -73,11 +73,13 @@ class AsyncAgents:
         overridden: ArrayLike | None = None,
         taken_log_probs: ArrayLike | None = None,
     ) -> Batch:
-        """Reports what followed each agent's last action, and returns the next ones.
+        """Reports the result of each agent's last action, and returns each agent's next action.
 
         Rows where `first` is true begin an episode. Ignore the actions of rows that end one.
-        Agents that did something other than they were told are `overridden`: `taken_actions` says what
-        they did, and `taken_log_probs` how likely that was, if it is known.
+
+        If agents did not take the actions that they were given, `taken_actions` says what they did, and
+        `taken_log_probs` how likely that was, if it is known. `overridden` is true in the rows where those
+        apply, and defaults to all rows.
         """
         observations = batches.gather(self.observation_space, observations, "observations")
         kinds = np.full(batches.count(observations), MID, np.uint8)

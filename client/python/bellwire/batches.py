@@ -15,7 +15,10 @@ Batch: TypeAlias = Any
 
 
 def gather(space: Space, rows: Any, field: str) -> Batch:
-    """Returns `rows` as a batch of arrays, given a batch or a list with one item for each row."""
+    """Converts `rows` to a batch of arrays that is nested as `space` is. `field` names it in errors.
+
+    `rows` may be a batch already, or a list with one item for each row.
+    """
     return _gather(space, rows, field, masks=False)
 
 

@@ -24,7 +24,10 @@ def connect_async(
     server_name: str | None = None,
     patience: float = PATIENCE,
 ) -> "AsyncClient":
-    """Returns an asyncio client, given the arguments of `connect`. Call it on the loop that will use it."""
+    """Returns an asyncio client. The arguments are those of `connect`.
+
+    Call this function on the event loop that will use the client.
+    """
     return AsyncClient(Connection(Asyncio(), address, token, tls, server_name, patience))
 
 

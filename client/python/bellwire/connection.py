@@ -119,10 +119,10 @@ class Connection:
         return await self.retry(lambda: self._transport.wait(self._methods[self.place][name](request)))
 
     async def retry(self, attempt: Callable[[], Awaitable[Reply]], reused: bool = False) -> Reply:
-        """Repeats `attempt`, trying each address in turn, until a server answers or patience runs out.
+        """Repeats `attempt`, trying each address in turn, until a server answers or `patience` seconds pass.
 
-        `reused` means that the first attempt uses a stream that was already open. Its failure does not
-        count against the address, because the stream may have timed out, or have been to another one.
+        `reused` means that the first attempt uses a stream that was already open. If that attempt fails, the
+        same address is tried again, as the stream may have timed out or have led to an earlier address.
         """
         deadline = None
         failures = 0

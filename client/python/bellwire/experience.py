@@ -16,7 +16,8 @@ from bellwire.spaces import Space
 from bellwire.tensors import as_array
 from bellwire.v1 import experience_pb2
 
-# For each field of a trajectory: how many more rows than steps it has, and its default if it has one.
+# For each field of a trajectory: how many more rows than steps it has, and the value that fills it in a
+# trajectory that lacks the field when others have it. None means that this is an error.
 COLUMNS: dict[str, tuple[int, float | None]] = {
     "observations": (1, None),
     "actions": (0, None),
@@ -109,10 +110,10 @@ def write(
 
 
 def _states(trajectories: list[Trajectory]) -> list[Any] | None:
-    """Returns each trajectory's first recurrent state, which is zeros for a whole episode that gives none.
+    """Returns each trajectory's first recurrent state, which is zeros for an unnamed one that gives none.
 
-    This returns None if no trajectory gives a state. It also returns None if a part of a named episode
-    lacks its state, so that a run with memory refuses the upload.
+    This returns None if no trajectory gives a state. It also returns None if a part of a named episode lacks
+    its state, so that a run with memory refuses the upload.
     """
     given = [each.state for each in trajectories if each.state is not None]
     if not given or any(each.state is None and each.episode != "" for each in trajectories):

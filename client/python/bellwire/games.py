@@ -22,12 +22,13 @@ class Row(NamedTuple):
     info: Any
 
 
-# A game yields rows, and whether they end the episode. It is sent the actions of the live agents, by agent.
+# A game yields rows, and whether they end the env's episode. It is then sent a dict that maps each agent
+# whose row did not end its episode to that agent's action.
 Game: TypeAlias = Generator[tuple[list[Row], bool], Any, None]
 
 
 def game(env: Any, seed: int | None) -> Game:
-    """Plays episodes of `env` without end. Only the first is seeded."""
+    """Returns a `Game` that plays episode after episode of `env`. Only the first reset gets the `seed`."""
     if hasattr(env, "num_envs") or not (hasattr(env, "reset") and hasattr(env, "step")):
         raise invalid(
             f"play needs a Gymnasium or PettingZoo env, a list of them or one vector env, not {env!r:.60}"

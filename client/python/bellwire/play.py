@@ -20,7 +20,8 @@ WINDOW = 100
 
 # A scripted player returns the action for an observation and a mask.
 Script: TypeAlias = Callable[[Any, Any], Any]
-# Yields after each step: the number of transitions, and the index and agents' returns of each env that ended.
+# A generator that steps all envs once, and then yields the number of transitions and a list. For each env
+# whose episode ended, the list has the env's index and the returns of the run's agents in it.
 Ticks: TypeAlias = AsyncGenerator[tuple[int, list[tuple[int, list[float]]]], None]
 
 
@@ -238,7 +239,10 @@ def _autoreset_mode(env: Any) -> str:
 
 
 def _without_mask(agents: AsyncAgents, observation: Any) -> Any:
-    """Removes the action mask from a dict observation, unless the run's space includes it."""
+    """Removes the action mask from a dict observation, unless the run's space includes it.
+
+    If one member is left, it is returned without the dict, unless the space is a Dict of just that key.
+    """
     space = agents.observation_space
     if isinstance(observation, Mapping) and MASK in observation:
         keys = space.members.keys() if isinstance(space, Dict) else set()

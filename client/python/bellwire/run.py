@@ -19,7 +19,10 @@ class AsyncRun(AsyncVersion):
     """A handle on a run, from a client's `create_run` or `run`. Tasks may share it."""
 
     def at(self, checkpoint: str | int | Checkpoint) -> AsyncVersion:
-        """Returns a handle that queries a checkpoint, or acts greedily by it. Each call looks a name up."""
+        """Returns a handle that queries a checkpoint, or acts greedily with it.
+
+        A name is looked up again on every call, so the handle follows the name if it is moved.
+        """
         return AsyncVersion(self._connection, self._message, checkpoint_of(checkpoint))
 
     async def send(self, data: Data, *, version: int | None = None) -> None:
@@ -110,7 +113,10 @@ class AsyncRun(AsyncVersion):
     async def fork(
         self, /, name: str, checkpoint: str | int | Checkpoint | None = None, **settings: Any
     ) -> "AsyncRun":
-        """Creates a run from a checkpoint. If none is given, one is taken now and kept."""
+        """Creates a run called `name` from a checkpoint of this run. `settings` override this run's.
+
+        Without a `checkpoint`, one is taken now and kept.
+        """
         request = run_service_pb2.ForkRunRequest(
             run=self.name, name=text(name), settings=wire_settings.to_message(settings)
         )

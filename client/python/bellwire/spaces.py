@@ -190,7 +190,7 @@ def leaves(space: Space, path: Path = ()) -> Iterator[tuple[Path, Leaf]]:
 
 
 def convert(space: Any) -> Space:
-    """Returns a Bellwire space, given one, a Gymnasium space or its subclass, or the contract's message."""
+    """Converts a Gymnasium space or a `Space` message to a Bellwire space. A Bellwire space is unchanged."""
     if isinstance(space, Space):
         return space
     if isinstance(space, space_pb2.Space):

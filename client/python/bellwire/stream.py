@@ -114,7 +114,10 @@ class StepStream:
             request.action_space.CopyFrom(self._action_space)
 
     def _move(self, request: StepRequest) -> None:
-        """Forgets both ids, because the next address may be another server with its own copy of the run."""
+        """Clears the run id and takes a new simulator id, here and in `request`, before a change of address.
+
+        The next address may be another server, with its own copy of the run.
+        """
         self._run_id = ""
         self._identify_run(request)
         self._renew_simulator_id(request)

@@ -37,7 +37,7 @@ def as_array(value: object, field: str) -> Array:
 
 
 def write(tensor: Tensor, value: object, field: str) -> None:
-    """Fills `tensor` in place, which saves a copy. None leaves it absent."""
+    """Writes `value` into `tensor`, or does nothing if it is None. `field` names the value in errors."""
     if value is None:
         return
     array = as_array(value, field)
@@ -47,7 +47,10 @@ def write(tensor: Tensor, value: object, field: str) -> None:
 
 
 def read(tensor: Tensor, field: str) -> Array:
-    """Returns a read-only view of the elements, flat if the tensor states no shape."""
+    """Returns a tensor's elements as an array, which is flat if the tensor states no shape.
+
+    The array may be a read-only view of the tensor's bytes. `field` names the tensor in errors.
+    """
     data = tensor.data
     if data:
         dtype = DTYPES.get(tensor.dtype)

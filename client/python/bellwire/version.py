@@ -18,7 +18,7 @@ from bellwire.v1 import learning_service_pb2, query_service_pb2, run_service_pb2
 
 
 class AsyncVersion:
-    """A handle for acting and queries. It uses a run's current version, or a checkpoint if `at` made it."""
+    """A handle that acts with and queries a run's current version or, if `Run.at` made it, a checkpoint."""
 
     def __init__(self, connection: Connection, message: run_service_pb2.Run, checkpoint: str = "") -> None:
         self._connection = connection
@@ -101,8 +101,9 @@ class AsyncVersion:
         """Returns the critic's estimates for a batch of observations, in reward units.
 
         A Q critic over Box actions gives `q` for the `actions` that are passed. A run with memory goes on
-        from the `states` of an earlier answer. With `lengths`, the observations are histories end to end,
-        and the answer is for the last of each.
+        from the recurrent `states` of an earlier answer. With `lengths`, the observations are histories of
+        those lengths laid end to end, and there is one answer for the last observation of each. In a run with
+        several policies, `arm` chooses one.
         """
         request = query_service_pb2.GetValuesRequest(
             **self._run_and_checkpoint, arm=whole(arm, "arm", least=0)

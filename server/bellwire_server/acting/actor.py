@@ -30,7 +30,7 @@ REPLICA_EPISODES = 2**36
 
 @dataclass(slots=True)
 class Ticket:
-    """A message that has been admitted. It has a reply once the actor has acted, unless that failed."""
+    """A step message that is queued for the actor. `reply` is None until acting on it has succeeded."""
 
     step: Step
     advance: Advance
@@ -143,13 +143,16 @@ class Actor:
         return self.collector.take()
 
     def forget(self, simulator: str) -> None:
-        """Ends a simulator's session, and cuts its open episodes."""
+        """Ends a simulator's session, and truncates its open episodes."""
         self.act()
         self.collector.abandon(self.episodes.remove(simulator))
         self._end_session(simulator)
 
     def expire(self, idle_seconds: float) -> None:
-        """Cuts the episodes of agents, and ends the sessions of simulators, that were silent so long."""
+        """Truncates the episodes of silent agents, and ends the sessions of silent simulators.
+
+        An agent or a simulator is silent if it has sent nothing for `idle_seconds`.
+        """
         self.act()
         cutoff = time.monotonic() - idle_seconds
         for simulator, session in list(self.sessions.items()):
@@ -162,7 +165,7 @@ class Actor:
         self.episodes.expire_restored(cutoff)
 
     def expire_all(self) -> None:
-        """Cuts all open episodes, so that their steps can be learned from."""
+        """Truncates all open episodes and ends all sessions, so that their steps can be learned from."""
         self.expire(idle_seconds=-1)
 
     def count_agents(self) -> int:
@@ -269,7 +272,10 @@ class Actor:
         self._statistics.count_steps(advance.transitions, advance.returns, advance.lengths, advance.assisted)
 
     def _discard(self, tickets: list[Ticket]) -> None:
-        """Cuts the episodes of unanswered messages, or their next rows would be linked across the gap."""
+        """Ends the sessions and truncates the episodes of the simulators whose forward pass failed.
+
+        Otherwise their next rows would be joined to earlier ones across the unrecorded step.
+        """
         for ticket in tickets:
             self.forget(ticket.step.simulator)
             self.collector.abandon(ticket.advance.episodes)

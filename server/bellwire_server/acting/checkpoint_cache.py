@@ -56,7 +56,10 @@ class CheckpointCache:
         return await asyncio.shield(self._loading[version])
 
     async def preload(self, listed: list[Checkpoint]) -> None:
-        """Loads the versions to which a new listing moves names that are in use, so no query waits."""
+        """Loads each checkpoint in `listed` that is taking over a name from a loaded checkpoint.
+
+        Called before `listed` replaces `self.listed`, this spares queries by that name a wait.
+        """
         in_use = {name for each in self.listed if each.version in self._loaded for name in each.names}
         for each in listed:
             if each.version not in self._loaded and in_use.intersection(each.names):

@@ -28,7 +28,8 @@ POLICY_COLUMNS = "arms", "levels", "states"
 MAX_AGENTS = 2**20
 # The most suspended episodes that a run remembers, besides those that it restored from a checkpoint.
 MAX_SUSPENDED = 10_000
-# The number of a suspended episode whose sequence has been cut. It gets a new number if it resumes.
+# Stands in for the number of a suspended episode whose recorded steps have been truncated. If the episode
+# resumes, it gets a new number.
 CUT = -1
 NONE = np.zeros(0, np.int64)
 
@@ -83,7 +84,8 @@ class OpenEpisodes:
     def advance(self, step: Step, may_resume: bool, now: float) -> Advance:
         """Applies a message to its simulator's episodes, or raises and changes nothing.
 
-        Unless the simulator `may_resume`, each episode must begin with a FIRST row.
+        An agent with no open episode must send a FIRST row, unless `may_resume` says that the server may have
+        lost track of the simulator's episodes.
         """
         rows = self._active.get(step.simulator, self._no_rows)
         count = len(step.ids)
@@ -125,7 +127,7 @@ class OpenEpisodes:
         return numbers
 
     def expire_restored(self, cutoff: float) -> None:
-        """Cuts the restored episodes that have not resumed, if they were restored before `cutoff`."""
+        """Marks all suspended episodes as CUT, once, if `restore` was called before the time `cutoff`."""
         if self._restored_at is not None and self._restored_at < cutoff:
             self._restored_at = None
             for rows in self._suspended.values():
@@ -152,7 +154,7 @@ class OpenEpisodes:
         return Contents({name: joined[name] for name in self._saved_columns()}, {"simulators": simulators})
 
     def restore(self, saved: Contents) -> None:
-        """Suspends the episodes that `save` returned, until their agents come back."""
+        """Loads the episodes that `save` returned. They stay suspended until their agents come back."""
         self._restored_at = time.monotonic()
         rows = self._blank_rows(saved.tensors["agents"], self._restored_at)
         rows.update({name: saved.tensors[name] for name in self._saved_columns()})
@@ -219,7 +221,10 @@ class OpenEpisodes:
         )
 
     def _begin(self, step: Step, new: Array, now: float) -> Rows:
-        """Returns a row for each of the `new` rows of a message, whose episodes were not active."""
+        """Returns new rows of this table, for the agents in a message that have no active episode.
+
+        `new` holds those agents' indices in the message.
+        """
         rows = self._blank_rows(step.ids[new], now)
         self.next_number += len(new)
         in_mid_episode = step.kinds[new] != FIRST
@@ -232,9 +237,9 @@ class OpenEpisodes:
         return rows
 
     def _resume(self, simulator: str, rows: Rows, in_mid_episode: Array) -> Array:
-        """Fills in the `rows` that continue suspended episodes, and returns their places.
+        """Copies suspended episodes into the `rows` that continue them, and returns those rows' indices.
 
-        All of these agents are active again, so none of them keeps a suspended episode.
+        Every agent in `rows` is active again, so its suspended episode is removed even if it was not resumed.
         """
         if simulator not in self._suspended:
             return NONE
@@ -284,7 +289,10 @@ class OpenEpisodes:
 
 
 def _second_rows(ids: Array, first: Array, ending: Array) -> Array:
-    """Returns the rows whose agent has an earlier row in the message. Each must follow an ending."""
+    """Returns the indices of the rows whose agent has an earlier row in the same message.
+
+    Raises unless each such row begins an episode and the agent's row before it ends one.
+    """
     order = ids.argsort(kind="stable")
     in_order = ids[order]
     repeats = (in_order[1:] == in_order[:-1]).nonzero()[0]
@@ -302,7 +310,7 @@ def _second_rows(ids: Array, first: Array, ending: Array) -> Array:
 
 
 def _find(rows: Rows, ids: Array) -> tuple[Array, Array]:
-    """Returns each agent's place among the rows, and whether it has one."""
+    """Returns the index in `rows` of each of the `ids`, and a mask of the ids that were found."""
     agents = rows["agents"]
     places = agents.searchsorted(ids)
     if not len(agents):

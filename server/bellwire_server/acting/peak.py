@@ -9,7 +9,8 @@ from bellwire.tensors import Array
 from bellwire_storage.records import Score
 
 MIN_EPISODES = 20
-# Short episodes are cheap, so a window also covers a share of the run's steps so far, up to a limit.
+# A window of scored episodes has at least MIN_EPISODES. If episodes are short, it grows to cover this share
+# of the run's steps so far, up to MAX_STEPS.
 STEP_SHARE = 1 / 32
 MAX_STEPS = 4096
 # How many versions' weights are held until the episodes that they played have ended.
@@ -38,7 +39,7 @@ class Best(NamedTuple):
     version: int
     steps: int
     score: Score
-    weights: Array | None = None  # None once they have been saved.
+    weights: Array | None = None  # None once the weights are in storage.
 
 
 class Ended(NamedTuple):
@@ -66,8 +67,8 @@ class Peak:
         self._ended: list[Ended] = []
         self._window = np.zeros((3, 0))  # Three rows: its episodes' returns, lengths and versions.
         self._unscored = 0  # How many of the window's episodes no score has covered.
-        self._agents = 0  # How many episodes were open at the last `update`.
-        self._least = MIN_EPISODES  # The fewest episodes that are typical of the agents now playing.
+        self._agents = 0  # The most episodes that were open at the last `update` or any `publish` since.
+        self._least = MIN_EPISODES  # The smallest full window: at least one episode for each agent.
 
     @property
     def recent_return(self) -> float | None:
@@ -88,13 +89,16 @@ class Peak:
         return score.low - float(recent.mean()) > max(FALL_ERRORS * error, FALL_SHARE * scale)
 
     def add(self, returns: Array, lengths: Array, steps: int, version: int | None = None) -> None:
-        """Notes episodes that have ended. This is on the step path, so `update` scores them later."""
+        """Queues finished episodes for `update` to score, so that stepping stays fast.
+
+        `steps` is the run's step count. `version` played the episodes, and is given only for uploads.
+        """
         if self._held and (version is None or version >= self._held[0].version):
             self._ended.append(Ended(returns, lengths, steps, version))
 
     def publish(self, version: int, weights: Array, steps: int, agents: int) -> None:
         """Notes that a new version acts from now on. `agents` is how many episodes are open."""
-        # A table may publish a version for each step, and a few episodes are not worth the arithmetic.
+        # A tabular model may publish a version at every step, so scoring waits for enough episodes.
         if 2 * sum(len(each.returns) for each in self._ended[:MIN_EPISODES]) >= MIN_EPISODES:
             self.update(steps, agents)
         else:
@@ -106,7 +110,10 @@ class Peak:
             del held[min(range(1, HELD), key=lambda place: held[place + 1].steps - held[place - 1].steps)]
 
     def update(self, steps: int, agents: int) -> None:
-        """Brings `best` and `fallen` up to date."""
+        """Scores the episodes that have ended since the last call, which may change `best` and `fallen`.
+
+        `steps` is the run's step count, and `agents` is how many episodes are open.
+        """
         # The agents whose episodes have just ended may not have begun their next.
         playing = max(agents, self._agents)
         self._agents = agents
@@ -124,7 +131,7 @@ class Peak:
             self._score()
 
     def conclude(self, steps: int, agents: int) -> None:
-        """Scores the current window even if it is not full, and begins a new one."""
+        """Scores the window if it has at least half the minimum of episodes, and begins a new one."""
         self.update(steps, agents)
         if self._unscored and 2 * self._window.shape[1] >= self._least:
             self._score()
@@ -132,7 +139,7 @@ class Peak:
         self._unscored = 0
 
     def restart(self, steps: int, agents: int) -> None:
-        """Keeps earlier and later episodes apart, because the weights have been replaced."""
+        """Ends the window and clears the recent returns. Call this when the run's weights are replaced."""
         self.conclude(steps, agents)
         self.recent = np.zeros(0)
 

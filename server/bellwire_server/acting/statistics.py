@@ -71,7 +71,7 @@ class Statistics:
         self._samples: deque[tuple[float, int]] = deque(maxlen=5)
 
     def sample_rate(self) -> None:
-        """Notes the time and the steps so far. `steps_per_second` needs this about once a second."""
+        """Notes the time and the step count for `steps_per_second`. Call this about once a second."""
         self._samples.append((time.monotonic(), self.steps))
 
     @property
@@ -149,7 +149,10 @@ class Statistics:
 
 
 def _records(finished: Finished, last_number: int, evaluation: bool) -> list[Episode]:
-    """Returns a record for each of the latest episodes, and records with the means of the older ones."""
+    """Returns a record for each of the latest episodes, and records with the means of the older ones.
+
+    `last_number` is the episode number of the last of the `finished` episodes.
+    """
     total = len(finished.returns)
     if not total:
         return []

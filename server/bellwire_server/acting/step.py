@@ -24,7 +24,7 @@ class Step:
     rewards: Array  # A column for each head.
     masks: Array | None = None
     overrides: Overrides | None = None
-    extra_columns: Mapping[str, Array] | None = None  # They reach the tape under these names.
+    extra_columns: Mapping[str, Array] | None = None  # More columns to record on the tape, by name.
     realtime: bool = False  # The simulator never waits for the learner.
     greedy: bool = False  # Take the best action instead of drawing one.
     record: bool = True  # Count the step, and pass it to the learner.

@@ -35,8 +35,8 @@ class Commands(click.Group):
 def main() -> None:
     """A reinforcement-learning server that simulators in any language call over gRPC.
 
-    An option may also come from a variable: --data-dir from BELLWIRE_DATA_DIR, and so on. The exit
-    status is 1 for a failure, and 2 for a command line that is not understood.
+    An option may also come from an environment variable: --data-dir from BELLWIRE_DATA_DIR, and so on. The
+    exit status is 1 for a failure, and 2 for a command line that is not understood.
     """
 
 

@@ -57,7 +57,10 @@ def _draw_returns(panel: Axes, run: bellwire.Run, colour: str, evaluation: bool)
 
 
 def _binned(steps: Array, values: Array, weights: Array) -> tuple[Array, Array, Array]:
-    """Groups records into bins of equal width, and returns each bin's mean step, mean and deviation."""
+    """Groups records into bins of equal width in steps, and summarises each bin that is not empty.
+
+    Returns the bins' mean steps, mean values and standard deviations of the values, all weighted.
+    """
     count = min(max(len(steps) // 10, min(len(steps), 10)), MAX_BINS)
     bins = np.unique(steps * count // (steps.max() + 1), return_inverse=True)[1]
 

@@ -37,7 +37,11 @@ def draw(
     extent: Sequence[float] | None,
     base: Any,
 ) -> Figure:
-    """Draws a row of maps for each run. The elements that are not in `dimensions` are held at `base`."""
+    """Draws a row of heat maps for each run, over the two elements of the observation in `dimensions`.
+
+    `extent` is the axes' ranges (x0, x1, y0, y1), and defaults to the bounds. The other elements are held at
+    the observation `base`, or else at the middle of their bounds.
+    """
     figure = Figure((11, 4.4 * len(runs)), layout="constrained")
     rows = figure.subfigures(len(runs), squeeze=False)[:, 0]
     for (run, version), row in zip(runs, rows, strict=True):
@@ -96,7 +100,10 @@ def _fill(
     axes: list[Array],
     labels: list[str],
 ) -> None:
-    """Draws a heat map for each panel. An action with up to ten values gets a colour for each."""
+    """Draws a heat map for each panel. An action with up to ten values gets a colour for each.
+
+    A panel is a title, the values on the grid, and the action element's bounds, or None for a map of V.
+    """
     for panel, (title, column, kind) in zip(
         row.subplots(1, len(panels), squeeze=False)[0], panels, strict=True
     ):

@@ -1,4 +1,4 @@
-"""Connects a command to a server, and defines the options that say which."""
+"""Connects a command to a server, and defines the options that choose the server."""
 
 import contextlib
 from collections.abc import Callable, Iterator

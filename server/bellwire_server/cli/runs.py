@@ -143,7 +143,7 @@ def delete(name: str, yes: bool, as_json: bool, **connection: Any) -> None:
 @on_a_run
 @click.argument("checkpoint")
 def restore(name: str, checkpoint: str, as_json: bool, **connection: Any) -> None:
-    """Put a checkpoint's weights back, as a new version. Save the run first if you may want to return."""
+    """Restore a checkpoint's weights as a new version. To keep the current ones, save a checkpoint first."""
     with connect(**connection) as client:
         version = client.run(name).restore(checkpoint)
     print_result(

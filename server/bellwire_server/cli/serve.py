@@ -93,7 +93,7 @@ def serve(ray: str | None, **given: Any) -> None:
     # The worker process imports torch while this one does.
     process = WorkerProcess()
     try:
-        # Imports make no garbage, and looking for some would take a tenth of their time.
+        # Garbage collection is off during the imports, as it would find nothing and take a tenth of the time.
         gc.disable()
         from bellwire_server.rpc import server
 

@@ -29,7 +29,10 @@ def settings_options(command: Command) -> Command:
 
 @contextlib.contextmanager
 def given(file: Path | None, assignments: Sequence[str], **options: Any) -> Iterator[dict[str, Any]]:
-    """Yields the settings. If one from the file is refused within the block, the error says on which line."""
+    """Yields the settings from the file, the `options` and the KEY=VALUE `assignments`. Later ones win.
+
+    If a setting from the file is refused within the block, the error gives its line in the file.
+    """
     text, from_file = _read(file) if file else ("", {})
     from_command = {key: value for key, value in options.items() if value is not None}
     from_command.update(map(_parse, assignments))

@@ -151,7 +151,10 @@ def _check_matches(
 def _environment(
     env_id: str, copies: int, time_limit: int | None = None
 ) -> Iterator[tuple[Any, list[spaces.Space]]]:
-    """Yields the env, as a vector env if there are several copies, and its observation and action spaces."""
+    """Yields the env, as a vector env if there are several copies, and its observation and action spaces.
+
+    `time_limit` is the most steps in an episode, and applies only if the env has no limit of its own.
+    """
     import gymnasium
 
     try:

@@ -65,7 +65,7 @@ class Report(NamedTuple):
 class ReplicaState:
     """What the home knows of a replica."""
 
-    revision: int  # The latest that it has acknowledged.
+    revision: int  # The latest revision that the replica has acknowledged.
     heard: float
     steps: int = 0
     dropped: int = 0
@@ -96,7 +96,11 @@ class Feed:
         return Joined(replica_id, self.run.actor.save_for_replica(), revision)
 
     async def poll(self, report: Report, known_revision: int, known_version: int) -> Revision:
-        """Returns the next revision. The call also acknowledges that `known_revision` has been applied."""
+        """Returns the latest revision, after waiting up to POLL_SECONDS for one newer than `known_revision`.
+
+        The call acknowledges that the replica has applied `known_revision`. The reply has no weights if
+        `known_version` is still the live version.
+        """
         self._count(report).revision = known_revision
         self._replicas_changed()
         await self._until(lambda: self._revise() > known_revision, POLL_SECONDS)
@@ -105,7 +109,11 @@ class Feed:
         return self._describe(known_revision, known_version)
 
     async def deliver(self, report: Report, tape: Tape, may_learn: bool) -> int:
-        """Takes a replica's steps, and returns the live version. If it `may_learn`, it learns first."""
+        """Sends a replica's steps to the learner, and returns the live version.
+
+        The steps are dropped if there is no room. If `may_learn` is true and the run is learning, the call
+        returns only once the learner has made the updates that are due.
+        """
         run = self.run
         self._count(report).delivered += tape.transitions
         self._replicas_changed()
@@ -137,7 +145,10 @@ class Feed:
         await self.synchronize()
 
     async def gather(self, steps: bool) -> None:
-        """Waits until every replica has reported its counts afresh and, if asked, delivered its `steps`."""
+        """Asks every replica to report its counts, and waits for that.
+
+        If `steps` is true, the replicas must also deliver all the steps that they have collected.
+        """
         self._revision += 1
         if steps:
             self._steps_wanted_at = self._revision
@@ -175,7 +186,7 @@ class Feed:
         return self.run.actor.snapshot.version, self.run.identity, self.run.checkpoints.listed
 
     def _revise(self) -> int:
-        """Begins a new revision if the run has changed since the last one, and returns the latest."""
+        """Begins a new revision if the run has changed, and returns the latest revision's number."""
         state = self._state()
         if state != self._revised_state:
             self._revised_state = state

@@ -112,7 +112,10 @@ class FrontEnd(RayActor):
         return await tasks.finish(self._save_and_fork(request))
 
     async def _save_and_fork(self, request: pb.ForkRunRequest) -> Message:
-        """Has the source's home save the version to be forked, since the new home reads it from storage."""
+        """Forks a run. If the fork is of the live version or the peak, the source's home saves that first.
+
+        The fork's home reads the version from storage, so it must be there.
+        """
         if request.checkpoint not in ("", PEAK):
             return await self._fork_stored(request)
         # Listing the checkpoints saves the peak.

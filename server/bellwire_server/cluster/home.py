@@ -32,7 +32,8 @@ class Home(RayActor):
     async def answer(self, request: Message) -> Message:
         """Answers a call of the contract.
 
-        Replicas report their counts before it, and learn of its effects before its caller does.
+        First the replicas report their counts, unless the call is an upload. For an update or an export they
+        also deliver their steps. The reply is held until they have applied any change to the run.
         """
         await self._runs.result()
         if self._feed and not isinstance(request, SendTrajectoriesRequest):
@@ -47,7 +48,7 @@ class Home(RayActor):
         return bool((await self._runs.result()).all())
 
     async def stop(self) -> None:
-        """Saves the run."""
+        """Saves the run, and stops serving it."""
         await self._runs.result()
         await self._stack.aclose()
 
@@ -80,7 +81,8 @@ class Home(RayActor):
 
     async def _open(self, options: Options, device_name: str) -> Runs:
         device = server.prepare(device_name)
-        # A superseded home exits. If Ray still counts on it, Ray starts it again, and it takes the run back.
+        # This process exits if another has taken over its run. If it is still the run's home, Ray restarts
+        # it, and it takes the run back.
         archive = Archive(
             options.data_dir, options.database, options.tensorboard, on_superseded=lambda: os._exit(1)
         )

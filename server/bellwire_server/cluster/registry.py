@@ -1,4 +1,4 @@
-"""The Ray actor that starts, finds and ends the runs' homes. They all end when it does."""
+"""The Ray actor that starts, finds and ends the runs' homes. When this actor ends, so do all homes."""
 
 import asyncio
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class Entry:
 
 class Registry(RayActor):
     def __init__(self, options: Options, stored: dict[str, bool]) -> None:
-        """`stored` has the name of each stored run, and whether it wants a GPU."""
+        """Starts a home for each stored run. `stored` maps each run's name to whether it wants a GPU."""
         self._options = options
         self._entries = {name: self._start_home(name, wants_gpu) for name, wants_gpu in stored.items()}
 
@@ -108,7 +108,10 @@ class Registry(RayActor):
             raise
 
     async def _end_if_empty(self, name: str, entry: Entry, delay: float) -> None:
-        """Finishes a change. A home that has no run is ended, unless another call may yet give it one."""
+        """Waits `delay` seconds, and ends the home if it has no run and no other change is under way.
+
+        It then takes the call that `_change` counted off `entry.changes`.
+        """
         await asyncio.sleep(delay)
         try:
             # Another change may begin while the home is being asked.

@@ -11,7 +11,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from bellwire.errors import Error, unavailable
 from bellwire_server.rpc import calls
 
-# The share of a GPU that a home or a front end asks for. Ray only counts it, and lets each use all.
+# The share of a GPU that a home or a front end asks for. Ray uses the share only to place actors, and each
+# actor may use the whole GPU.
 GPU_SHARE = 0.05
 
 
@@ -19,7 +20,10 @@ class RayActor:
     """The base of the classes that run as Ray actors. A `Handle` calls their methods through `invoke`."""
 
     async def invoke(self, method: Callable[..., Awaitable[object]], /, *arguments: Any, **named: Any) -> Any:
-        """Calls one of this actor's methods. A failure is returned, as Ray would wrap it in a traceback."""
+        """Calls one of this actor's methods, and returns its result or its `Error`.
+
+        The error is not raised, because Ray would wrap it in an exception with a traceback.
+        """
         try:
             return await method(self, *arguments, **named)
         except Error as error:

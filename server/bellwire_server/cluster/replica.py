@@ -21,7 +21,10 @@ from bellwire_storage.records import PEAK
 
 
 class Replica:
-    """Serves a run's steps and queries. It closes if it loses its home, and the front end makes another."""
+    """Serves a run's steps and queries at a front end.
+
+    If a call to the home fails, the replica closes, and the front end makes another when it next needs one.
+    """
 
     def __init__(self, home: Handle[Home], joined: Joined, device: torch.device, idle_timeout: float) -> None:
         self.identity = joined.revision.identity
@@ -52,7 +55,7 @@ class Replica:
     async def snapshot(self, checkpoint: str) -> Snapshot:
         if not checkpoint:
             return self.actor.snapshot
-        # Once there is a peak, each revision says where it is. Only the first is worth asking for.
+        # The home is asked for the peak only until there is one. After that, revisions keep it up to date.
         if checkpoint == PEAK and not any(PEAK in each.names for each in self._checkpoints.listed):
             await self._home.call(Home.refresh_peak)
         return await self._checkpoints.snapshot(self._checkpoints.find(checkpoint).version)
@@ -82,7 +85,10 @@ class Replica:
         self._checkpoints.close()
 
     async def _deliver(self, report: Report, tape: Tape, load: Load, may_learn: bool) -> None:
-        """Sends a tape home. It counts as in flight until the version that learned from it is live here."""
+        """Sends a tape to the run's home.
+
+        With `may_learn`, the tape counts as in flight until the version that learned from it is live here.
+        """
         try:
             version = await self._home.call(Home.deliver, report, tape, may_learn)
             while may_learn and self.actor.snapshot.version < version and not self.pacing.closed:
@@ -110,7 +116,11 @@ class Replica:
             self.close(error)
 
     def _send_early(self, revision: Revision) -> None:
-        """Sends a batch that is not full, if the home asks for it or waiting for more would be no use."""
+        """Sends the steps collected so far, without waiting for a full batch, when there is a reason to.
+
+        The reasons are that the home asks for them, that no simulator is left, or that they are getting
+        stale.
+        """
         if revision.weights is not None:
             self._versions_since_sending += 1
         if revision.wants_steps or not self.actor.sessions:

@@ -32,8 +32,9 @@ STREAM_POOL_SIZE = 32
 _lock = threading.Lock()
 _caches: dict[torch.cuda.Stream, "GraphCache"] = {}
 _this_thread = threading.local()
-# After a capture that could not end, torch's pinned-memory allocator keeps a pointer to the CUDAGraph.
-# After a device failure, freeing pinned memory raises inside a C++ destructor, which aborts the process.
+# The graphs in this list are kept until the process ends, as freeing them is unsafe in two cases. After a
+# capture that could not end, torch's pinned-memory allocator keeps a pointer to the CUDAGraph. After a device
+# failure, freeing pinned memory raises inside a C++ destructor, which aborts the process.
 _never_freed: list[object] = []
 
 
@@ -120,7 +121,7 @@ class GraphCache:
         state: Sequence[Tensor],
         to_host: bool,
     ) -> "Graph":
-        """Captures `function` as a new graph. A failure leaves `state` as it was, and the stream empty."""
+        """Captures `function` as a new graph. A failure keeps `state`, and frees all the stream's graphs."""
         self.stream.synchronize()
         if len(self.graphs.get(owner, ())) >= MAX_GRAPHS_PER_FUNCTION:
             with _lock:

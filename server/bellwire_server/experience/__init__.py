@@ -1,1 +1,1 @@
-"""From step messages to the tapes that rules learn from, and where those wait."""
+"""Turns step messages and uploads into the tapes that rules learn from, and keeps those tapes in buffers."""

@@ -8,7 +8,7 @@ from bellwire.tensors import Array
 from bellwire_server.experience.tape import Draw, Lacks, Tape
 from bellwire_server.settings.table import Settings
 
-# Ranges of row numbers whose segments are lost.
+# The (start, end) ranges of row numbers that cannot be restored, as their saved segments are lost.
 Gaps = Sequence[tuple[int, int]]
 
 
@@ -20,7 +20,8 @@ class Buffer(ABC):
 
     # The run's settings. The learner replaces them when they change.
     settings: Settings
-    # Transitions that have come since the last draw, or that no draw has taken.
+    # How many transitions await an update. A queue counts those that no draw has taken, and a replay counts
+    # those that were added since its last draw.
     waiting = 0
     # The bytes that count against `experience_bytes`. A buffer that overwrites its oldest rows counts none.
     nbytes = 0
@@ -41,18 +42,21 @@ class Buffer(ABC):
 
     @abstractmethod
     def objection(self, needs: Lacks) -> str | None:
-        """Why a rule with these needs cannot learn from its draws."""
+        """Returns why a rule with these needs cannot learn from the buffer's draws, or None if it can."""
 
     @abstractmethod
     def add(self, tape: Tape) -> int:
-        """Returns how many transitions were dropped to make room."""
+        """Stores the tape, and returns how many transitions were dropped to make room."""
 
     @abstractmethod
     def draw(self, everything: bool) -> Draw:
-        """What one update learns from. With `everything`, a queue gives all that fits and not one batch."""
+        """Returns the experience for one update.
+
+        With `everything`, a queue gives as much as one update can take, instead of `batch_size` transitions.
+        """
 
     def prioritize(self, errors: Array) -> None:  # noqa: B027
-        """Takes |δ| for each row of the last draw."""
+        """Updates the priorities, if the buffer has any. `errors` has |δ| for each row of the last draw."""
 
     @abstractmethod
     def discard(self) -> int:

@@ -76,7 +76,8 @@ class Collector:
         self, message: Message, *, simulator: str, transitions: int, open_episodes: int, ended: bool
     ) -> None:
         """Adds a message that completed some `transitions`, and perhaps `ended` an episode."""
-        # Silent agents must not delay a batch, so a simulator counts for its largest message at most.
+        # Silent agents must not delay a batch, so a simulator counts as having no more agents than its
+        # largest message in this batch had rows.
         counted = self._agents.get(simulator, 0)
         agents = min(open_episodes, max(len(message.kinds), counted))
         self._agents[simulator] = agents
@@ -102,7 +103,11 @@ class Collector:
 
     @property
     def due(self) -> bool:
-        """Whether there is a batch, with a horizon of steps from the average agent, or no room for more."""
+        """Whether a batch should be taken now, because it is complete or because there is no room for more.
+
+        A complete batch has `batch_size` transitions, and about `horizon` rows for each agent on average.
+        With `whole_episodes`, an episode must also have ended.
+        """
         if self._bytes >= self._max_bytes:
             return True
         if self.transitions < self._batch_size or (self._whole_episodes and not self._some_ended):

@@ -1,10 +1,11 @@
-"""Finds the steps whose reward, observation or action is wild, and takes them out of a tape.
+"""Finds the steps whose reward, observation or action is an outlier ("wild"), and takes them out of a tape.
 
 A run's `magnitudes` count how often each power of two has come up in its observations, its actions and each
-head's rewards. A size is wild if it is over `ratio` times any that is usual. Zeros say nothing of scale and
-are not counted, so a first reward is never wild. A size becomes usual by recurring, and the wilder it is the
-more often it must. So a real jackpot and a lasting change of scale are soon let in, and a sentinel such as
-1e12 that a faulty simulator sends now and then is not.
+head's rewards. A reward is wild if its size is over `ratio` times the greatest usual size. For observations
+and actions the factor is a tenth of `ratio`, and at least 1. Zeros say nothing of scale and are not counted,
+so a first reward is never wild. A size becomes usual by recurring, and the wilder it is the more often it
+must. So a real jackpot and a lasting change of scale are soon let in, and a sentinel such as 1e12 that a
+faulty simulator sends now and then is not.
 """
 
 from typing import NamedTuple
@@ -28,7 +29,7 @@ NAMES = {OBSERVATIONS: "an observation", ACTIONS: "an action"}
 
 class Filtered(NamedTuple):
     tape: Tape
-    magnitudes: Array  # With this tape's sizes counted in, if it was new.
+    magnitudes: Array  # The run's counts of sizes, which include this tape's if the tape was `new`.
     outliers: int = 0  # Transitions that were taken out.
     example: str = ""  # What was wrong with one of them.
 
@@ -48,9 +49,11 @@ def remove(
     new: bool,
     stepped: bool,
 ) -> Filtered:
-    """Takes the outliers out of a tape. The step before one bootstraps, as at a truncation.
+    """Takes the outliers out of a tape, unless `ratio` is 0. The step before an outlier bootstraps.
 
-    A tape that is `new` is itself evidence of what is usual.
+    If the tape is `new`, its sizes are added to the counts before they are judged. `stepped` says that the
+    tape came from step messages and not from an upload. A wild size then counts only once for the whole tape,
+    unless it has come before and is now in most steps.
     """
     if not ratio:
         return Filtered(tape, magnitudes)
@@ -88,7 +91,7 @@ def _counted_in(counts: Array, sizes: Array, ratio: float, stepped: bool) -> Arr
 def _limits(counts: Array, ratio: float) -> Array:
     """For each row of the counts, the greatest size that is not an outlier."""
     limits: Array = ratio * np.array([_usual(each) for each in counts])
-    # A goal may well be worth thousands of steps, but nothing else need be so far above the rest.
+    # A goal's reward may be thousands of times a step's. Observations and actions get a tighter limit.
     limits[[OBSERVATIONS, ACTIONS]] /= min(ratio, 10)
     limits *= np.where(counts.sum(1) < LEAST_EVIDENCE - 0.5, ratio, 1)
     # A reward that ends an episode is judged by others that did, as a first goal may dwarf all step costs.

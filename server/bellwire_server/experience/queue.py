@@ -14,7 +14,10 @@ class Queue(Buffer):
     """Tapes that wait for an update. The run bounds it, by sending no more than there is room for."""
 
     def __init__(self, settings: Settings, max_rows: int, waits_for_full_batch: bool) -> None:
-        """A draw has `max_rows` at most."""
+        """Makes an empty queue. A draw takes no further sequence once it has `max_rows` / 2 transitions.
+
+        With `waits_for_full_batch`, an update is due at `batch_size` transitions, and otherwise at one.
+        """
         self.settings = settings
         self._least = settings.batch_size if waits_for_full_batch else 1
         self._most = max(max_rows // 2, 1)

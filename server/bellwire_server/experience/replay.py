@@ -37,7 +37,10 @@ class Replay(Buffer):
         graphs: Graphs,
         random: np.random.Generator,
     ) -> None:
-        """It holds `capacity` rows with the columns of the one `row`, and a sample has `max_rows` at most."""
+        """Makes a replay of `capacity` rows, or refuses if a sample would have more than `max_rows` rows.
+
+        `row` is a tape of one row, which gives the columns' names, widths and dtypes.
+        """
         if (sample := settings.replay_sequences * settings.window) > max_rows:
             raise too_much(
                 f"a sample of the replay would have {sample:,} rows, and this run's limit is {max_rows:,}"
@@ -96,7 +99,7 @@ class Replay(Buffer):
         return objection(needs, Lacks(int(np.bitwise_or.reduce(self._host_columns["lacks"], None))))
 
     def add(self, tape: Tape) -> int:
-        """The dropped transitions are those that were overwritten before any draw could have taken them."""
+        """Stores the tape, and returns how many transitions were overwritten before a draw could see them."""
         rows = len(tape.roles)
         kept = tape.rows(slice(-self._capacity, None))
         unseen = np.arange(
@@ -124,7 +127,10 @@ class Replay(Buffer):
         return dropped
 
     def draw(self, everything: bool) -> Draw:
-        """Each window is `burn_in` rows that teach nothing, its steps, and the observation after them."""
+        """Samples windows of adjacent rows, and returns them as one tape. `everything` has no effect.
+
+        A window is `burn_in` rows with no loss, `sequence_length` rows to learn from, and the row after them.
+        """
         while True:
             places, importance = self._choose_windows()
             columns = {name: array[places] for name, array in self._host_columns.items()}

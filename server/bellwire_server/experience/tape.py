@@ -14,7 +14,7 @@ TERMINAL = 1  # A last observation with no future.
 PAUSE = 2  # A last observation to bootstrap from, with an action whose outcome is not on this tape.
 STEP = 3  # The action led to the reward and to the next row.
 
-# The log-probability of an action that someone else chose. It makes the ratio π/μ zero.
+# Stands in for the log-probability of an action whose probability is unknown. It makes the ratio π/μ zero.
 UNKNOWN = 1e30
 
 
@@ -36,15 +36,16 @@ REMEDIES = {
 
 
 def objection(needs: Lacks, lacks: Lacks) -> str | None:
-    """Why a rule with these needs cannot learn from experience with these lacks."""
+    """Returns why a rule with these needs cannot learn from experience with these lacks, or else None."""
     return next((remedy for lack, remedy in REMEDIES.items() if lack & lacks & needs), None)
 
 
 class Tape:
-    """Sequences laid end to end, one row for each observation. A sequence is STEP rows and one other.
+    """Holds experience as sequences laid end to end, with one row for each observation.
 
-    Any number of agents, with episodes of any length, fit in the same few columns. These are NumPy
-    arrays on the way to the learner and tensors inside a rule. All are [rows, width].
+    A sequence is some STEP rows, and then one last row whose role is CUT, TERMINAL or PAUSE. Any number of
+    agents, with episodes of any length, fit in the same few columns. The columns are NumPy arrays on the way
+    to the learner and tensors inside a rule. All are [rows, width].
 
     Every tape has the columns below. It may have others, which travel with their rows through buffers
     and files, and which a rule reads by name: `tape["noise"]`.
@@ -54,7 +55,7 @@ class Tape:
     lacks: Any  # A `Lacks`, marked on a sequence's last row at least.
     versions: Any  # The version that chose the action.
     episodes: Any  # A number that no other open episode has.
-    observations: Any  # As their Layout has them. So are actions.
+    observations: Any  # Observations and actions are each stored as the rows of their `Layout`.
     masks: Any  # A column for each value of each choice.
     actions: Any
     log_probs: Any  # Of the action, under the policy that chose it.
@@ -130,7 +131,7 @@ class Draw(NamedTuple):
     """What an update learns from."""
 
     tape: Tape
-    new: int = 0  # How many transitions this draw is the first to count as learned from.
+    new: int = 0  # How many transitions this draw adds to the run's count of those learned from.
     importance: Any = None  # Each row's weight in the loss, if not all are 1.
 
 

@@ -52,7 +52,8 @@ class Assembler:
         self._whole_episodes = whole_episodes
         self._max_bytes = max_bytes
         self.open: dict[str, PartialEpisode] = {}  # The one that has been silent longest comes first.
-        self._cut: LRUCache[str, int] = LRUCache(MAX_CUT)  # A checksum of each one's last observation.
+        # For each episode that was cut, the checksum of its last observation, by which it is recognised.
+        self._cut: LRUCache[str, int] = LRUCache(MAX_CUT)
         self.waiting = 0  # Transitions that are held back until their episodes end.
         self.nbytes = 0
 

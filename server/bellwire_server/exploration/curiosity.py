@@ -79,7 +79,8 @@ class Curiosity:
             losses = self._novelty.losses(observations[piece], actions[piece], observations[piece + 1])
             total = torch.stack(list(losses.values())).sum()
             for part, gradient in gradients(total, optimizers).items():
-                # Nothing undoes these steps, so a wild action must not be able to ruin them.
+                # These steps are never undone, so the gradient is clamped, or an extreme action could ruin
+                # the novelty networks.
                 optimizers[part].apply(gradient.nan_to_num_(0).clamp_(-1e3, 1e3), self._novelty.rate(part))
             for name, loss in losses.items():
                 metrics[name] = metrics.get(name, 0) + loss.detach().nan_to_num().item() / count

@@ -10,7 +10,8 @@ from bellwire.tensors import Array
 from bellwire_server.operators.novelty import NEIGHBOURS, episodic_novelty
 from bellwire_server.settings.table import Settings
 
-# An abandoned episode is never reported as ended. The oldest entries go once there are this many extra.
+# How many entries the memory may hold beyond its allowance for the episodes in the latest batch. Past that,
+# the oldest entries are dropped, because an abandoned episode is never reported as ended.
 SPARE_ENTRIES = 2**17
 # How many distances are worked out at once.
 PIECE = 2**16

@@ -72,7 +72,7 @@ class Novelty(Flat):
 
     def lifelong(self, observations: Tensor, weights: Tensor | None) -> Tensor:
         """Each row's lifelong novelty. With `weights`, the rows also update the errors' moments."""
-        # Squared, the few largest errors would make the deviation, and hide all the others.
+        # The root is taken, or the few largest errors would dominate the deviation and hide all the others.
         errors = self._squared_errors(observations).sqrt()
         if weights is not None:
             self.errors.observe(errors, weights)

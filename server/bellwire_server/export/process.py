@@ -1,4 +1,4 @@
-"""The child process of an `Exporter`. Its stdin is a connection to the server, and it ends with that."""
+"""The child process of an `Exporter`. It exports until its connection to the server, on stdin, closes."""
 
 import contextlib
 import logging

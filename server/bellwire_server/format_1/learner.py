@@ -113,7 +113,10 @@ def _split(vector: np.ndarray, shapes: dict[str, torch.Size]) -> Tensors:
 
 
 def _optimizers(old: Tensors, network: Flat) -> Tensors:
-    """Format 1 names an optimiser's tensors PART.steps, and PART.SLOT for a vector over the whole part."""
+    """Converts the optimisers' state of format 1 to today's tensors, with one for each parameter and slot.
+
+    Format 1 names an optimiser's tensors PART.steps, and PART.SLOT for a vector over the whole part.
+    """
     shapes = _shapes(network)
     tensors = {}
     for key, array in old.items():
@@ -129,7 +132,11 @@ def _optimizers(old: Tensors, network: Flat) -> Tensors:
 
 
 def _tracked(model: Model, old: Tensors, gamma: float) -> Tensors:
-    """Format 1 tracked no statistics of the inputs, and of the values only the least and the most reward."""
+    """Sets up the model's tracked statistics from a checkpoint of format 1, and returns them.
+
+    Format 1 tracked nothing of the inputs, so their scale is anchored. Of the values it tracked only the
+    least and the most reward, from which the pending bounds of the range of values are worked out.
+    """
     anchor_inputs(model)
     if model.value_range is not None:
         going, ending = (model.arms.by_head(each) for each in torch.from_numpy(old["rewards"]).unbind(1))

@@ -37,7 +37,7 @@ from bellwire_storage.records import Contents, Saved, under, within
 
 # The most updates before a version is published, however many are due.
 MAX_UPDATES_PER_VERSION = 64
-# How many of the latest requests are known again if they are repeated.
+# How many of the latest explicit updates, and of their tapes, are remembered so that a repeat is recognised.
 REMEMBERED_REQUESTS = 10_000
 DIVERGED = (
     "the last update was undone, as its loss or gradient was not finite; "
@@ -111,7 +111,11 @@ class Learner:
         return self._report()
 
     def receive(self, tape: Tape | None, stepped: bool, may_learn: bool) -> Generator[None, None, Progress]:
-        """Keeps new experience, and makes the updates that are due. A batch of steps makes one update."""
+        """Stores the tape, if there is one, and then makes the updates that are due if `may_learn`.
+
+        `stepped` says that the experience came from step messages and not from an upload. A queue then gives
+        as much as it can to one update, instead of `batch_size` transitions to each of several.
+        """
         progress = self._progress
         if tape is not None:
             lag = progress.version - float(tape.versions[tape.roles == STEP].mean())
@@ -222,7 +226,7 @@ class Learner:
         self._progress.dropped += lost
 
     def _restore_networks(self, tensors: dict[str, Array]) -> None:
-        """A checkpoint may have only the published weights, and then the online model starts from those."""
+        """Restores the networks. If the checkpoint has no online model, that takes the published weights."""
         if not within("online", tensors):
             tensors = tensors | under("online", within("model", tensors))
         self._networks.restore(tensors)
@@ -246,7 +250,11 @@ class Learner:
         )
 
     def _without_outliers(self, tape: Tape, learning: bool) -> Tape:
-        """Filters a caller's tape. It is counted only once, or repeating it would make its outliers usual."""
+        """Returns the tape of an Update or ComputeTargets call, with its outliers taken out.
+
+        With `learning`, a tape that has only outliers is refused, and any other is added to the run's counts.
+        A tape is counted only once, or repeating it would make its outliers usual.
+        """
         checksum = zlib.crc32(tape.observations.tobytes(), zlib.crc32(tape.rewards.tobytes()))
         new = checksum not in self._seen_tapes
         filtered = self._filter(tape, new)

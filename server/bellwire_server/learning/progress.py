@@ -18,7 +18,7 @@ class Progress:
     waiting: int = 0
     dropped: int = 0
     outliers: int = 0
-    cut_episodes: int = 0
+    cut_episodes: int = 0  # Counts sequences: those that a run with no critic learned from without an ending.
     metrics: dict[str, float] = field(default_factory=dict)
     problem: str = ""
     # What was wrong with the latest outlier, and how many transitions had come by then.

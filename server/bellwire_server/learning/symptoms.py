@@ -59,7 +59,11 @@ def after(before: Symptoms, tape: Tape) -> Symptoms:
 
 
 def _is_frozen(tape: Tape, same_as_before: bool) -> bool:
-    """Whether no observation changes in mid-episode or, if episodes are too short for that, at all."""
+    """Whether no step in the middle of a sequence changes the observation.
+
+    If the sequences are too short to have such a step, all the tape's observations must be equal, and
+    `same_as_before` must hold. That says that the tape ends with the same observation as the previous tape.
+    """
     steps, observations = tape.roles[:, 0] == STEP, tape.observations
     if len(rows := np.flatnonzero(steps & np.roll(steps, 1) & np.roll(steps, -1))):
         others = rows + 1

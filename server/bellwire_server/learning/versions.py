@@ -7,13 +7,16 @@ from bellwire_server.models.inputs import InputMoments
 from bellwire_server.models.model import Model
 from bellwire_server.models.torsos import padded_weights
 
-# The least that a tensor with a name that ends so may hold.
+# The least value allowed in a given tensor, by the last dotted word of the tensor's name.
 LEAST = {"std": 1e-12, "count": 0, "epsilon": 0}
 FLOAT32_MAX = 3e38
 
 
 def publish(online: Model, published: Model, averaged_updates: int = 0, all_updates: int = 0) -> None:
-    """Moves the published model toward the online one: as far as that many updates go, or all the way.
+    """Updates the published model, whose weights are a moving average of the online model's.
+
+    `averaged_updates` is how many new updates to average in. If it is 0, the online model is copied instead.
+    `all_updates` is the run's total, which shortens the average while the run is young.
 
     Only what gradients train is averaged. The normalisers, the range of values and ε are copied.
     """

@@ -157,7 +157,7 @@ def in_thread(device: torch.device) -> Connect:
 
 
 def main() -> None:
-    """Runs the loop as the worker process. Its stdin is a socket to the server, and it ends with that."""
+    """Runs the loop as the worker process, until the socket to the server, which is stdin, closes."""
     # The server needs a last checkpoint from this process, so only the server ends it.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     start_log(os.environ.get("BELLWIRE_LOG_FORMAT", "text"))

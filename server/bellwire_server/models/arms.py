@@ -32,7 +32,10 @@ class Arms(nn.Module):
         self.register_buffer("ranks", torch.tensor(ranks, dtype=torch.float32), persistent=False)
 
     def gammas(self, gamma: float) -> Tensor | float:
-        """γ_j = 1 − (1 − γ)^(1 − f) (1 − γ_min)^f, where f = j / (N − 1)."""
+        """Returns the discount of each arm j of N, laid out to match a critic's values, or `gamma` if N is 1.
+
+        γ_j = 1 − (1 − γ)^(1 − f) (1 − γ_min)^f, where f = j / (N − 1).
+        """
         if self.count == 1:
             return gamma
         first, last = (torch.full_like(self.ranks, 1 - each) for each in (gamma, self._gamma_min))

@@ -23,7 +23,11 @@ ADVANTAGE_GAINS = 0.2, 1.0
 
 
 class Critic(nn.Module):
-    """Estimates V(s) in reward units. Its approximator may learn values squashed by h, and standardised."""
+    """Estimates V(s) in reward units, and is the base class of the Q critics.
+
+    With `transform`, its approximator learns values squashed by the value transform h. With `normalize`, the
+    approximator learns standardised values.
+    """
 
     shrunken_rows: Tensor  # For each head, how many consecutive rows had targets far below its scale.
     error_variance: Tensor  # The variance of the errors within a batch, averaged over recent batches.
@@ -87,9 +91,10 @@ class Critic(nn.Module):
         )
 
     def _shared_error(self, errors: Tensor, weights: Tensor, kept: Tensor) -> Tensor:
-        """The errors' mean, moved toward 0 by two standard errors, and further if the batch is small.
+        """Returns each head's mean error, moved toward 0 by two standard errors, or more in a small batch.
 
-        Earlier batches count toward the errors' spread, or one that lacks a rare jackpot would seem certain.
+        The standard error also uses the error variance of earlier batches, or a batch that lacks a rare large
+        reward would seem certain. This method updates that variance, and restarts it for a head not `kept`.
         """
         assert self.moments is not None
         rows, errors = weights.sum(), errors.double()

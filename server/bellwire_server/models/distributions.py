@@ -41,7 +41,7 @@ class Categorical(NamedTuple):
 
 
 class Factored(NamedTuple):
-    """Several independent choices. Those with fewer values than the most are padded with masked ones."""
+    """A distribution over several independent choices. Each is padded to the largest with masked values."""
 
     log_probs: Tensor  # [rows, values, choices]
     places: Tensor  # For each column of a mask, its index in a flattened row of `log_probs`.

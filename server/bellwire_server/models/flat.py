@@ -17,7 +17,7 @@ Vector = TypeVar("Vector", Array, Tensor)
 
 
 class Flat(nn.Module):
-    """One copy of the vector `flat` publishes or restores all its weights and normalisers.
+    """Keeps a module's weights and normalisers in the vector `flat`, so one copy publishes or restores all.
 
     The order within the vector is private to a process. Files have each tensor under its name.
     """

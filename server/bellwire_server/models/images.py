@@ -12,7 +12,8 @@ from bellwire_server.models.layout import image_shape
 
 # Pixels are clipped at this many deviations. In a sparse image, all that matters lies far from the mean.
 CLIP = 100.0
-# For at least that many pixels a side: the features, and each layer's channels, kernel and stride.
+# The network for each size of image, keyed by the least length of the image's shorter side. A plan has the
+# number of output features, and then each convolution's channels, kernel size and stride.
 PLANS: dict[int, list[Any]] = {
     64: [256, (32, 8, 4), (64, 4, 2), (64, 3, 1)],
     32: [256, (16, 8, 4), (32, 3, 1)],
@@ -22,7 +23,10 @@ PLANS: dict[int, list[Any]] = {
 
 
 class Pixels(nn.Module):
-    """Standardises an image as [rows, channels, height, width]: each channel `apart`, or all alike."""
+    """Turns rows into images of [rows, channels, height, width], and standardises them if `normalize`.
+
+    With `apart`, each channel has its own mean and deviation. Otherwise all channels share one of each.
+    """
 
     def __init__(self, shape: tuple[int, ...], normalize: bool, apart: bool) -> None:
         super().__init__()
@@ -73,7 +77,7 @@ class Convolutions(nn.Module):
         # Larger pictures are halved until they are no larger than Atari's.
         plan[2:2] = [(64, 4, 2)] * (side // 128).bit_length()
         self.size: int = size
-        # The pixels that one output of the last layer sees along a side, and those between two outputs.
+        # `field` is the side of the last layer's receptive field, and `jump` is its stride, both in pixels.
         field = jump = 1
         for _, kernel, stride in plan:
             field += (kernel - 1) * jump

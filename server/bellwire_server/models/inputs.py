@@ -11,7 +11,7 @@ CLIP = 10.0
 FIRST_LIMIT = 300.0
 # Values beyond a column's limit are taken as real, and widen it, if more than this share of rows has them.
 RARE_SHARE = 0.002
-# A row counts toward that share only if its largest element is within this factor of a usual row's.
+# A row counts toward RARE_SHARE only if its largest element is at most this many times a usual row's.
 RARE_FACTOR = 1000.0
 # A column that has been constant for this many rows keeps a floor under its deviation for good.
 CONSTANT_ROWS = 1000
@@ -25,7 +25,7 @@ WIDENING_ROWS = 100_000
 
 
 class InputMoments(Moments):
-    """`mean` and `std` scale the network's inputs, and follow the separately tracked moments of the data.
+    """Standardises a network's inputs by `mean` and `std`, which follow the data's own running moments.
 
     An anchored column has the scale that loaded weights were made for, and does not follow the data.
     """
@@ -33,7 +33,7 @@ class InputMoments(Moments):
     data_rows: Tensor
     data_mean: Tensor
     data_variance: Tensor
-    limit: Tensor  # How far from the mean a value may count as lying, where that is beyond the clip.
+    limit: Tensor  # Values are clamped to this distance from the mean before they enter the moments.
     floor: Tensor  # The least deviation.
     changed_rows: Tensor  # How many consecutive rows have seemed to be in other units.
     anchored: Tensor
@@ -103,9 +103,9 @@ class InputMoments(Moments):
     def _limited_moments(
         self, x: Tensor, shares: Tensor, rows: Tensor, pixel_stds: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """The batch's mean and variance, with each value first brought within the column's limit."""
+        """Returns the batch's mean and variance with values clamped to their limits, and updates `limit`."""
         centre, limit = self.data_mean, self.limit.maximum(CLIP * self._data_std())
-        # A GPU cannot be asked whether any column is new, so there the medians are always taken.
+        # A CUDA graph cannot branch on whether any column is new, so on a GPU the medians are always taken.
         if not x.is_cpu or not self.data_rows.all():
             median, distance = _medians(x, shares, pixel_stds)
             centre = centre.where(self.data_rows > 0, median)
@@ -143,7 +143,7 @@ def _is_constant(mean: Tensor, variance: Tensor) -> Tensor:
 
 
 def _scale_of_constant(mean: Tensor) -> Tensor:
-    """A constant has no scale of its own, and is given one at which a small move means nothing."""
+    """Returns the deviation to use for a constant column: one so large that a small change stays small."""
     return mean.abs().clamp(min=1)
 
 
@@ -152,7 +152,10 @@ def _floor_of_constant(mean: Tensor) -> Tensor:
 
 
 def _is_plausible(x: Tensor, shares: Tensor) -> Tensor:
-    """Whether each row's largest element is within RARE_FACTOR of their geometric mean, zeros aside."""
+    """Whether each row's size is at most RARE_FACTOR times the geometric mean of the rows' nonzero sizes.
+
+    A row's size is its largest absolute element. `shares` are the rows' weights in the mean.
+    """
     sizes = x.abs().amax(1)
     counted = shares * (sizes > 0)
     usual = (counted @ sizes.clamp(min=1e-300).log() / counted.sum().clamp(min=1e-9)).exp()

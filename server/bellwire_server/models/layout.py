@@ -17,7 +17,7 @@ MAX_BITS = 24
 # The least height and width of what is taken for an image.
 SMALLEST_IMAGE = 7
 MAX_INTEGER = 2**53
-# The fewest values of float32 that may stand for all those between the bounds of a finer dtype.
+# The fewest float32 values that must lie between a Box's bounds, if float32 would round the Box's values.
 LEAST_FLOATS = 256
 
 
@@ -26,7 +26,7 @@ class Part(NamedTuple):
 
     path: Path
     space: Leaf
-    indexed: bool  # Whether each element is a choice from `low` to `high`. A row counts it from 0.
+    indexed: bool  # Whether each element is a choice from `low` to `high`, held in a row as value − `low`.
     low: Array
     high: Array
     dtype: np.dtype[Any]  # Its dtype in a row.
@@ -95,7 +95,7 @@ class Layout:
                 indexed.add(path)
             elif 2 <= len(leaf.shape) <= 4 and model not in ("mlp", "table"):
                 grids[path] = leaf, min(image_shape(leaf.shape)[1:3])
-        # A table of floats is more often a list of things than a picture.
+        # A 2-D array of floats is more often a list of objects' features than an image.
         images = {
             path
             for path, (leaf, side) in grids.items()
@@ -162,7 +162,7 @@ class Layout:
 
 
 def pack(layout: Layout, columns: list[Array]) -> Array:
-    """Joins the parts of some observations or actions into rows. Each is [rows, size] of its part's dtype."""
+    """Joins `columns` into rows. `columns` has a [rows, size] array for each part, in that part's dtype."""
     if len(columns) == 1:
         return columns[0]
     padding = np.zeros((len(columns[0]), layout.padding), layout.dtype)
@@ -172,7 +172,8 @@ def pack(layout: Layout, columns: list[Array]) -> Array:
 def image_shape(shape: tuple[int, ...]) -> tuple[int, int, int, int]:
     """Reads a shape as (leading channels, height, width, trailing channels). Stacked frames lead.
 
-    The height and width are the two that are equal, or else the channels are at the shorter end.
+    If just one adjacent pair of the last three dimensions is equal, that pair is the height and width.
+    Otherwise the channels are the first or the last of the three, whichever is smaller (the last in a tie).
     """
     if len(shape) == 2:
         return 1, *shape, 1

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from bellwire.tensors import Array
 from bellwire_server.models.approximators import Network, limit
 
-# The units' first time constants are spread up to this many steps (Tallec and Ollivier 2018).
+# The GRU units' initial time constants are spread up to this many steps (Tallec and Ollivier 2018).
 LONGEST_MEMORY = 100
 
 

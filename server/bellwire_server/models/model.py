@@ -44,7 +44,7 @@ class Model(Flat):
     scales_advantages: ClassVar[bool] = True
 
     epsilon: Tensor
-    exponents: Tensor  # Of ε, for each of its levels.
+    exponents: Tensor  # The power to which ε is raised at each level of `epsilon_spread`.
 
     def __init__(
         self,

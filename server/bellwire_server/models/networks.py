@@ -33,7 +33,8 @@ class Networks:
     """
 
     def __init__(self) -> None:
-        # By the name of the part that each steps. No two networks have a part of one name.
+        # The optimisers, keyed by the name of the part that each trains. Part names are unique across
+        # networks.
         self.optimizers: dict[str, Optimizer] = {}
         # Every tensor that an update may change.
         self.state: list[Tensor] = []

@@ -41,7 +41,10 @@ class Optimizer(ABC):
     def step(
         self, gradient: Tensor, norm: Tensor, rate: Tensor, settings: Settings, rows: Mapping[str, Tensor]
     ) -> None:
-        """`gradient` is that of the mean loss over the minibatch `rows`, and `norm` is its length."""
+        """Changes the part's weights by one step, at the learning rate `rate`.
+
+        `gradient` is the gradient of the mean loss over the minibatch `rows`, and `norm` is its length.
+        """
 
     def named_state(self) -> dict[str, Tensor]:
         """Views of its slots, under the name of the parameter that each is for."""

@@ -1,4 +1,4 @@
-"""A model with an entry for each state, and the textbook's way of stepping it."""
+"""The tabular model, which has an entry for each state, and the optimiser that updates its entries."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -17,7 +17,7 @@ Rows = Mapping[str, Tensor]
 
 
 class TabularModel(Model):
-    """Its features are the number of the state, and its policy and critic look that up."""
+    """A model whose policy and critic are tables. Its only feature is the state's index in those tables."""
 
     wants_gpu = False
     waits_for_full_batch = False
@@ -47,7 +47,7 @@ def _row_of_action(choices: int, heads: int, rows: Rows) -> Tensor:
 
 
 class TableSteps(Optimizer):
-    """The textbook's step, with α = learning_rate / N^ω at an entry's Nth visit.
+    """Makes tabular updates, with step size α = learning_rate / N^step_size_power at an entry's Nth visit.
 
     An entry that a batch visits k times goes as far toward the mean of its targets as k steps in a
     row would: 1 − Π(1 − α) of the way. So it never overshoots, and with α = 1/N it is the sample mean.

@@ -96,9 +96,10 @@ class Composite(Torso):
 
 
 class Installed(Torso):
-    """Wraps an installed module, which maps observations, nested like their space, to [rows, features].
+    """Encodes observations with a network that a package provides as a "bellwire.networks" entry point.
 
-    It stays in evaluation mode, so that a version always gives the same answer.
+    The network maps observations, nested like their space, to [rows, features]. It runs in evaluation mode,
+    so that a version always gives the same answer. Recurrent layers run in training mode, with no dropout.
     """
 
     def __init__(self, layout: Layout, normalize: bool, padded: bool, name: str, seed: int) -> None:
@@ -146,7 +147,10 @@ def built_in(layout: Layout, normalize: bool, padded: bool) -> Vectors | Indices
 
 
 def padded_weights(encoder: nn.Module, named: dict[str, Array]) -> dict[str, Array]:
-    """Fits any weights of a run that crops its images to an encoder that pads them, with the same answers."""
+    """Converts weights made for images="cropped" to fit `encoder`, which pads images, with the same answers.
+
+    Returns all of `named`. The tensors that need no conversion are unchanged.
+    """
     fitted = dict(named)
     for index, pixels in enumerate(encoder.pixels if isinstance(encoder, Torso) else ()):
         for statistic in ("mean", "std"):

@@ -11,7 +11,10 @@ def h(z: Tensor, epsilon: float = EPSILON) -> Tensor:
 
 
 def h_inverse(y: Tensor, epsilon: float = EPSILON) -> Tensor:
-    """Solves the quadratic in u = √(|z| + 1) − 1 by the root that does not cancel."""
+    """Returns the z for which h(z) = y.
+
+    It solves a quadratic in u = √(|z| + 1) − 1, by the form of the root that does not cancel near zero.
+    """
     b = 1 + 2 * epsilon
     u = 2 * y.abs() / (b + (b * b + 4 * epsilon * y.abs()).sqrt())
     return y.sign() * u * (u + 2)

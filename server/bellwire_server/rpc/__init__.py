@@ -1,1 +1,4 @@
-"""Serves the contract over gRPC and HTTP. Each call decodes its request, does one thing and encodes."""
+"""Serves the protobuf API (the contract) over gRPC and HTTP.
+
+Each call's function decodes the request, acts on it, and encodes the reply.
+"""

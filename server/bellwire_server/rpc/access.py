@@ -82,7 +82,7 @@ class Access:
     credentials: grpc.ServerCredentials | None
     tls: ssl.SSLContext | None  # The same certificate, for HTTP.
     tokens: Tokens | None
-    advice: list[str]  # How a client gets in, if the server generated the tokens or the certificate.
+    advice: list[str]  # Sentences that tell a client how to use the generated tokens or certificate.
 
 
 def arrange(
@@ -96,8 +96,8 @@ def arrange(
 ) -> Access:
     """Loads the tokens and the certificate, and generates those that are needed and were not given.
 
-    If `listen` or `http` is off loopback, both need tokens, and TLS unless `plaintext` says that a proxy
-    ends it.
+    If `listen` or `http` is not on loopback, both listeners need tokens and TLS. `plaintext` says that a
+    proxy terminates TLS: no certificate is then used, and tokens are needed even on loopback.
     """
     if (certificate is None) != (key is None) or (plaintext and certificate):
         raise invalid("give --tls-cert and --tls-key together, or --plaintext, or none of them")

@@ -1,4 +1,4 @@
-"""The table of calls that gRPC and HTTP both serve. Here alone failures become status codes."""
+"""Builds the table of calls that gRPC and HTTP both serve, and turns exceptions into their statuses."""
 
 import collections
 import functools
@@ -25,7 +25,8 @@ SERVICES = [
 # How many calls have failed in this process, by status code.
 failures: collections.Counter[str] = collections.Counter()
 
-# A gRPC client drops a status that is over its 8 KiB limit on metadata, and a status has the message twice.
+# These limit the size of an error. A gRPC client drops a status that is over its 8 KiB limit on metadata, and
+# a status may hold the message twice.
 MAX_ERROR_BYTES = 1200
 MAX_FIELDS = 16
 MAX_FIELD_LENGTH = 64
@@ -51,7 +52,7 @@ class Call(NamedTuple):
 def route(
     request_class: type[Request], answer: Callable[[Context, Request], Awaitable[Message]], context: Context
 ) -> Route:
-    """Says that `answer(context, request)` answers the requests of this class."""
+    """Returns a route by which `answer(context, request)` answers the requests of this class."""
     return Route(request_class, functools.partial(answer, context))
 
 

@@ -18,7 +18,7 @@ from bellwire.v1.tensor_pb2 import Tensor
 from bellwire_server.models.layout import MAX_INTEGER, Layout, Part, pack, range_of
 from bellwire_server.runs.stepping import ServedRun
 
-# The square of a sum of such rewards still fits float32.
+# The largest magnitude of a reward. The square of a sum of such rewards still fits float32.
 MAX_REWARD = 1e15
 KINDS = bytes(range(FIRST, TRUNCATED + 1))
 
@@ -46,7 +46,7 @@ class Reader:
         return self._whole(self._shaped(tensor, field, ()), field, low, high)
 
     def kinds(self, tensor: Tensor, field: str) -> Array:
-        """Reads StepKind numbers, and returns them as bytes."""
+        """Reads StepKind numbers, and returns them as a uint8 array."""
         array = self._shaped(tensor, field, ())
         if array.dtype == np.uint8 and not array.tobytes().strip(KINDS):
             return array
@@ -93,9 +93,10 @@ class Reader:
             )
 
     def masks(self, tensor: Tensor, live: Array | None = None) -> Array:
-        """Reads action masks. Each row must allow an action, or each `live` row if those are given.
+        """Reads action masks, and returns them as booleans with a column for each choice.
 
-        Any other row that allows no action is changed to allow all.
+        A row that allows no action is an error. If `live` is given, that holds only for the rows where it is
+        true, and in the other rows such a mask is changed to allow every action.
         """
         layout = self._run.spec.actions
         given = _arrays(tensor, layout.space, "mask", optional=True)
@@ -127,7 +128,10 @@ class Reader:
         return masks | stuck.repeat(layout.sizes, 1)
 
     def _points(self, tensor: Tensor, field: str, layout: Layout, bounded: bool) -> Array:
-        """Reads a point of a space for each row, packed as its layout says."""
+        """Reads an observation or an action for each row, and packs them as `layout` says.
+
+        If `bounded`, the numbers must lie within the space's bounds.
+        """
         given = _arrays(tensor, layout.space, field, optional=False)
         return pack(
             layout,
@@ -235,7 +239,10 @@ def write_nested(tensor: Tensor, arrays: Iterable[tuple[Path, Array]]) -> None:
 
 
 def _arrays(tensor: Tensor, space: Space, field: str, optional: bool) -> dict[Path, Tensor]:
-    """Returns the tensor for each of the space's arrays. If they are `optional`, some may be missing."""
+    """Returns the member of `tensor` for each array in `space`, by path.
+
+    With `optional`, members may be missing, and the result leaves them out.
+    """
     members = tensor.members
     if not isinstance(space, Nest):
         if members:

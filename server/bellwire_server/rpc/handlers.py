@@ -86,7 +86,7 @@ async def _serve_stream(call: calls.Call, context: Context, idle_timeout: float)
     timer: asyncio.TimerHandle
 
     def check_idle() -> None:
-        # This polls, because moving a timer for every message is too slow.
+        # Idleness is checked periodically, because resetting a timer for every message is too slow.
         nonlocal timer
         if loop.time() - waiting_since > idle_timeout:
             timeout.reschedule(loop.time())

@@ -48,7 +48,7 @@ def _as_browsers_send(origin: str) -> str:
 
 def _names_loopback(host: str) -> bool:
     name = re.sub(r":[0-9]+$", "", host).lower()
-    # The brackets keep a host called "unix" from passing for a socket.
+    # Without the brackets, `is_local` would take a host called "unix" for a Unix socket's address.
     return is_local(f"[{name}]:0")
 
 

@@ -64,5 +64,5 @@ class HttpServer:
 
 
 def _is_the_servers_fault(record: logging.LogRecord) -> bool:
-    """Filters out aiohttp's logs of malformed HTTP, which quote a line that may hold a token."""
+    """Returns False for aiohttp's log records of malformed HTTP, as the line they quote may hold a token."""
     return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))

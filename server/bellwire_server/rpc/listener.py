@@ -40,8 +40,8 @@ SERVICE_NAMES = [service.full_name for service in calls.SERVICES]
 
 
 class Listening(NamedTuple):
-    lines: list[str]  # They say where the server listens, and are printed on stdout.
-    advice: list[str]  # It says how a client gets in.
+    lines: list[str]  # The lines for stdout that say where the server listens.
+    advice: list[str]  # Sentences that tell a client how to use the generated tokens or certificate.
 
 
 class Health:

@@ -104,7 +104,7 @@ def _describe_for_listing(run: Run | UnavailableRun) -> pb.Run:
 def _describe_unavailable(run: UnavailableRun) -> pb.Run:
     message = _describe_identity(run.identity, run.identity.settings)
     message.problem = run.error.message
-    # This raises for a damaged space, which would keep a client from reading the whole listing.
+    # Raise here if a space is damaged. If it were sent, the client would fail to decode the whole listing.
     for space in (message.observation_space, message.action_space):
         spaces.from_message(space)
     return message

@@ -15,7 +15,11 @@ from bellwire_server.runs.registry import Runs
 
 
 async def serve(options: Options, process: WorkerProcess) -> None:
-    """Serves until a signal comes. `process` is already starting, and hosts the learners on a CPU."""
+    """Runs the server until it is told to stop.
+
+    `process` is a worker that is already starting. It hosts the learners if the device is the CPU. On a GPU
+    it is stopped, and they run in a thread.
+    """
     device = prepare(options.device)
     if device.type == "cpu":
         worker = Worker(process.connect)
@@ -43,7 +47,7 @@ def prepare(device_name: str) -> torch.device:
     """Chooses the device, and prepares the event loop's thread to serve. Call it before any run exists."""
     device = devices.choose(device_name)
     devices.enter(device, urgent=True)
-    # A number too big for float32 is refused by name, so NumPy need not warn of it too.
+    # A number too big for float32 gets an error that names its field, so NumPy need not warn of it too.
     np.seterr(over="ignore", invalid="ignore")
     # A full collection over all that has been imported would stall the steps. What is frozen is never
     # collected, so runs must not be among it.

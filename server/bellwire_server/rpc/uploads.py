@@ -18,7 +18,7 @@ MAX_NAMED = 10_000
 
 
 def read_upload(run: Run, experience: Experience, version: int | None = None) -> Upload:
-    """Decodes experience. `version` is the one that chose its actions, and defaults to the live one."""
+    """Checks and decodes uploaded experience. `version` chose its actions, and defaults to the live one."""
     if version is not None and version > run.actor.snapshot.version:
         raise invalid(f"version is {version}, but the run has only reached {run.actor.snapshot.version}")
     if experience.HasField("trajectories"):
@@ -73,7 +73,10 @@ def _trajectories(run: Run, message: Trajectories) -> Upload:
 
 
 def _episode_numbers(names: list[str], count: int) -> Array:
-    """Numbers uploaded episodes below 0, apart from stepped ones. A name always gives the same number."""
+    """Returns an episode number for each of `count` trajectories. One name always gives the same number.
+
+    The numbers are negative, so that they cannot collide with those of stepped episodes.
+    """
     numbers = -1 - np.arange(count)
     for index, name in enumerate(names):
         if name:
@@ -103,7 +106,10 @@ def _transitions(run: Run, message: Transitions) -> Tape:
 
 
 def _fill_steps(run: Run, tape: Tape, rows: Any, reader: Reader, message: Trajectories | Transitions) -> None:
-    """Reads the actions, rewards and log-probabilities into the tape's `rows`, which are its steps."""
+    """Reads the message's actions, rewards and log-probabilities into the tape.
+
+    `rows` selects the tape's rows that have an action, which are all but the last of each sequence.
+    """
     actions = reader.actions(message.actions)
     tape.actions[rows] = actions
     tape.rewards[rows] = reader.rewards(message)

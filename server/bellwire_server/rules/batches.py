@@ -18,7 +18,7 @@ def features_of(model: Model, tape: Tape) -> Tensor:
 
 
 def rewards_and_discounts(model: Model, tape: Tape, gamma: float) -> tuple[Tensor, Tensor]:
-    """Both have a column for each head of each arm."""
+    """Returns the tape's rewards and discounts, laid out to broadcast against a critic's values."""
     return model.arms.by_head(tape.rewards), tape.discounts(model.arms.gammas(gamma))
 
 

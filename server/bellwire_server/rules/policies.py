@@ -16,7 +16,10 @@ OVERSHOOT_WEIGHT = 0.02
 
 
 def policy_defaults(run: Draft, learning_rate: float, max_minibatches: int) -> Defaults:
-    """The arguments are the rule's defaults for a network."""
+    """Returns the default settings that the policy-gradient rules share.
+
+    `learning_rate` and `max_minibatches` are the calling rule's defaults for a network. A table ignores them.
+    """
     defaults: Defaults = {
         "critic": "v",
         "entropy_weight": 0.0,

@@ -49,7 +49,7 @@ class Rule(ABC):
     @classmethod
     @abstractmethod
     def defaults(cls, run: Draft) -> Defaults:
-        """The rule's own settings, and any others for which it has a better default than the table."""
+        """Returns defaults for the rule's own settings, and any that override those in `settings.table`."""
 
     @classmethod  # noqa: B027
     def check(cls, run: Draft) -> None:
@@ -57,7 +57,7 @@ class Rule(ABC):
 
     @classmethod
     def check_change(cls, before: Draft, after: Draft, changed: Set[str]) -> None:
-        """Refuses a lasting change that the run could not follow."""
+        """Refuses a change to the run's stored settings that the rule cannot follow. `changed` names them."""
         if cls.evaluated_policy(before) != cls.evaluated_policy(after):
             names = sorted(changed)
             raise bad_settings(
@@ -89,7 +89,10 @@ class Rule(ABC):
         graphs: Graphs,
         random: np.random.Generator,
     ) -> None:
-        """A rule that an update names gets the `networks` of the run's own rule, and shares them."""
+        """Takes the rule's networks from `networks`, and builds those that are not there yet.
+
+        All rules of a run share one `networks`: the run's own rule, and any other that an Update call names.
+        """
         self.settings = settings
         self.networks = networks
         self.build_model = build_model
@@ -169,7 +172,10 @@ class Rule(ABC):
         self.learns = any(self._rates.get(part) for part in self.networks.optimizers)
 
     def update(self, draw: Draw, number: int) -> Generator[None, None, Outcome]:
-        """Makes the run's update of that `number`, and pauses after each gradient step."""
+        """Makes one update from `draw`, yields after each gradient step, and returns what it measured.
+
+        `number` is the run's count of updates, with this one. It decides when the target network is copied.
+        """
         settings = self.settings
         steps = draw.tape.roles == STEP
         weights = steps.astype(np.float32) if draw.importance is None else steps * draw.importance
@@ -194,11 +200,14 @@ class Rule(ABC):
         return Outcome(metrics, errors)
 
     def explained_variance(self) -> dict[str, float]:
-        """The metric of that name for the latest update, if it has one."""
+        """Returns the latest update's "explained_variance", or {} with no critic or with constant targets."""
         return explanations.explained_variance(*self._latest) if self.model.critic is not None else {}
 
     def explain(self, tape: Tape, rows: Array, arm: int = 0) -> dict[str, Array]:
-        """What an update would aim at, for those `rows`. It changes nothing. An outlier's row has zeros."""
+        """Returns the columns of a ComputeTargets answer for `arm`, at those `rows` of the tape.
+
+        It changes nothing in the run. A row that was taken out as an outlier has zeros.
+        """
         noise = self.noise(len(tape.roles), np.random.default_rng(0))
         columns = self._explain.fetch(arm, rows=None, **tape.columns, **noise)
         kept = tape.roles[rows, 0] == STEP

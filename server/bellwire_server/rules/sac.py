@@ -58,7 +58,10 @@ class SquashedNormal(NamedTuple):
         return self.log_prob_of_sample((u - self.mean) / self.log_std.exp()) - radius.log().sum()
 
     def describe(self) -> dict[str, Tensor]:
-        """The deviation is that of u, times the slope of the squashing at the mean."""
+        """Returns the squashed mean as "actions" and "mean", and an approximate "std" of the action.
+
+        That deviation is u's, times the slope of the squashing at the mean.
+        """
         greedy = self._squash(self.mean)
         std = self.bounds[3] * (1 - self.mean.tanh().square()) * self.log_std.exp()
         return {"actions": greedy, "mean": greedy.clone(), "std": std}

@@ -1,4 +1,4 @@
-"""Shows a batch to the parts of a model that move without a gradient: its normalisers and range of values."""
+"""Updates the parts of a model that no gradient trains: its normalisers and its range of values."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -20,7 +20,7 @@ def pace(learning_rate: Tensor) -> Tensor:
 
 @contextlib.contextmanager
 def covering_rewards(model: Model, tape: Tape, gamma: float, keep: bool) -> Iterator[None]:
-    """Widens the range of values for the tape's rewards. Unless asked to `keep` it, only within the block."""
+    """Widens the range of values for the tape's rewards. Unless `keep`, undoes that after the block."""
     earlier = []
     if model.value_range is not None:
         if not keep:

@@ -74,7 +74,10 @@ def regress_on_targets(rule: Rule, rows: Minibatch) -> Columns:
 
 
 def value_defaults(run: Draft) -> Defaults:
-    """A Q critic acts ε-greedily. A V critic only evaluates, beside a policy network that stays as it is."""
+    """Returns the value rules' defaults for `critic` and `policy`.
+
+    A run with a Q critic acts ε-greedily. A V critic only evaluates a policy network, which is not trained.
+    """
     return {"critic": "q", "policy": "epsilon_greedy" if run.critic == "q" else "network"}
 
 
@@ -104,6 +107,7 @@ def replay_defaults(run: Draft) -> Defaults:
     if run.critic == "q":
         defaults |= {"target_period": 32 // steps, "average_period": 200}
     if run.learning != "manual":
-        # A log is kept whole, while a run that improves by itself has more use for what is recent.
+        # A run that learns by itself has more use for recent experience, so its replay is smaller. A manual
+        # run keeps the larger default, to hold a whole uploaded data set.
         defaults["replay_size"] = 200_000
     return defaults

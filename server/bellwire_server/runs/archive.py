@@ -84,7 +84,7 @@ class Archive:
         return await self.call(Store.identities, name)
 
     async def works(self) -> bool:
-        """Probes the database and, after a failure, also the disk's free space."""
+        """Returns whether storage works, by probing the database and, after a failure, the disk's room."""
         try:
             await self.call(Store.probe, SPARE_BYTES if self.failure else 0)
         except Error:

@@ -18,7 +18,7 @@ def has_unsaved_changes(run: Run) -> bool:
 async def save(
     run: Run, *, requested: bool = False, name: str = "", rewrite_experience: bool = False
 ) -> Checkpoint:
-    """Writes a checkpoint. One that a user `requested` is kept until it is deleted.
+    """Writes a checkpoint, and returns its entry. If a user `requested` it, it is kept until it is deleted.
 
     Experience that an earlier checkpoint wrote is left out, unless `rewrite_experience` is set.
     """
@@ -79,7 +79,10 @@ async def delete_checkpoint(run: Run, checkpoint: str) -> None:
 
 
 async def restore_checkpoint(run: Run, checkpoint: str) -> int:
-    """Makes a checkpoint's weights the run's next version, and returns that. A failure is undone."""
+    """Loads a checkpoint's weights as a new version of the run, saves the run, and returns that version.
+
+    If saving fails, the earlier weights are loaded again.
+    """
     found = await run.find_checkpoint(checkpoint)
     learned = await loading.read_learned(run.archive, run.id, run.spec, found.version)
     before = await state.capture(run, run.storage.saved_rows)

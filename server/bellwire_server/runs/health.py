@@ -18,7 +18,8 @@ from bellwire_server.settings.spec import RunSpec
 OUTLIER_STEPS = 100_000
 # With a mean importance weight below this, a batch taught the policy next to nothing.
 LEAST_WEIGHT = 0.02
-# A policy has stopped exploring when this share is left of a new one's entropy, or of its deviation.
+# A policy has stopped exploring when its entropy is below this share of a uniform policy's. For continuous
+# actions, the limit is the entropy at a standard deviation of this share of the action's radius.
 LEAST_EXPLORATION = 0.03
 
 

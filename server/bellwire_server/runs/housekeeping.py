@@ -18,7 +18,10 @@ PEAK_TIME_SHARE = 0.05
 
 
 async def do_jobs(run: Run, *, storage_works: bool, checkpoint_interval: float, idle_timeout: float) -> None:
-    """Does each job once. One that fails does not stop the others."""
+    """Expires a run's idle episodes, writes its history and its peak, and starts a checkpoint if one is due.
+
+    A job that fails does not stop the others.
+    """
     with _job(run, "ending idle episodes"):
         run.statistics.sample_rate()
         run.actor.expire(idle_timeout)

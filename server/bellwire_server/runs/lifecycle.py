@@ -121,7 +121,7 @@ async def stop(run: Run) -> None:
 
 
 async def _start_from_weights(run: Run, learned: Tensors, counts: Counts) -> None:
-    """Starts a run of which only weights are left. Its steps so far count as dropped."""
+    """Starts a run from a checkpoint that holds only weights. Its steps so far count as dropped."""
     run.statistics.steps = counts.steps
     run.statistics.dropped = counts.steps
     run.statistics.training.count = counts.episodes

@@ -1,4 +1,7 @@
-"""Turns what storage holds into today's forms. Only this module calls the migration from format 1."""
+"""Converts stored runs, checkpoints and uploads to the current format.
+
+Only this module calls the migration from format 1.
+"""
 
 import grpc
 

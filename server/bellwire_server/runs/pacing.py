@@ -13,9 +13,12 @@ from bellwire_server.settings.spec import RunSpec
 
 
 class Mode(enum.Enum):
-    """The first three are the values of the setting `learning`."""
+    """Says whether a run learns unasked, and when senders of experience wait for its learner.
 
-    AUTO = "auto"  # Senders wait while the learner has more than one tape to finish.
+    The first three members are the values of the setting `learning`.
+    """
+
+    AUTO = "auto"  # Senders wait while the learner has an update due, or more than one tape to finish.
     LOCKSTEP = "lockstep"  # Senders wait until the learner has finished all that is due.
     MANUAL = "manual"  # The learner only keeps experience, until it has no more room. No one waits.
     PAUSED = "paused"  # As MANUAL, until the run is unpaused.
@@ -52,7 +55,7 @@ class Pacing:
             self.mode = Mode.PAUSED if paused else Mode(spec.settings.learning)
 
     def stop(self) -> None:
-        """Lets no more learning start, and releases those who wait for the learner."""
+        """Stops automatic updates for good, and wakes the calls that wait for the learner."""
         self.mode = Mode.STOPPING
         self.notify()
 
@@ -119,7 +122,10 @@ class Pacing:
             self.check_open()
 
     async def wait_for_replica_tape(self, received: "asyncio.Future[Progress]") -> None:
-        """Waits until the learner has `received` a replica's tape, and has learned all that is due."""
+        """Waits until the learner has taken in a replica's tape, and has made all updates that are due.
+
+        `received` is the future from `Run.send`. There is no wait while the run is not learning.
+        """
         self._replica_tapes += 1
         try:
             while self.learning and (self._update_due or not received.done()):
@@ -129,7 +135,11 @@ class Pacing:
             self._replica_tapes -= 1
 
     def has_room(self, tape: Tape) -> bool:
-        """Returns whether the tape fits. A run that is learning never fills up, as its senders wait."""
+        """Returns whether the tape fits within `experience_bytes`, beside what the learner holds.
+
+        The answer is always true if the learner holds nothing, or if the run is learning, as senders then
+        wait.
+        """
         held = self._learner_bytes + self._bytes_in_flight
         return self.learning or not held or held + tape.nbytes <= self._spec.settings.experience_bytes
 

@@ -73,7 +73,7 @@ class Runs:
     async def opened(self, only: str | None = None) -> AsyncIterator[None]:
         """Restores the stored runs, does their housekeeping during the block, and then saves them all.
 
-        A cluster's home serves `only` the run of that name.
+        With `only`, as in a cluster's home, just the run of that name is served and the folder is not locked.
         """
         async with contextlib.AsyncExitStack() as stack:
             await self._worker.start(on_death=self._lose_learners)
@@ -94,7 +94,7 @@ class Runs:
         raise no_such_run(name, self._runs) if run is None else Error(run.error.code, run.error.message)
 
     async def find(self, name: str) -> Run:
-        """Returns `self[name]`. It is a `FindRun`, which has to be a coroutine for a cluster's sake."""
+        """Returns `self[name]`. This is a coroutine to fit `FindRun`, as a cluster's lookup has to wait."""
         return self[name]
 
     def all(self) -> list[Run | UnavailableRun]:
@@ -127,7 +127,10 @@ class Runs:
         return await self._create_fork(name, spec, learned, settings)
 
     async def import_chunk(self, name: str, transfer_id: str, offset: int, data: bytes) -> Run | None:
-        """Appends a chunk to an import. An empty chunk ends it, and returns the run that it has become."""
+        """Writes a chunk of an import at `offset`, and returns None.
+
+        An empty chunk ends the import. The run is then created from the file, and returned.
+        """
         try:
             self._check_free(name)
             await self._archive.call(transfers.write, transfer_id, offset, data)
@@ -233,7 +236,7 @@ class Runs:
         run.close(error)
 
     async def _restore(self) -> None:
-        """Tries to restore each unavailable run whose time has come. One's failure stops no other."""
+        """Tries to restore each unavailable run whose `retry_at` has passed, even if another fails."""
         async with self._changing:
             for run in self.all():
                 if isinstance(run, UnavailableRun) and time.monotonic() >= run.retry_at:
@@ -287,7 +290,7 @@ class Runs:
 
 
 def _still_unavailable(run: UnavailableRun, cause: Exception) -> UnavailableRun:
-    """Records why a run could not be restored, and logs the reason if it is new."""
+    """Returns the run's entry with the new error and time to retry, and logs the error if it has changed."""
     if isinstance(cause, Error):
         # This is a copy, as the original's traceback holds the run that failed to start.
         error = Error(cause.code, cause.message)

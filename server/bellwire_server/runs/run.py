@@ -55,7 +55,7 @@ class UploadState:
 
 @dataclass
 class StorageState:
-    """How much of a run is in storage, and the locks that order the writing of more."""
+    """Tracks how much of a run has been written to storage, and holds the locks that order those writes."""
 
     # As of the last checkpoint.
     saved_counts: Counts = field(default_factory=Counts)
@@ -187,7 +187,7 @@ class Run:
         self.statistics.peak.update(self.statistics.steps, self.count_agents())
 
     async def refresh_peak(self) -> None:
-        """Saves the best version so far if storage allows. Otherwise the last peak that was saved stays."""
+        """Writes the best version so far to storage. If that fails, the peak that was saved before stays."""
         self.update_peak()
         best = self.statistics.peak.best
         if best and best.weights is not None:
@@ -223,7 +223,11 @@ class Run:
         self.send(tape, stepped=True, may_learn=may_learn)
 
     def send(self, tape: Tape | None, *, stepped: bool, may_learn: bool = True) -> "asyncio.Future[Progress]":
-        """Gives the learner a tape to keep. If it `may_learn`, it then makes the updates that are due."""
+        """Sends the learner a tape to keep, and returns a future of the learner's progress.
+
+        `stepped` says that the tape came from steps and not from an upload. If `may_learn` is true and the
+        run is learning, the learner then makes the updates that are due. It does so even if `tape` is None.
+        """
         may_learn = may_learn and self.pacing.learning
         received = self._checked_worker().call(self.id, Learner.receive, tape, stepped, may_learn)
         received.add_done_callback(functools.partial(self._on_received, self.pacing.sent(tape)))
@@ -238,7 +242,10 @@ class Run:
         self.pacing.notify()
 
     async def update(self, request_id: str, settings: Given, tape: Tape | None, steps: int) -> UpdateResult:
-        """Learns from `tape`, or from the run's own experience if there is none."""
+        """Makes `steps` updates from `tape`, or from the run's own experience if `tape` is None.
+
+        `settings` override the run's for this call only.
+        """
         if steps > MAX_UPDATE_STEPS:
             raise too_much(f"the update has {steps:,} steps, and the limit is {MAX_UPDATE_STEPS:,}")
         spec = self.spec.for_update(settings)
@@ -287,7 +294,11 @@ class Run:
         return self._worker
 
     async def _published(self, call: "asyncio.Future[Outcome]") -> Outcome:
-        """Awaits a call that may make a version. If the caller gives up, it is undone or else published."""
+        """Awaits a call to the learner, and publishes any new version that the call makes.
+
+        If the caller is cancelled, the learner is asked to undo the call. If it is too late for that, the
+        version is still published.
+        """
         call.add_done_callback(self._publish)
         try:
             return await asyncio.shield(call)
@@ -318,7 +329,10 @@ class Run:
 
 
 def check_usable(tape: Tape, spec: RunSpec, in_parts: bool = False) -> None:
-    """Refuses experience that the rule cannot learn from. Episodes `in_parts` will be put together first."""
+    """Raises if the run's rule cannot learn from the tape.
+
+    With `in_parts`, episodes may lack their endings, since later uploads will bring the rest.
+    """
     lacks = tape.lacking()
     reason = objection(spec.needs, lacks & ~Lacks.ENDING if in_parts else lacks)
     if reason:

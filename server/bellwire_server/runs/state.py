@@ -10,14 +10,15 @@
 from bellwire_server.runs.run import Run
 from bellwire_storage.records import Contents, Counts, Saved, under, within
 
-# As a count of the rows that are saved already, this asks a learner for none of its experience.
+# Pass this to `capture` as `rows_saved` to leave out all experience.
 ALL_ROWS = 2**62
 
 
 async def capture(run: Run, rows_saved: int) -> Saved:
-    """Returns the run as it is now, with its learner as it will be once it has done what it has been sent.
+    """Returns the run's state for a checkpoint.
 
-    Of the learner's experience, only the rows after the first `rows_saved` are included.
+    The actor's state and the counts are taken at once, and the learner's state once it has finished the calls
+    already sent to it. The first `rows_saved` rows of experience are left out.
     """
     actor = run.actor.save()
     assembler = run.uploads.assembler.save()

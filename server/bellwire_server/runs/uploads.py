@@ -14,9 +14,10 @@ from bellwire_storage.store import Store
 
 
 async def receive(run: Run, request_id: str, upload: Upload, version: int | None) -> None:
-    """Returns once the upload is durable or, in lockstep, has been learned from. A retry counts once.
+    """Writes an upload to disk and sends it to the learner. In lockstep, it also waits for the learning.
 
-    `version` is the one that chose the upload's actions, if one of the run's did.
+    A retry with the same `request_id` counts once. `version` is the run's version that chose the upload's
+    actions, or None if that is not known.
     """
     with run.pacing.waiting_upload(upload.tape):
         async with contextlib.AsyncExitStack() as turn:
@@ -25,14 +26,18 @@ async def receive(run: Run, request_id: str, upload: Upload, version: int | None
                 check_usable(upload.tape, run.spec, in_parts=bool(upload.episodes))
                 run.uploads.assembler.check(upload)
                 await run.pacing.wait_for_room(upload.tape)
-                # From here the upload goes through, and keeps its turn, even if the caller gives up.
+                # From here the upload completes, and holds the lock, even if the caller is cancelled.
                 await asyncio.shield(_commit(run, request_id, upload, version, turn.pop_all()))
     if run.pacing.mode is Mode.LOCKSTEP:
         await run.pacing.catch_up()
 
 
 def replay(run: Run, logged: list[Stored], last_number: int) -> None:
-    """Takes in again the uploads that came after a checkpoint. No episode is joined across a lost one."""
+    """Applies again the `logged` uploads, which came after the checkpoint that the run resumed from.
+
+    `last_number` is the number of the latest upload, even if its file is lost. Where an upload is lost, all
+    open episodes are truncated, so that none is joined across the gap.
+    """
     uploads = run.uploads
     for stored in logged:
         tensors, metadata = loading.upload_of(stored)
@@ -46,7 +51,7 @@ def replay(run: Run, logged: list[Stored], last_number: int) -> None:
 
 
 def expire(run: Run, idle_seconds: float) -> None:
-    """Cuts the episodes that have had no new part for that long."""
+    """Truncates the uploaded episodes that have had no new part for `idle_seconds`."""
     _cut(run, run.uploads.assembler.silent(idle_seconds))
 
 
@@ -78,7 +83,7 @@ def _accept(run: Run, number: int, request_id: str, upload: Upload, version: int
 
 
 def _cut(run: Run, names: Iterable[str]) -> None:
-    """Cuts those of the named episodes that are open, and sends the learner what was held back of them."""
+    """Truncates the named episodes that are open, and sends the learner their steps that were held back."""
     assembler = run.uploads.assembler
     for name in list(names):
         if name in assembler.open:

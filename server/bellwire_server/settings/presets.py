@@ -3,7 +3,7 @@
 from typing import Any
 
 PRESETS: dict[str, dict[str, Any]] = {
-    # Sized for one machine and small tasks. docs/agent57.md sets it beside the paper's.
+    # This preset is sized for one machine and small tasks. docs/agent57.md compares it with the paper's.
     "agent57": {
         "rule": "retrace",
         "memory": "gru",

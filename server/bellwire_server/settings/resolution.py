@@ -13,7 +13,7 @@ from bellwire_server.rules import RULES
 from bellwire_server.settings.presets import PRESETS
 from bellwire_server.settings.table import ROWS, Call, Draft, Given
 
-# What a rule that an update names takes over from the run's own.
+# The settings that keep the run's values by default when an Update call names another rule.
 INHERITED = "gamma", "learning_rate", "step_size_power", "max_grad_norm"
 
 
@@ -120,14 +120,21 @@ def _followers(run: Draft, changes: Given) -> dict[str, Any]:
 
 
 def _critic_rate_at(run: Draft, learning_rate: float) -> Any:
-    """The critic's rate keeps its ratio to the policy's. If the policy's was 0, it takes its default."""
+    """Returns the critic's learning rate for a run whose `learning_rate` changes to the given one.
+
+    The two rates keep their ratio. If the old `learning_rate` was 0, the critic's rate takes its default.
+    """
     if run.learning_rate and run.critic_learning_rate is not None:
         return min(round(run.critic_learning_rate / run.learning_rate * learning_rate, 15), 1.0)
     return RULES[run.rule].defaults(replace(run, learning_rate=learning_rate))["critic_learning_rate"]
 
 
 def _under_another_rule(run: Draft, given: Given) -> Draft:
-    """The run's model, with the update's settings as a manual run of the given rule would have them."""
+    """Returns the settings for an update by the rule that `given` names, which is not the run's own.
+
+    The settings that an update can give take their `given` values, or else that rule's defaults for a manual
+    run. The INHERITED ones default to the run's values instead. All other settings stay as the run has them.
+    """
     per_update = [name for name, row in ROWS.items() if Call.UPDATE in row.calls]
     chosen = {name: getattr(run, name) for name in ROWS if name in INHERITED or name not in per_update}
     del chosen["replay"]
@@ -166,7 +173,7 @@ def _check_in_force(given: Given, in_force: Given) -> None:
 
 
 def _check_run(run: Draft) -> None:
-    """Refuses a model that does not fit the spaces, or itself."""
+    """Refuses a new run's settings if they do not fit its spaces, its rule or one another."""
     if run.tabular and run.table_entries is None:
         raise bad_settings("a table needs discrete observations and Discrete actions; use model=mlp", "model")
     if run.model == "cnn" and not run.has_images:

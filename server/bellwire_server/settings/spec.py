@@ -62,7 +62,10 @@ class RunSpec:
         return cls(observations, Layout.of_actions(action_space), identity.settings)
 
     def identity(self, name: str) -> Identity:
-        """What storage keeps of a new run. Only new runs are refused spaces that float32 cannot resolve."""
+        """Returns the record that storage keeps of a new run, and refuses spaces too fine for float32.
+
+        The check is made here so that it applies only to new runs, and a stored run still loads.
+        """
         self.observations.check_precision("observation")
         self.actions.check_precision("action")
         observation_space = MessageToDict(spaces.to_message(self.observations.space))

@@ -1,7 +1,8 @@
 """The table of settings. proto/bellwire/v1/settings.proto has each one's description and allowed values.
 
-A default depends only on the values of the rows above it, and never on whether a setting was given. So
-writing a setting down at the value in force changes nothing.
+A default depends on the spaces and on the values of the settings above it, and not on whether those were
+given. So giving a setting at the value in force changes nothing. The one exception is `model`, which does not
+default to a table if a setting that is only for networks was given.
 """
 
 import enum
@@ -15,7 +16,8 @@ Given = Mapping[str, Any]
 
 # The most entries of a table that model="auto" chooses.
 MAX_AUTOMATIC_TABLE = 100_000
-# Episodic novelty is about 8 for a new observation, and lifelong novelty alone is up to 4.
+# The default `intrinsic_weight` for each kind of novelty. Episodic novelty is about 8 for a new observation,
+# and lifelong novelty alone is up to 4.
 INTRINSIC_WEIGHTS = {"episodic": 0.01, "both": 0.01, "lifelong": 0.1}
 
 
@@ -58,7 +60,8 @@ class Row:
     calls: Call = Call.NONE
     default: Callable[["Draft"], Any] | None = None
     applies: Callable[["Draft"], object] = lambda _: True
-    # Whether it applies only to networks, and only under the rules that give it a default.
+    # With `for_networks`, the setting does not apply to a table. With `for_some_rules`, it applies only under
+    # the rules whose `defaults` include it.
     for_networks: bool = False
     for_some_rules: bool = False
 
