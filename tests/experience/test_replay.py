@@ -10,8 +10,9 @@ from bellwire_server.devices import Graphs
 from bellwire_server.experience.priorities import Priorities
 from bellwire_server.experience.queue import Queue
 from bellwire_server.experience.replay import Replay
-from bellwire_server.experience.tape import CUT, STEP, Tape
+from bellwire_server.experience.tape import CUT, PAUSE, STEP, Tape
 from bellwire_server.settings.spec import RunSpec
+from helpers import refused
 
 
 def replay_of(rows, capacity, **settings):
@@ -59,6 +60,15 @@ def test_a_sequences_priority_mixes_its_greatest_and_its_mean_error_and_its_weig
             ratio = (0.9 * 41 + 0.1 * 11) ** 0.9
             assert weights[hot] == pytest.approx(ratio**-0.5, rel=0.01)
     assert counts[[98, 100]].mean() / counts[:90:2].mean() == pytest.approx(ratio, rel=0.06)
+
+
+def test_a_replay_whose_transitions_have_all_been_overwritten_by_outliers_refuses_a_draw():
+    replay = replay_of(10, 10)
+    outliers = replay.since(0).blank(10)
+    outliers.roles[:] = PAUSE
+    replay.add(outliers)
+    with refused("FAILED_PRECONDITION", "holds no transition"):
+        replay.draw(everything=True)
 
 
 def test_after_a_gap_only_the_rows_that_came_since_the_last_draw_are_waiting():

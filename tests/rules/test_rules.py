@@ -224,7 +224,7 @@ def test_with_no_critic_a_cut_return_stops_and_is_counted(table):
         Trajectory([0, 1, 1], [0, 0], [1, 1], False, [HALF] * 2),
     )
     assert run.targets([cut]).returns == approx([1.9, 1])
-    run.update([cut, Trajectory([0, 1], [0], [1], True, [HALF])])
+    run.update([cut, Trajectory([0, 1], [0], [1], True, [HALF])], steps=2)
     assert run.info().cut_episodes == 1
     with refused("FAILED_PRECONDITION", "no critic"):
         run.values([0])

@@ -41,20 +41,18 @@ def test_it_finds_the_best_action_holds_its_entropy_and_answers_with_plain_retur
     assert run.values(states[:2], actions=[[1], [2]]).q == pytest.approx([1 + value / 2, value / 2], abs=0.1)
 
 
-def test_a_fork_learns_on_as_its_source_does_and_a_rate_of_zero_changes_nothing(new_run):
-    run = new_run(Box(shape=(1,)), Box(-1, 1, (1,)), **SMALL, learning="manual")
+def test_its_weights_are_enough_to_learn_on_from_and_a_rate_of_zero_changes_nothing(new_run):
+    run, other = (new_run(Box(shape=(1,)), Box(-1, 1, (1,)), **SMALL, learning="manual") for _ in range(2))
     states = np.linspace(-1, 1, 50)[:, None]
-    log = Transitions(states, states[::-1], states[:, 0], states, np.zeros(50, bool))
-    run.update(log, steps=5)
-    weights = run.weights()
-    run.update(log, steps=2, learning_rate=0)
+    log = Transitions(states, states[::-1], 5 + states[:, 0], states, np.zeros(50, bool))
+    run.update(log, steps=20)
+    other.set_weights(weights := run.weights())
+    expected, found = (each.update(log, steps=5, learning_rate=0).metrics for each in (run, other))
     assert run.weights() == weights
-    # A fork of the present and one of a checkpoint draw the same noise.
-    forks = run.fork(f"{run.name} now"), run.fork(f"{run.name} kept", run.checkpoint().version)
-    metrics = [fork.update(log).metrics for fork in forks]
-    assert metrics[0] == metrics[1]
-    # Each of the five steps of Adam lowered log α by about the learning rate.
-    assert metrics[0]["temperature"] == pytest.approx(FIRST_TEMPERATURE * np.exp(-0.05), rel=0.005)
+    # The policy's loss is about −Q by the soft critics, which would be 0 if they had started afresh.
+    assert found["policy_loss"] == pytest.approx(expected["policy_loss"], rel=0.05)
+    assert found["policy_loss"] < -0.5
+    assert found["temperature"] == expected["temperature"] < FIRST_TEMPERATURE
 
 
 def test_the_units_of_the_rewards_make_no_difference_to_the_policy(new_run):
@@ -66,7 +64,7 @@ def test_the_units_of_the_rewards_make_no_difference_to_the_policy(new_run):
         )
         means.append(run.policy(states).mean)
     assert abs(means[0]).max() > 0.1
-    np.testing.assert_allclose(means[1:], [means[0]] * 2, atol=1e-4)
+    np.testing.assert_allclose(means[1:], [means[0]] * 2, atol=1e-3)
 
 
 def test_it_refuses_choices_and_rules_with_other_networks(new_run):

@@ -97,10 +97,10 @@ def test_explained_variance_is_that_of_the_targets_before_the_update(new_run):
     assert run.update(episodes).metrics["explained_variance"] == 0.75
 
 
-def test_a_fork_that_is_given_the_epsilon_in_force_goes_on_with_its_sources_schedule(new_run):
+def test_a_fork_that_is_given_the_settings_in_force_goes_on_with_its_sources_schedule(new_run):
     run = new_run(rule="td", learning="manual", epsilon_steps=4)
     run.send([Trajectory(np.zeros((3, 2)), [0, 1], [0, 0])])
     run.update()
     # Two of four steps take ε halfway from 1 to 0.01.
-    fork = run.fork(f"{run.name} again", epsilon=0.01)
+    fork = run.fork(f"{run.name} again", **run.info().settings)
     assert fork.info().settings["epsilon_start"] == pytest.approx(0.505)

@@ -97,3 +97,9 @@ def test_a_refusal_names_its_settings_as_fields(new_run, given, fields):
     with pytest.raises(bellwire.Error) as caught:
         new_run(**given)
     assert caught.value.fields == tuple(f"settings.{name}" for name in fields)
+
+
+def test_writing_a_setting_down_changes_nothing_in_an_update_by_another_rule():
+    spec = RunSpec.create(Box(shape=(4,)), Discrete(2), {"critic": "q"})
+    expected = spec.for_update({"rule": "td"}).in_force()
+    assert spec.for_update({"rule": "td", "replay": False, "horizon": 32}).in_force() == expected

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bellwire.errors import too_much
+from bellwire.errors import not_now, too_much
 from bellwire.tensors import Array
 from bellwire_server.devices import Graphs, has_room
 from bellwire_server.experience.buffer import Buffer, Gaps
@@ -139,6 +139,8 @@ class Replay(Buffer):
             self._counted = (roles == STEP) & (importance > 0)
             if self._counted.any():
                 break
+            if not (self._host_columns["roles"] == STEP).any():
+                raise not_now("the replay holds no transition, as its latest rows were all outliers")
         importance /= importance[self._counted].max()
         credit = self._credit
         new = self.discard()

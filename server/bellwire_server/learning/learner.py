@@ -124,13 +124,14 @@ class Learner:
             self._count_outliers(filtered)
             progress.dropped += filtered.outliers
             tape = filtered.tape
+        unstored = tape.transitions if tape else 0
         try:
-            if tape is not None and tape.transitions:
+            if tape is not None and unstored:
                 tape = self._with_novelty(tape if stepped else self._with_states(tape), keep=True)
                 if self._curiosity:
                     progress.metrics |= yield from self._curiosity.learn(tape)
                 progress.dropped += self._buffer.add(tape)
-            tape = None
+                unstored = 0
             if not (may_learn and self._buffer.due):
                 return self._report()
             updated = yield from self._learn(self._spec.settings, self._due_draws(stepped))
@@ -140,7 +141,7 @@ class Learner:
             if not progress.problem:
                 logging.getLogger(__name__).exception("An update failed")
             progress.problem = f"the last update failed and was undone: {error}"
-            progress.dropped += tape.transitions if tape else self._buffer.discard()
+            progress.dropped += unstored or self._buffer.discard()
             return self._report()
 
     def update(
@@ -329,7 +330,7 @@ class Learner:
                     td_errors = rule.explain(tape, steps)["td_errors"]
                 progress.updates += 1
                 progress.learned += draw.new
-                if self._model.critic is None:
+                if self._model.critic is None and (draw.new or not number):
                     progress.cut_episodes += int(np.count_nonzero(np.isin(tape.roles, (CUT, PAUSE))))
                 outcome = yield from rule.update(draw, progress.updates)
                 if draw.importance is not None and outcome.errors is not None:

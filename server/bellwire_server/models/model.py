@@ -16,7 +16,7 @@ from bellwire_server.models.flat import Flat
 from bellwire_server.models.layout import Layout
 from bellwire_server.models.memory import Memory
 from bellwire_server.models.moments import Moments
-from bellwire_server.models.policies import BasePolicy
+from bellwire_server.models.policies import BasePolicy, Policy
 from bellwire_server.models.ranges import ValueRange
 from bellwire_server.models.torsos import Installed, Torso, built_in
 from bellwire_server.operators import backups
@@ -51,7 +51,6 @@ class Model(Flat):
         observations: Layout,
         actions: Layout,
         settings: Settings,
-        policy_class: type[BasePolicy],
         device: torch.device,
     ) -> None:
         super().__init__()
@@ -69,9 +68,7 @@ class Model(Flat):
             )
             self.shape = Shape(self.memory.size, False, self.shape.hidden, first=False)
         self.arms = Arms(settings.arms, settings.intrinsic_weight, settings.gamma_min)
-        self.policy = None
-        if settings.policy == "network":
-            self.policy = policy_class(self.shape, actions, settings.action_scale)
+        self.policy = self.build_policy() if settings.policy == "network" else None
         self.critic = _critic(self.shape, self.arms, actions, settings)
         self.advantages = Moments(1, memory=256) if self.policy and self.scales_advantages else None
         self.value_range = ValueRange(self.critic.heads) if self.critic and settings.bound_values else None
@@ -80,6 +77,7 @@ class Model(Flat):
         spread = torch.linspace(0, settings.epsilon_spread, LEVELS if settings.epsilon_spread else 1)
         self.register_buffer("exponents", 1 + spread, persistent=False)
         self.max_rows = self._max_rows(observations)
+        self.add_parts()
         self.flatten(device)
 
     def build_encoder(self, observations: Layout) -> Vectors | Indices | Torso:
@@ -92,6 +90,12 @@ class Model(Flat):
     def approximator_shape(self) -> Shape:
         hidden = [self.settings.hidden_size] * self.settings.hidden_layers
         return Shape(self.encoder.size, self.encoder.lookup, hidden)
+
+    def build_policy(self) -> BasePolicy:
+        return Policy(self.shape, self.actions, self.settings.action_scale)
+
+    def add_parts(self) -> None:
+        """A rule's subclass adds its further modules here. Each one with parameters gets an optimiser."""
 
     def _max_rows(self, observations: Layout) -> int:
         """The most rows that one forward pass may have."""

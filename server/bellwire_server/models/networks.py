@@ -82,10 +82,12 @@ class Networks:
     def restore(self, saved: dict[str, Array]) -> None:
         """Takes on the groups that were saved, or refuses them all if one does not fit.
 
-        Of the groups that are absent, a copy takes its original's weights, a trained network stays as it is,
-        and the optimisers and the tracked statistics start from zero.
+        A trained network must be there. A copy that is absent takes its original's weights, and absent
+        optimisers and tracked statistics start from zero.
         """
-        found = {group: arrays for group in self._groups if (arrays := within(group, saved))}
+        optional = {OPTIMIZER, TRACKED, *self._originals}
+        found = {group: within(group, saved) for group in self._groups}
+        found = {group: arrays for group, arrays in found.items() if arrays or group not in optional}
         for group, arrays in found.items():
             check_layout(group, arrays, self._groups[group])
         for group, tensors in self._groups.items():
@@ -94,7 +96,7 @@ class Networks:
                     tensor.copy_(torch.from_numpy(found[group][name]))
             elif group in self._originals:
                 self._networks[group].flat.copy_(self._originals[group].flat)
-            elif group in (OPTIMIZER, TRACKED):
+            else:
                 for tensor in tensors.values():
                     tensor.zero_()
 

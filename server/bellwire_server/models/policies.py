@@ -25,7 +25,7 @@ WIDEST = 1e9
 
 
 class BasePolicy(nn.Module, ABC):
-    """What a model needs of a policy network. A rule may bring its own, as its `policy_class`."""
+    """What a model needs of a policy network. A rule's model may build its own."""
 
     bounds: Tensor  # Of the float actions, as `bounds_of` gives them.
 

@@ -62,10 +62,10 @@ async def listening(
 ) -> AsyncIterator[Listening]:
     """Serves the table over gRPC, and over HTTP if that was asked for, during the block."""
     # Each client is a file descriptor, and the usual soft limit is a thousand.
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(
-        resource.RLIMIT_NOFILE, (2 * MAX_STREAMS if most < 0 else min(most, 2 * MAX_STREAMS), most)
-    )
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 2 * MAX_STREAMS if hard < 0 else min(hard, 2 * MAX_STREAMS)
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
     server = grpc.aio.server(options=GRPC_OPTIONS)
     entry = access.of(options)
     server.add_generic_rpc_handlers([grpc_handler(table, entry.tokens, options.idle_timeout)])

@@ -16,7 +16,6 @@ from bellwire_server.experience.tape import STEP, Draw, Lacks, Tape
 from bellwire_server.models.model import Model
 from bellwire_server.models.networks import Networks
 from bellwire_server.models.optimizers import gradients
-from bellwire_server.models.policies import BasePolicy, Policy
 from bellwire_server.rules import explanations, scaling, trust_region
 from bellwire_server.rules.batches import Columns, Minibatch, split_into_minibatches
 from bellwire_server.settings.table import ROWS, Call, Draft, Settings
@@ -44,7 +43,10 @@ class Rule(ABC):
     # The critics that it can use.
     critics: ClassVar[tuple[str, ...]]
     trains_policy: ClassVar[bool] = False
-    policy_class: ClassVar[type[BasePolicy]] = Policy
+    # A rule that needs another policy network or further critics brings a subclass.
+    model_class: ClassVar[type[Model]] = Model
+    # Whether the rule has a target network that it moves itself, and not by `target_period`.
+    has_slow_target: ClassVar[bool] = False
 
     @classmethod
     @abstractmethod
@@ -95,13 +97,11 @@ class Rule(ABC):
         """
         self.settings = settings
         self.networks = networks
-        self.build_model = build_model
         self._random = random
         self.model = networks.trained("online", build_model)
         self.target = self.model
-        if settings.target_period:
+        if settings.target_period or self.has_slow_target:
             self.target = networks.copy("target", self.model, build_model)
-        self.add_networks()
 
         # A kernel on the CPU reads a rate as a double, and one on a GPU as a float.
         dtype = torch.float64 if graphs.device.type == "cpu" else torch.float32
@@ -115,9 +115,6 @@ class Rule(ABC):
         self._step = graphs.wrap(self._step_on_rows, networks.state, self._current_key)
         self._explain = graphs.wrap(self._explain_batch, key=self._current_key)
         self._describe_policy = graphs.wrap(functools.partial(trust_region.describe_policy, self.model))
-
-    def add_networks(self) -> None:  # noqa: B027
-        """Adds to `self.networks` what the rule needs beside the model and its target network."""
 
     def learning_rates(self) -> dict[str, float]:
         """The rate of each part of the networks that the rule trains."""

@@ -6,13 +6,15 @@
     temperature:  minimise −log α (log π(a|s) + H̄)
     targets:      Q̄_i ← (1 − τ) Q̄_i + τ Q_i
 
-Here r is the reward over the largest reward so far, so that α starts at a useful size in any units.
+Here r is the reward divided by `reward_scale`, the greatest typical size that a batch's rewards have had.
+So α starts at a useful size whatever the rewards' units are.
+
 The two soft critics hold future entropy, and the lesser of them is biased low. So queries are answered by a
 third critic, the model's own, which learns the plain expected return of the same policy.
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -24,7 +26,6 @@ from bellwire_server.experience.tape import Tape, following
 from bellwire_server.models.approximators import Shape
 from bellwire_server.models.arms import Arms
 from bellwire_server.models.critics import BoxQ
-from bellwire_server.models.flat import Flat
 from bellwire_server.models.layout import Layout
 from bellwire_server.models.model import Model
 from bellwire_server.models.policies import BasePolicy, noise_for
@@ -32,7 +33,7 @@ from bellwire_server.rules.batches import Columns, Minibatch, features_of, means
 from bellwire_server.rules.rule import Defaults, Rule
 from bellwire_server.settings.table import Draft
 
-FIRST_TEMPERATURE = 0.05
+FIRST_TEMPERATURE = 0.15
 
 
 class SquashedNormal(NamedTuple):
@@ -83,35 +84,44 @@ class SquashedPolicy(BasePolicy):
         return SquashedNormal(mean, log_std.clamp(-10, 2), self.bounds)
 
 
-class SoftCritics(Flat):
-    """Two soft Q networks, the logarithm of the temperature α, and the size of the largest reward so far."""
+class SoftModel(Model):
+    """Adds two soft Q networks and the temperature to a model, so that its weights are enough to learn on."""
 
     reward_scale: Tensor
 
-    def __init__(self, model: Model) -> None:
-        super().__init__()
-        self.first, self.second = (
-            BoxQ(model.shape, Arms(1, None, 0), False, False, model.actions, model.settings.action_scale)
+    def build_policy(self) -> SquashedPolicy:
+        return SquashedPolicy(self.shape, self.actions, self.settings.action_scale)
+
+    def add_parts(self) -> None:
+        self.first_soft, self.second_soft = (
+            BoxQ(self.shape, Arms(1, None, 0), False, False, self.actions, self.settings.action_scale)
             for _ in range(2)
         )
         self.temperature = nn.ParameterDict({"log_alpha": torch.tensor([math.log(FIRST_TEMPERATURE)])})
-        self.register_buffer("reward_scale", torch.tensor([1e-30]))
-        self.flatten(model.flat.device)
+        self.register_buffer("reward_scale", torch.zeros(1))
 
-    def forward(self, features: Tensor, actions: Tensor) -> Tensor:
-        return self.first.forward(features, actions).minimum(self.second.forward(features, actions))
+    def squashed_policy(self, features: Tensor) -> SquashedNormal:
+        return cast(SquashedPolicy, self.policy).forward(features)
+
+    def soft_q(self, features: Tensor, actions: Tensor) -> Tensor:
+        """The lesser of the two soft critics' estimates."""
+        return self.first_soft.forward(features, actions).minimum(self.second_soft.forward(features, actions))
 
 
 class SAC(Rule):
     critics = ("q",)
     trains_policy = True
-    policy_class = SquashedPolicy
+    model_class = SoftModel
+    has_slow_target = True
+
+    model: SoftModel
+    target: SoftModel
 
     @classmethod
     def defaults(cls, run: Draft) -> Defaults:
-        # One update of 256 single transitions for each step, as in the paper.
+        # As in the paper, each step leads to one update on 256 single transitions.
         replay = {"replay": True, "sequence_length": 1, "replay_sequences": 256, "samples_per_insert": 256.0}
-        others = {"critic": "q", "hidden_size": 128, "horizon": 1, "batch_size": 16, "max_grad_norm": 0.0}
+        others = {"critic": "q", "hidden_size": 128, "horizon": 1, "batch_size": 16}
         return replay | others | {"target_update_share": 0.005, "target_entropy": -1.0}
 
     @classmethod
@@ -120,14 +130,9 @@ class SAC(Rule):
             message = "rule sac needs actions that are all floats, and no memory; use actor_critic"
             raise bad_settings(message, "rule")
 
-    def add_networks(self) -> None:
-        self.soft = self.networks.trained("soft", lambda: SoftCritics(self.model))
-        self.soft_target = self.networks.copy("soft_target", self.soft, lambda: SoftCritics(self.model))
-        self.target = self.networks.copy("target", self.model, self.build_model)
-
     def learning_rates(self) -> dict[str, float]:
         rates = super().learning_rates()
-        return rates | dict.fromkeys(("first", "second", "temperature"), rates["critic"])
+        return rates | dict.fromkeys(("first_soft", "second_soft", "temperature"), rates["critic"])
 
     def noise(self, rows: int, random: np.random.Generator) -> dict[str, Array]:
         return {
@@ -135,21 +140,25 @@ class SAC(Rule):
         }
 
     def targets(self, tape: Tape) -> Columns:
-        model = self.model
-        assert model.critic is not None and self.target.critic is not None  # noqa: PT018
+        model, target = self.model, self.target
+        assert model.critic is not None and target.critic is not None  # noqa: PT018
         features = features_of(model, tape)
-        policy = self._policy(features)
+        policy = model.squashed_policy(features)
         actions = policy.sample(tape["target_noise"])
-        entropy_bonus = -self._log_alpha().exp() * policy.log_prob_of_sample(tape["target_noise"])
-        next_soft_values = following(self.soft_target.forward(features, actions) + entropy_bonus)
-        next_values = following(model.bounded(self.target.critic.forward(features, actions)))
         discounts = tape.discounts(self.settings.gamma)
-        q = model.critic.forward(features, tape.actions)
+
         rewards = model.arms.mix(tape.rewards)
-        reward_scale = self.soft.reward_scale.maximum(rewards.abs().max())
+        reward_scale = model.reward_scale.maximum(_typical_size(rewards))
+        entropy_bonus = -model.temperature["log_alpha"].exp() * policy.log_prob_of_sample(
+            tape["target_noise"]
+        )
+        next_soft_values = following(target.soft_q(features, actions) + entropy_bonus)
+
+        q = model.critic.forward(features, tape.actions)
+        next_values = following(model.bounded(target.critic.forward(features, actions)))
         return {
             "reward_scale": reward_scale.expand_as(rewards),
-            "soft_targets": rewards / reward_scale + discounts * next_soft_values,
+            "soft_targets": rewards / reward_scale.clamp(min=1e-30) + discounts * next_soft_values,
             "targets": tape.rewards + discounts * next_values,
             "values": q,
             "next_values": next_values,
@@ -158,40 +167,40 @@ class SAC(Rule):
         }
 
     def gradient_step(self, rows: Minibatch) -> Columns:
-        model, soft = self.model, self.soft
-        assert model.critic is not None and self.target.critic is not None  # noqa: PT018
+        model, target = self.model, self.target
+        assert model.critic is not None and target.critic is not None  # noqa: PT018
         features, taken = rows["features"], rows["actions"]
         critic_loss = model.critic.loss(features, taken, rows["targets"])
-        soft_loss = sum(
-            each.loss(features, taken, rows["soft_targets"]) for each in (soft.first, soft.second)
-        )
-        norm = self.descend(critic_loss + soft_loss, rows, ("encoder", "critic", "first", "second"))
+        first_loss = model.first_soft.loss(features, taken, rows["soft_targets"])
+        second_loss = model.second_soft.loss(features, taken, rows["soft_targets"])
+        parts = "encoder", "critic", "first_soft", "second_soft"
+        norm = self.descend(critic_loss + first_loss + second_loss, rows, parts)
 
         # Only the critics train the encoder.
         features = features.detach()
-        policy = self._policy(features)
+        policy = model.squashed_policy(features)
         log_probs = policy.log_prob_of_sample(rows["policy_noise"])
-        alpha = self._log_alpha().detach().exp()
-        policy_loss = alpha * log_probs - soft.forward(features, policy.sample(rows["policy_noise"]))
+        log_alpha = model.temperature["log_alpha"]
+        alpha = log_alpha.detach().exp()
+        policy_loss = alpha * log_probs - model.soft_q(features, policy.sample(rows["policy_noise"]))
         self.descend(policy_loss, rows, ("policy",))
 
         target_entropy = self.settings.target_entropy * model.actions.numbers
-        self.descend(-self._log_alpha() * (log_probs.detach() + target_entropy), rows, ("temperature",))
+        self.descend(-log_alpha * (log_probs.detach() + target_entropy), rows, ("temperature",))
 
         if self.learns:
             share = self.settings.target_update_share
-            self.target.critic.move_toward(model.critic, share)
-            self.soft_target.first.move_toward(soft.first, share)
-            self.soft_target.second.move_toward(soft.second, share)
-            soft.reward_scale.copy_(rows["reward_scale"][0])
+            target.critic.move_toward(model.critic, share)
+            target.first_soft.move_toward(model.first_soft, share)
+            target.second_soft.move_toward(model.second_soft, share)
+            model.reward_scale.copy_(rows["reward_scale"][0])
         entropy = policy.bounds[3].log().sum() - log_probs
         metrics = means(rows, critic_loss=critic_loss, policy_loss=policy_loss, entropy=entropy)
         return metrics | {"temperature": alpha, "gradient_norm": norm}
 
-    def _policy(self, features: Tensor) -> SquashedNormal:
-        assert isinstance(self.model.policy, SquashedPolicy)
-        return self.model.policy.forward(features)
 
-    def _log_alpha(self) -> Tensor:
-        log_alpha: Tensor = self.soft.temperature["log_alpha"]
-        return log_alpha
+def _typical_size(rewards: Tensor) -> Tensor:
+    """The geometric mean of the sizes of the rewards that are not 0, which one glitch hardly moves."""
+    nonzero = rewards != 0
+    logs = rewards.abs().where(nonzero, 1).log()
+    return (logs.sum() / nonzero.sum().clamp(min=1)).exp() * nonzero.any()

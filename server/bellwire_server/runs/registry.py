@@ -185,11 +185,8 @@ class Runs:
             return run
 
     async def _create_fork(self, name: str, source: RunSpec, learned: Tensors, settings: Given) -> Run:
-        same_epsilon = settings.get("epsilon", source.settings.epsilon) == source.settings.epsilon
-        if "model/epsilon" in learned and same_epsilon:
-            # The fork explores as much as its source did, and does not begin the schedule again.
-            settings = {"epsilon_start": learned["model/epsilon"].item(), **settings}
-        return await self.create(name, source.forked(settings), learned)
+        epsilon = learned["model/epsilon"].item() if "model/epsilon" in learned else None
+        return await self.create(name, source.forked(settings, epsilon), learned)
 
     async def _fork_live_version(self, source: Run, name: str, settings: Given) -> Run:
         """Forks a run as it is now. The source keeps that version as a checkpoint once the fork exists."""

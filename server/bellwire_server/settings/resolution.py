@@ -46,7 +46,7 @@ def change(
         raise bad_settings(message, fixed[0])
 
     if "rule" in changes:
-        if RULES[given["rule"]].policy_class is not RULES[before.rule].policy_class:
+        if RULES[given["rule"]].model_class is not RULES[before.rule].model_class:
             message = f"rule {given['rule']} cannot update this run, as {before.rule} has other networks"
             raise bad_settings(message, "rule")
         run = _under_another_rule(before, given)
@@ -130,17 +130,19 @@ def _critic_rate_at(run: Draft, learning_rate: float) -> Any:
 
 
 def _under_another_rule(run: Draft, given: Given) -> Draft:
-    """Returns the settings for an update by the rule that `given` names, which is not the run's own.
+    """Returns the run with the settings of an update that names another rule.
 
-    The settings that an update can give take their `given` values, or else that rule's defaults for a manual
-    run. The INHERITED ones default to the run's values instead. All other settings stay as the run has them.
+    The model stays the run's. The settings that an update may give are resolved as for a manual run of
+    that rule, apart from those that are given or INHERITED.
     """
     per_update = [name for name, row in ROWS.items() if Call.UPDATE in row.calls]
-    chosen = {name: getattr(run, name) for name in ROWS if name in INHERITED or name not in per_update}
-    del chosen["replay"]
+    # The size of a minibatch depends on `replay`, and the rule's own default for that gives its usual size.
+    kept = [name for name in ROWS if name in INHERITED or name not in (*per_update, "replay")]
+    chosen = {name: getattr(run, name) for name in kept}
+    chosen["learning"] = "manual"
     if given.get("learning_rate", run.learning_rate) != run.learning_rate:
         chosen["step_size_power"] = 0.0
-    chosen |= {**given, "learning": "manual"}
+    chosen |= {name: value for name, value in given.items() if name in per_update}
     run = replace(run, trains_policy=RULES[given["rule"]].trains_policy)
     manual = _with_defaults(replace(run, **chosen), chosen)
     return replace(run, **{name: getattr(manual, name) for name in per_update})

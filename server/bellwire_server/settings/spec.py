@@ -29,7 +29,7 @@ class RunSpec:
         self._in_force = dict(in_force)
         self.settings = settings = Settings(**in_force)
         self.rule = RULES[settings.rule]
-        self.model_class = TabularModel if settings.tabular else Model
+        self.model_class = TabularModel if settings.tabular else self.rule.model_class
         self.wants_gpu = self.model_class.wants_gpu
         # What experience must not lack, for the rule to learn from it.
         self.needs = self.rule.needs(settings)
@@ -81,7 +81,11 @@ class RunSpec:
         in_force = resolution.change(self.observations, self.actions, self._in_force, given, call)
         return RunSpec(self.observations, self.actions, in_force)
 
-    def forked(self, given: Given) -> "RunSpec":
+    def forked(self, given: Given, epsilon: float | None = None) -> "RunSpec":
+        """A fork's spec. Its schedule starts from the source's present `epsilon`, unless ε is changed."""
+        changes = {name for name, value in given.items() if value != self._in_force.get(name)}
+        if epsilon is not None and not changes & {"epsilon", "epsilon_start"}:
+            given = {**given, "epsilon_start": epsilon}
         return self.changed(given, Call.FORK)
 
     def for_update(self, given: Given) -> "RunSpec":
@@ -91,9 +95,7 @@ class RunSpec:
         return offered if self.wants_gpu else torch.device("cpu")
 
     def build_model(self, device: torch.device) -> Model:
-        return self.model_class(
-            self.observations, self.actions, self.settings, self.rule.policy_class, device
-        )
+        return self.model_class(self.observations, self.actions, self.settings, device)
 
 
 def _blank_row(observations: Layout, actions: Layout, settings: Settings) -> Tape:

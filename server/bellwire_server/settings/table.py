@@ -222,7 +222,7 @@ class Settings:
     bandit_epsilon: float = setting(0.5, Group.ARMS, applies=_has_arms)
     bandit_bonus: float = setting(1.0, Group.ARMS, applies=_has_arms)
 
-    max_grad_norm: float = setting(0.5, Group.LIMITS, ANY_CALL, for_networks=True)
+    max_grad_norm: float = setting(0.5, Group.LIMITS, ANY_CALL, applies=lambda run: not run.tabular)
     max_kl: float = setting(0.0, Group.LIMITS, ANY_CALL, for_networks=True, for_some_rules=True)
     bound_values: bool = setting(
         False, Group.LIMITS, default=lambda run: not run.tabular, applies=_has_critic
