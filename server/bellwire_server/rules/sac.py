@@ -148,7 +148,8 @@ class SAC(Rule):
         discounts = tape.discounts(self.settings.gamma)
 
         rewards = model.arms.mix(tape.rewards)
-        reward_scale = model.reward_scale.maximum(_typical_size(rewards))
+        # On a GPU, the rows that pad a sample have no weight, but their rewards need not be 0.
+        reward_scale = model.reward_scale.maximum(_typical_size(rewards * tape.weights()))
         entropy_bonus = -model.temperature["log_alpha"].exp() * policy.log_prob_of_sample(
             tape["target_noise"]
         )
