@@ -6,6 +6,7 @@ import type { Space } from "./generated/bellwire/v1/space.js";
 import { Dtype, type Tensor } from "./generated/bellwire/v1/tensor.js";
 
 const ARRAYS = [
+  [Dtype.FLOAT16, Float16Array],
   [Dtype.FLOAT32, Float32Array],
   [Dtype.FLOAT64, Float64Array],
   [Dtype.INT8, Int8Array],
@@ -39,6 +40,7 @@ export type Data =
   | number
   | boolean
   | Numbers
+  | Float16Array
   | Uint8ClampedArray
   | BigInt64Array
   | BigUint64Array
@@ -123,7 +125,7 @@ function elements({ dtype, data, values }: Tensor): Numbers {
   if (dtype === Dtype.UNSPECIFIED) return Float64Array.from(values);
   // The bytes lie at any offset in their message, and a typed array must be aligned.
   const { buffer } = new Uint8Array(data);
-  if (dtype === Dtype.FLOAT16) return Float32Array.from(new Uint16Array(buffer), fromHalf);
+  if (dtype === Dtype.FLOAT16) return new Float32Array(new Float16Array(buffer));
   if (dtype === Dtype.INT64) return fromWords(new Int32Array(buffer));
   if (dtype === Dtype.UINT64) return fromWords(new Uint32Array(buffer));
   const type = ARRAYS.find(([code]) => code === dtype)?.[1];
@@ -136,12 +138,4 @@ function fromWords(words: Int32Array | Uint32Array): Float64Array {
   const numbers = new Float64Array(words.length / 2);
   for (let i = 0; i < numbers.length; i++) numbers[i] = words[2 * i + 1]! * 2 ** 32 + (words[2 * i]! >>> 0);
   return numbers;
-}
-
-/** Node 20 has no 16-bit float. The only such tensors from a server are actions, which are finite. */
-function fromHalf(bits: number): number {
-  const exponent = (bits >> 10) & 31;
-  const fraction = bits & 1023;
-  const size = exponent ? (1024 + fraction) * 2 ** (exponent - 25) : fraction * 2 ** -24;
-  return bits >> 15 ? -size : size;
 }
