@@ -3,17 +3,15 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from bellwire.errors import Error
-
-T = TypeVar("T")
 
 # Keeps running tasks from being garbage collected, as the event loop holds them only weakly.
 _running: set[asyncio.Task[Any]] = set()
 
 
-def start(work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
+def start[T](work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     """Runs `work` in the background. If it fails with anything but an `Error`, that is logged."""
     task = asyncio.create_task(work)
     _running.add(task)
@@ -21,7 +19,7 @@ def start(work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
     return task
 
 
-def finish(work: Coroutine[Any, Any, T]) -> Awaitable[T]:
+def finish[T](work: Coroutine[Any, Any, T]) -> Awaitable[T]:
     """Runs `work` to its end even if the caller is cancelled, so that no change is left half made."""
     return asyncio.shield(start(work))
 
@@ -33,7 +31,7 @@ async def finish_all(works: Iterable[Awaitable[object]]) -> None:
             raise outcome
 
 
-class Shared(Generic[T]):
+class Shared[T]:
     """A task that starts at once, and that many can await. If it has failed, the next caller restarts it."""
 
     def __init__(self, work: Callable[[], Coroutine[Any, Any, T]]) -> None:

@@ -16,7 +16,7 @@ from bellwire_storage.records import Unreadable
 from bellwire_storage.tables import Base, in_utc
 
 # A run's rows, by the name of their table.
-Rows = dict[str, list[dict[str, Any]]]
+type Rows = dict[str, list[dict[str, Any]]]
 
 TABLES = Base.metadata.tables
 DESCRIBED = "runs", "settings", "checkpoints", "checkpoint_names"

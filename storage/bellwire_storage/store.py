@@ -6,7 +6,7 @@ import json
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate
 
 import filelock
 from sqlalchemy import URL, Engine, delete, select, text, update
@@ -36,16 +36,13 @@ from bellwire_storage.records import (
 )
 from bellwire_storage.tables import RunRow, SettingRow, count_columns
 
-P = ParamSpec("P")
-T = TypeVar("T")
-
 log = logging.getLogger(__name__)
 
 # Without this, a writer that is cut off in mid-transaction would keep its locks, and block the next writer.
 IDLE_TIMEOUT = text("SET LOCAL idle_in_transaction_session_timeout = '300s'")
 
 
-def essential(method: Callable[Concatenate["Store", P], T]) -> Callable[Concatenate["Store", P], T]:
+def essential[**P, T](method: Callable[Concatenate["Store", P], T]) -> Callable[Concatenate["Store", P], T]:
     """Decorates a method so that, if the disk is full, it is tried again with the reserve file deleted.
 
     This is for the small writes that start a server or that free space.

@@ -12,7 +12,7 @@ import bellwire
 from bellwire_server import signpost
 from bellwire_server.cli.serve import DEFAULT_DATA_DIR, FOLDER, private_server
 
-Command = Callable[..., Any]
+type Command = Callable[..., Any]
 
 CHECKPOINT = click.option(
     "--checkpoint", metavar="NAME|VERSION", help="A checkpoint to use in place of the current version."

@@ -20,7 +20,7 @@ PLACING_SECONDS = 120
 # A home that has no run yet waits this long for the next chunk of an import.
 NEXT_CHUNK_SECONDS = 10
 
-CreatingRequest = pb.CreateRunRequest | pb.ForkRunRequest | pb.ImportRunRequest
+type CreatingRequest = pb.CreateRunRequest | pb.ForkRunRequest | pb.ImportRunRequest
 
 
 @dataclass

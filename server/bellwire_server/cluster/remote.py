@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from typing import Any, Concatenate
 
 import ray
 from ray.exceptions import RayError
@@ -32,18 +32,13 @@ class RayActor:
             return Error(*calls.status(error))
 
 
-A = TypeVar("A", bound=RayActor)
-P = ParamSpec("P")
-T = TypeVar("T")
-
-
-class Handle(Generic[A]):
+class Handle[A: RayActor]:
     """Refers to a Ray actor of class A. It can be passed from one actor to another."""
 
     def __init__(self, actor: Any) -> None:
         self._actor = actor
 
-    async def call(
+    async def call[**P, T](
         self, method: Callable[Concatenate[A, P], Awaitable[T]], /, *arguments: P.args, **named: P.kwargs
     ) -> T:
         """Calls a method of the actor, as in `home.call(Home.join)`. Giving up on the call cancels it."""
@@ -65,7 +60,7 @@ class Handle(Generic[A]):
         ray.kill(self._actor)
 
 
-def placed(
+def placed[A: RayActor, **P](
     actor_class: Callable[P, A], *, node: str | None = None, on_gpu: bool = False, restart: bool = True
 ) -> Callable[P, Handle[A]]:
     """Returns a constructor that starts the class as a Ray actor, on `node` or else wherever Ray likes."""

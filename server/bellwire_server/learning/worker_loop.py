@@ -15,7 +15,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Generator
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import grpc
 import torch
@@ -38,7 +38,7 @@ from bellwire_server.learning.workers import (
 from bellwire_server.options import start_log
 
 # The requests that the worker has yet to read. None tells it to stop.
-Inbox: TypeAlias = "queue.SimpleQueue[Request | None]"
+type Inbox = queue.SimpleQueue[Request | None]
 
 
 class Job(NamedTuple):
@@ -48,8 +48,8 @@ class Job(NamedTuple):
     turns: Generator[None, None, None]
 
 
-Learners = dict[str, Learner]
-Jobs = dict[str, deque[Job]]
+type Learners = dict[str, Learner]
+type Jobs = dict[str, deque[Job]]
 
 
 def work(inbox: Inbox, reply: Reply, device: torch.device) -> None:

@@ -16,7 +16,7 @@ import struct
 import subprocess
 import sys
 from collections.abc import Awaitable, Callable, Generator
-from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, overload
 
 from bellwire.errors import Error, unavailable
 
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
     from bellwire_server.learning.learner import Learner
     from bellwire_server.settings.spec import RunSpec
 
-P = ParamSpec("P")
-T = TypeVar("T")
 
 # A message between the processes is its length and then its pickle. A `multiprocessing` connection would
 # do this too, but it can only block, so each message would have to pass through another thread.
@@ -63,9 +61,9 @@ class Close(NamedTuple):
     run_id: str
 
 
-Request = Open | Call | Cancel | Close
+type Request = Open | Call | Cancel | Close
 # Takes a request's number, and its result or the Error with which it failed.
-Reply = Callable[[int, object], None]
+type Reply = Callable[[int, object], None]
 
 
 class Channel(NamedTuple):
@@ -76,7 +74,7 @@ class Channel(NamedTuple):
 
 
 # Starts a worker. It takes a function for the replies, and one to await if the worker dies.
-Connect = Callable[[Reply, Callable[[], Awaitable[None]]], Awaitable[Channel]]
+type Connect = Callable[[Reply, Callable[[], Awaitable[None]]], Awaitable[Channel]]
 
 
 class Worker:
@@ -109,7 +107,7 @@ class Worker:
         return self._request(Open(next(self._numbers), run_id, spec))
 
     @overload
-    def call(
+    def call[**P, T](
         self,
         run_id: str,
         method: Callable[Concatenate[Learner, P], Generator[None, None, T]],
@@ -119,7 +117,7 @@ class Worker:
     ) -> asyncio.Future[T]: ...
 
     @overload
-    def call(
+    def call[**P, T](
         self,
         run_id: str,
         method: Callable[Concatenate[Learner, P], T],

@@ -4,7 +4,7 @@ import collections
 import functools
 import logging
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import grpc
 from google.protobuf import descriptor_pb2, message_factory
@@ -13,9 +13,7 @@ from google.protobuf.message import DecodeError, Message
 from bellwire.errors import Error, invalid
 from bellwire.v1 import learning_service_pb2, query_service_pb2, run_service_pb2
 
-Request = TypeVar("Request", bound=Message)
-Context = TypeVar("Context")
-Method = Callable[[Any], Awaitable[Any]]
+type Method = Callable[[Any], Awaitable[Any]]
 
 SERVICES = [
     service
@@ -49,7 +47,7 @@ class Call(NamedTuple):
     method: Method
 
 
-def route(
+def route[Request: Message, Context](
     request_class: type[Request], answer: Callable[[Context, Request], Awaitable[Message]], context: Context
 ) -> Route:
     """Returns a route by which `answer(context, request)` answers the requests of this class."""
@@ -75,7 +73,7 @@ def by_path(routes: Iterable[Route], otherwise: Method | None = None) -> dict[st
     return table
 
 
-def _parse(request_class: type[Request], data: bytes) -> Request:
+def _parse[Request: Message](request_class: type[Request], data: bytes) -> Request:
     try:
         return request_class.FromString(data)
     except DecodeError:

@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import Mapping
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn
 
 import grpc
 
@@ -12,7 +12,7 @@ from bellwire.errors import Error, too_much, unavailable
 from bellwire_server.rpc import calls
 from bellwire_server.rpc.access import Tokens
 
-Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
+type Context = grpc.aio.ServicerContext[Any, Any]
 
 MAX_STREAMS = 10_000
 

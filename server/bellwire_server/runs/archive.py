@@ -6,7 +6,7 @@ import logging
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate
 
 import grpc
 
@@ -15,9 +15,6 @@ from bellwire_storage import startup
 from bellwire_storage.records import DiskFull, Gone, Identity, InUse, StorageError, Superseded, Unreadable
 from bellwire_storage.store import Store
 from bellwire_storage.transfers import BadTransfer, Forgotten
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 # A disk with less room than this is full.
 SPARE_BYTES = 2**20
@@ -41,7 +38,7 @@ class Archive:
         self._thread = ThreadPoolExecutor(1, "storage")
         self.failure = ""  # Why storage last failed, until it has been found to work again.
 
-    async def call(
+    async def call[**P, T](
         self, method: Callable[Concatenate[Store, P], T], /, *arguments: P.args, **named: P.kwargs
     ) -> T:
         """Calls `method` with the store. The call is completed even if its caller gives up."""

@@ -7,7 +7,7 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate
 
 import torch
 from cachetools import LRUCache
@@ -31,10 +31,6 @@ from bellwire_server.settings.spec import RunSpec
 from bellwire_server.settings.table import Given
 from bellwire_storage.records import PEAK, Checkpoint, Counts, Episode, Identity, Saved, Tensors, under
 from bellwire_storage.store import Store
-
-P = ParamSpec("P")
-T = TypeVar("T")
-Outcome = TypeVar("Outcome", Progress, Updated)
 
 log = logging.getLogger(__name__)
 
@@ -157,7 +153,7 @@ class Run:
         self.actor.close()
         self.checkpoints.close()
 
-    async def write(
+    async def write[**P, T](
         self, method: Callable[Concatenate[Store, P], T], /, *arguments: P.args, **named: P.kwargs
     ) -> T:
         """Calls storage, unless the run is closed or is being deleted."""
@@ -293,7 +289,7 @@ class Run:
         self.pacing.check_open()
         return self._worker
 
-    async def _published(self, call: "asyncio.Future[Outcome]") -> Outcome:
+    async def _published[Outcome: (Progress, Updated)](self, call: asyncio.Future[Outcome]) -> Outcome:
         """Awaits a call to the learner, and publishes any new version that the call makes.
 
         If the caller is cancelled, the learner is asked to undo the call. If it is too late for that, the

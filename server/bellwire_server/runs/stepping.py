@@ -34,7 +34,7 @@ class ServedRun(Protocol):
 
 
 # Finds a run by its name.
-FindRun = Callable[[str], Awaitable[ServedRun]]
+type FindRun = Callable[[str], Awaitable[ServedRun]]
 
 
 async def answer(run: ServedRun, step: Step) -> Actions:
