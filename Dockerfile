@@ -3,7 +3,7 @@
 ARG DEVICE=cpu
 
 # By default torch comes with CUDA.
-FROM python:3.12-slim AS build-cuda
+FROM python:3.14-slim AS build-cuda
 WORKDIR /src
 COPY constraints.txt .
 RUN python -m venv /opt/bellwire
@@ -21,7 +21,7 @@ COPY server server
 COPY storage storage
 RUN /opt/bellwire/bin/pip install --no-cache-dir -c constraints.txt .
 
-FROM python:3.12-slim
+FROM python:3.14-slim
 RUN useradd --uid 10001 bellwire && install -d -o bellwire /data
 COPY --from=build /opt/bellwire /opt/bellwire
 ENV PATH=/opt/bellwire/bin:$PATH

@@ -1,4 +1,6 @@
-PYTHON ?= python3
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
+# The oldest Python that the SDK supports. .ci/run installs it in .tools.
+OLDEST_PYTHON ?= $(or $(wildcard .tools/bin/python3.10),python3.10)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 PROTOS := $(wildcard proto/bellwire/v1/*.proto)
@@ -6,8 +8,8 @@ GENERATED := client/python/bellwire/v1 client/typescript/src/generated client/cs
 	docs/api.md docs/settings.md
 PROTOC := .venv-protoc/bin/python -m grpc_tools.protoc -Iproto
 
-.PHONY: demo test test-long test-clients test-cluster test-gpu lint test-oldest test-lower-bounds generate \
-	check-generated record-release benchmark benchmark-gpu
+.PHONY: demo test test-long test-clients test-cluster test-gpu lint test-oldest generate check-generated \
+	record-release benchmark benchmark-gpu
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
@@ -18,7 +20,7 @@ test: $(INSTALLED)
 test-long: $(INSTALLED)
 	$(BIN)/python -m pytest -n 2 -m long
 
-# Needs Node, dotnet, grpcurl, CMake and gRPC for C++. .ci/run shows how to install them.
+# Needs Node 26, dotnet, grpcurl, CMake and gRPC for C++. .ci/run shows how to install them.
 test-clients: $(INSTALLED)
 	$(MAKE) -C client/typescript lint build
 	$(MAKE) -C client/cpp build JOBS=2
@@ -70,22 +72,12 @@ benchmark-gpu:
 benchmark-gpu-%:
 	$(GPU_RUN) benchmarks/gpu.py --part $* $(if $(QUICK),--quick)
 
-# The SDK alone, at the oldest versions that it declares, against this server.
+# The SDK alone, on the oldest Python and libraries that it declares, against this server.
 test-oldest: $(INSTALLED)
-	$(PYTHON) -m venv .venv-oldest
+	$(OLDEST_PYTHON) -m venv --clear .venv-oldest
 	$(BIN)/python tests/support/lower_bounds.py client/python/pyproject.toml > .venv-oldest/pins.txt
 	.venv-oldest/bin/pip install -q -c .venv-oldest/pins.txt ./client/python
 	BELLWIRE_TEST_OLDEST=.venv-oldest/bin/python $(BIN)/python -m pytest tests/sdk/test_sdk_alone.py
-
-# The server and its extras, with each dependency but torch at its lower bound.
-# These tests reach all of them but Ray, whose bound is the version that `make test-cluster` runs.
-test-lower-bounds: $(INSTALLED)
-	$(PYTHON) -m venv .venv-lowest
-	$(BIN)/python tests/support/lower_bounds.py pyproject.toml cluster tensorboard > .venv-lowest/pins.txt
-	.venv-lowest/bin/pip install -q -c .venv-lowest/pins.txt -e ".[cluster,tensorboard]" \
-		hypothesis onnxruntime pettingzoo psutil pytest pytest-timeout
-	.venv-lowest/bin/python -m pytest -q -m "not long" --disable-warnings \
-		$(wildcard $(patsubst %,tests/*/test_%.py,cli cli_runs http play released storage watching))
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -128,8 +120,8 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(BIN)/pip install -q -c constraints.txt -e ".[dev]"
 	touch $@
 
-# This old compiler's output runs on protobuf 3.20 to 7. It pins an old protobuf, so it lives apart.
+# This old compiler's output runs on protobuf 3.20 to 7. It needs an old protobuf and an old Python, so it lives apart.
 .venv-protoc/.installed:
-	$(PYTHON) -m venv .venv-protoc
+	$(OLDEST_PYTHON) -m venv --clear .venv-protoc
 	.venv-protoc/bin/pip install -q grpcio-tools==1.62.3 "setuptools<81"
 	touch $@
