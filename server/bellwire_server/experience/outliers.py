@@ -67,7 +67,7 @@ def remove(
     wild[REWARDS] &= ~terminates
     if not wild.any():
         return Filtered(tape, magnitudes)
-    kind, row = np.argwhere(wild)[0]
+    kind, row = np.argwhere(wild)[0].tolist()
     usual = _usual(magnitudes[REWARDS if kind == LAST_REWARDS else kind])
     example = f"{NAMES.get(kind, 'a reward')} of size {sizes[kind, row]:.3g} where up to {usual:g} is usual"
     filtered = _without(tape, wild)
