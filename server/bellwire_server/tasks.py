@@ -19,9 +19,34 @@ def start[T](work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     return task
 
 
+def shield[T](work: Awaitable[T]) -> asyncio.Future[T]:
+    """Like `asyncio.shield`, which since Python 3.14 also logs any failure after its caller has given up.
+
+    Here such a failure is usually an `Error` for that caller alone, and no fault of the server.
+    """
+    inner = asyncio.ensure_future(work)
+    if inner.done():
+        return inner
+    outer: asyncio.Future[T] = inner.get_loop().create_future()
+
+    def relay(done: asyncio.Future[T]) -> None:
+        if outer.cancelled():
+            return
+        if done.cancelled():
+            outer.cancel()
+        elif (error := done.exception()) is not None:
+            outer.set_exception(error)
+        else:
+            outer.set_result(done.result())
+
+    inner.add_done_callback(relay)
+    outer.add_done_callback(lambda _: inner.remove_done_callback(relay))
+    return outer
+
+
 def finish[T](work: Coroutine[Any, Any, T]) -> Awaitable[T]:
     """Runs `work` to its end even if the caller is cancelled, so that no change is left half made."""
-    return asyncio.shield(start(work))
+    return shield(start(work))
 
 
 async def finish_all(works: Iterable[Awaitable[object]]) -> None:
@@ -41,10 +66,10 @@ class Shared[T]:
     def result(self) -> Awaitable[T]:
         if self._task.done() and self._task.exception():
             self._task = start(self._work())
-        return asyncio.shield(self._task)
+        return shield(self._task)
 
 
-def _done(task: "asyncio.Task[Any]") -> None:
+def _done(task: asyncio.Task[Any]) -> None:
     _running.discard(task)
     if not task.cancelled() and not isinstance(task.exception(), Error | None):
         logging.getLogger(__name__).error("Background work failed", exc_info=task.exception())

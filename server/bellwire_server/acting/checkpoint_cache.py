@@ -53,7 +53,7 @@ class CheckpointCache:
             return self._loaded[version]
         if version not in self._loading:
             self._loading[version] = tasks.start(self._load(version))
-        return await asyncio.shield(self._loading[version])
+        return await tasks.shield(self._loading[version])
 
     async def preload(self, listed: list[Checkpoint]) -> None:
         """Loads each checkpoint in `listed` that is taking over a name from a loaded checkpoint.

@@ -72,7 +72,7 @@ class FrontEnd(RayActor):
             return replica
         if name not in self._joining:
             self._joining[name] = tasks.start(self._join(name))
-        return await asyncio.shield(self._joining[name])
+        return await tasks.shield(self._joining[name])
 
     async def _join(self, name: str) -> Replica:
         self._replicas = {key: each for key, each in self._replicas.items() if not each.pacing.closed}

@@ -11,6 +11,7 @@ from typing import Concatenate
 import grpc
 
 from bellwire.errors import Error, invalid, not_now, too_much, unavailable
+from bellwire_server import tasks
 from bellwire_storage import startup
 from bellwire_storage.records import DiskFull, Gone, Identity, InUse, StorageError, Superseded, Unreadable
 from bellwire_storage.store import Store
@@ -44,7 +45,7 @@ class Archive:
         """Calls `method` with the store. The call is completed even if its caller gives up."""
         try:
             work = self._thread.submit(method, self._store, *arguments, **named)
-            return await asyncio.shield(asyncio.wrap_future(work))
+            return await tasks.shield(asyncio.wrap_future(work))
         except Unreadable as error:
             raise Error(grpc.StatusCode.DATA_LOSS, str(error)) from None
         except Gone as error:

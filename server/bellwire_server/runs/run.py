@@ -297,7 +297,7 @@ class Run:
         """
         call.add_done_callback(self._publish)
         try:
-            return await asyncio.shield(call)
+            return await tasks.shield(call)
         except asyncio.CancelledError:
             self._worker.cancel(call)
             raise

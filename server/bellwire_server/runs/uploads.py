@@ -1,9 +1,9 @@
 """Takes uploads into a run. Each is written to disk first, so whatever is acknowledged outlives a crash."""
 
-import asyncio
 import contextlib
 from collections.abc import Iterable
 
+from bellwire_server import tasks
 from bellwire_server.experience.tape import Tape
 from bellwire_server.experience.uploads import Upload
 from bellwire_server.runs import loading
@@ -27,7 +27,7 @@ async def receive(run: Run, request_id: str, upload: Upload, version: int | None
                 run.uploads.assembler.check(upload)
                 await run.pacing.wait_for_room(upload.tape)
                 # From here the upload completes, and holds the lock, even if the caller is cancelled.
-                await asyncio.shield(_commit(run, request_id, upload, version, turn.pop_all()))
+                await tasks.shield(_commit(run, request_id, upload, version, turn.pop_all()))
     if run.pacing.mode is Mode.LOCKSTEP:
         await run.pacing.catch_up()
 
