@@ -79,7 +79,9 @@ def assert_same_run(run, expected, ending):
     for name, answers in expected["checkpoints"].items():
         assert_answers(run.at(name), expected["settings"], answers)
     info, counts = run.info(), expected["counts"][ending]
-    assert [getattr(info, name) for name in task.COUNTS] == [counts[name] for name in task.COUNTS], run.name
+    found = [getattr(info, name) for name in task.COUNTS]
+    # The last digits of the mean return depend on how the floats are added, which differs between Pythons.
+    assert found == pytest.approx([counts[name] for name in task.COUNTS], rel=1e-12), run.name
 
 
 def assert_learns(run, best_reward):
