@@ -212,8 +212,8 @@ def test_an_import_that_the_server_has_forgotten_begins_again(server, client, ne
         return call(name, request)
 
     monkeypatch.setattr(connection, "call", forget_once)
-    assert (client.import_run("again", tmp_path / "run.zip").weights(), bool(forgotten)) == (
+    assert (client.import_run("anew", tmp_path / "run.zip").weights(), bool(forgotten)) == (
         run.weights(),
         True,
     )
-    client.delete_run("again")
+    client.delete_run("anew")
