@@ -38,7 +38,8 @@ def updated(learner, spec, seed):
 
 
 @pytest.mark.parametrize(
-    ("actions", "settings"), [(Discrete(2), {"preset": "agent57"}), (Box(-1, 1, (1,)), {"rule": "sac"})]
+    ("actions", "settings"),
+    [(Discrete(2), {"preset": "agent57"}), (Box(-1, 1, (1,)), {"rule": "off_policy"})],
 )
 def test_a_model_whose_modules_are_reordered_learns_on_from_a_checkpoint_alike(
     monkeypatch, actions, settings

@@ -3,7 +3,14 @@ import contextlib
 import pytest
 import torch
 
+from bellwire_server.models import precision
 from pretend_gpu import pretending
+
+
+@pytest.fixture(autouse=True)
+def float32_on_the_cpu(monkeypatch):
+    """Results on a GPU are compared with those on the CPU, so both must compute in float32."""
+    monkeypatch.setattr(precision, "HAS_BFLOAT16", False)
 
 
 @pytest.fixture

@@ -25,6 +25,13 @@ GENTLE = {
     "target_period": 2,
     "learning_rate": 1e-4,
 }
+OFF_POLICY = {
+    "rule": "off_policy",
+    "samples_per_insert": 3,
+    "replay_sequences": 32,
+    "minibatch_size": 64,
+    "learning_rate": 1e-4,
+}
 SCENE = Dict(
     {"eye": Box(0, 255, (9, 9, 3), "uint8"), "speed": Box(shape=(2,)), "gear": MultiDiscrete([3, 2])}
 )
@@ -46,7 +53,9 @@ each_kind_of_run = pytest.mark.parametrize(
         ),
         (SCENE, Tuple([MultiDiscrete([2, 3]), Box(-1, 2, (2,))]), {"learning_rate": 1e-4}),
         (Box(shape=(5,)), Discrete(3), {"memory": "gru", "minibatch_size": 30}),
-        (Box(shape=(5,)), Box(-1, 2, (2,)), {"rule": "sac", "samples_per_insert": 8, "replay_sequences": 64}),
+        (Box(shape=(5,)), Box(-1, 2, (2,)), OFF_POLICY),
+        (Box(shape=(5,)), Discrete(3), OFF_POLICY | {"memory": "gru", "sequence_length": 4}),
+        (SCENE, Tuple([MultiDiscrete([2, 3]), Box(-1, 2, (2,))]), OFF_POLICY),
         (SCENE, Discrete(3), {"preset": "agent57", **GENTLE}),
     ],
 )

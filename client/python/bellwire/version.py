@@ -100,7 +100,7 @@ class AsyncVersion:
     ) -> Values:
         """Returns the critic's estimates for a batch of observations, in reward units.
 
-        A Q critic over Box actions gives `q` for the `actions` that are passed. A run with memory goes on
+        Unless the action is one Discrete, a Q critic values the `actions` passed. A run with memory goes on
         from the recurrent `states` of an earlier answer. With `lengths`, the observations are histories of
         those lengths laid end to end, and there is one answer for the last observation of each. In a run with
         several policies, `arm` chooses one.

@@ -76,6 +76,7 @@ class Actor:
         self._random = np.random.default_rng([settings.seed, 1])
         self.episodes = OpenEpisodes(spec, len(self.model.exponents), self._random)
         self._action_layout = spec.actions
+        self._holds_noise = self.model.holds_noise()
         self._statistics = statistics
         self._admitted: list[Ticket] = []
         self._parked: Contents | None = None
@@ -86,6 +87,7 @@ class Actor:
         """Makes these weights the live version."""
         self.model.flat.copy_(torch.from_numpy(weights))
         self.snapshot.version = version
+        self._holds_noise = self.model.holds_noise()
 
     def admit(self, step: Step) -> Ticket:
         """Queues a message for `act`, or raises and changes nothing. A retry gets the original's ticket."""
@@ -228,7 +230,11 @@ class Actor:
         if greedy:
             query = Query(observations, masks, states=states if self.model.memory else None, arm=arm)
             return snapshot.policy(query) | {"log_probs": np.zeros((len(observations), 1), np.float32)}
-        noise = noise_for(self._action_layout, len(observations), self._random)
+        noise = (
+            _stacked([self._noise(ticket.step) for ticket in tickets])
+            if self._holds_noise
+            else noise_for(self._action_layout, len(observations), self._random)
+        )
         return snapshot.draw(observations, masks, noise, arms=arms, levels=levels, states=states)
 
     def _reply(self, tickets: list[Ticket], chosen: dict[str, Array], version: int) -> None:
@@ -284,6 +290,9 @@ class Actor:
     def _end_session(self, simulator: str) -> None:
         self.sessions.pop(simulator, None)
         self.collector.leave(simulator)
+
+    def _noise(self, step: Step) -> Array:
+        return self.episodes.hold_noise(step, noise_for(self._action_layout, len(step.ids), self._random))
 
     def _masks(self, step: Step) -> Array:
         return np.ones((len(step.ids), self.model.choices), bool) if step.masks is None else step.masks

@@ -73,6 +73,8 @@ class OpenEpisodes:
         self._state_size = settings.state_size
         self._epsilon_levels = epsilon_levels
         self._random = random
+        self._noise_hold = settings.noise_hold
+        self._noise_width = spec.actions.grid + spec.actions.numbers
         # The collector holds each open episode's last row, so those must fit in experience_bytes.
         fitting = settings.experience_bytes // spec.row.nbytes
         self._max_agents = min(max(fitting, 1024), MAX_AGENTS)
@@ -105,6 +107,22 @@ class OpenEpisodes:
         rows = self._active[step.simulator]
         still_open = step.kinds <= MID
         rows["states"][rows["agents"].searchsorted(step.ids[still_open])] = states[still_open]
+
+    def hold_noise(self, step: Step, fresh: Array) -> Array:
+        """Returns the noise for each row of the latest message: its episode's last, or else the `fresh`.
+
+        Noise lasts for k steps or more with probability 1/k, up to `noise_hold` (Dabney et al. 2021). So
+        agents spend about as long on holds of 1 or 2 steps as on those of 16 to 32.
+        """
+        rows = self._active.get(step.simulator, self._no_rows)
+        going = (step.kinds <= MID).nonzero()[0]
+        places = rows["agents"].searchsorted(step.ids[going])
+        ages = rows["noise_age"][places]
+        held = (self._random.random(len(places)) * (ages + 1) < ages) & (ages < self._noise_hold)
+        fresh[going[held]] = rows["noise"][places[held]]
+        rows["noise"][places] = fresh[going]
+        rows["noise_age"][places] = ages * held + 1
+        return fresh
 
     def remove(self, simulator: str) -> Array:
         """Forgets all of a simulator's episodes, and returns the numbers of those that were active."""
@@ -278,6 +296,9 @@ class OpenEpisodes:
             "heard": np.full(count, now, float),
             "assisted": np.zeros(count, bool),
         }
+        if self._noise_hold > 1:
+            rows["noise"] = np.zeros((count, self._noise_width), np.float32)
+            rows["noise_age"] = np.zeros(count, np.int64)
         if self.has_policy_state:
             rows["arms"] = np.zeros((count, 1), np.int64)
             rows["levels"] = np.zeros((count, 1), np.int64)

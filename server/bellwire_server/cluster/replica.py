@@ -125,7 +125,7 @@ class Replica:
             self._versions_since_sending += 1
         if revision.wants_steps or not self.actor.sessions:
             stepping.flush(self)
-        elif self._versions_since_sending > 2 * revision.replicas:
+        elif self._versions_since_sending > 2 * revision.replicas and not self.spec.settings.replay:
             # Other replicas step much faster, so this one's batch would be stale by the time it was full.
             self._versions_since_sending = 0
             stepping.send_batch(self)

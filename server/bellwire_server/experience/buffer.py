@@ -40,6 +40,11 @@ class Buffer(ABC):
     def due(self) -> bool:
         """Whether it has enough for the run to make an update by itself."""
 
+    @property
+    def allows_update(self) -> bool:
+        """Whether an update is due, or else may be made if the learner has time to spare."""
+        return self.due
+
     @abstractmethod
     def objection(self, needs: Lacks) -> str | None:
         """Returns why a rule with these needs cannot learn from the buffer's draws, or None if it can."""

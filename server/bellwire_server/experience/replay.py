@@ -20,6 +20,8 @@ from bellwire_server.settings.table import Settings
 ON_HOST = "roles", "lacks", "versions", "episodes"
 # This is added to each window's error, so that every window keeps a chance of being drawn.
 LEAST_ERROR = 1e-3
+# Spare updates are kept for no more than this many transitions, so a run soon rests when its steps stop.
+SPARE_TRANSITIONS = 256
 
 
 class Replay(Buffer):
@@ -63,6 +65,7 @@ class Replay(Buffer):
         self.added = 0
         self._drawn_at = 0  # What `added` was at the last draw.
         self._credit = 0.0  # How many steps are yet to be sampled, by `samples_per_insert`.
+        self._spare_credit = 0.0  # How many more may be, by `max_samples_per_insert`.
         # The windows that have priorities overlap by half.
         self._stride = max(settings.sequence_length // 2, 1)
         self._priorities = Priorities(capacity // self._stride + 1) if settings.priority_exponent else None
@@ -88,6 +91,10 @@ class Replay(Buffer):
     @property
     def due(self) -> bool:
         return self._credit >= self._sample_steps
+
+    @property
+    def allows_update(self) -> bool:
+        return max(self._credit, self._spare_credit) >= self._sample_steps
 
     @property
     def _sample_steps(self) -> int:
@@ -119,12 +126,21 @@ class Replay(Buffer):
         if self._priorities:
             self._priorities.set(np.unique(places // self._stride), self._new_priority)
 
-        # Updates are owed only for the transitions that the replay still holds.
-        pace = self.settings.samples_per_insert
         self.waiting += tape.transitions - dropped
-        self._credit += pace * (tape.transitions - dropped)
-        self._credit = min(self._credit, max(pace * self._capacity, self._sample_steps))
+        if self.added >= min(self.settings.min_replay_size, self._capacity):
+            self._earn_updates(tape.transitions - dropped)
         return dropped
+
+    def _earn_updates(self, transitions: int) -> None:
+        """Adds the samples that these new transitions call for, and those that they allow."""
+        floor = self.settings.samples_per_insert
+        # Updates are owed only for the transitions that the replay still holds.
+        self._credit = min(
+            self._credit + floor * transitions, max(floor * self._capacity, self._sample_steps)
+        )
+        ceiling = self.settings.max_samples_per_insert or 0
+        most = max(ceiling * SPARE_TRANSITIONS, self._sample_steps)
+        self._spare_credit = min(self._spare_credit + ceiling * transitions, most)
 
     def draw(self, everything: bool) -> Draw:
         """Samples windows of adjacent rows, and returns them as one tape. `everything` has no effect.
@@ -142,9 +158,10 @@ class Replay(Buffer):
             if not (self._host_columns["roles"] == STEP).any():
                 raise not_now("the replay holds no transition, as its latest rows were all outliers")
         importance /= importance[self._counted].max()
-        credit = self._credit
+        credit, spare_credit = self._credit, self._spare_credit
         new = self.discard()
         self._credit = max(credit - self._sample_steps, 0)
+        self._spare_credit = max(spare_credit - self._sample_steps, 0)
 
         gather = self._gather_to_host if self._device.type == "cpu" else self._gather_on_gpu
         tape = Tape(
@@ -192,7 +209,7 @@ class Replay(Buffer):
     def discard(self) -> int:
         waiting = self.waiting
         self.waiting = 0
-        self._credit = 0
+        self._credit = self._spare_credit = 0
         self._drawn_at = self.added
         return waiting
 
@@ -230,6 +247,7 @@ class Replay(Buffer):
         self._drawn_at = metadata["drawn_at"]
         self.waiting = metadata["waiting"]
         self._credit = metadata["credit"]
+        self._spare_credit = 0
         return 0
 
     def _close_gaps(self, metadata: dict[str, Any], segments: list[Tape], gaps: Gaps) -> None:
@@ -243,6 +261,7 @@ class Replay(Buffer):
         lost_since = sum(max(end - max(start, drawn_at), 0) for start, end in gaps)
         self._drawn_at = max(self.added - (self._base - drawn_at - lost_since), 0)
         self.waiting = int(np.count_nonzero(self._host_columns["roles"][self._drawn_at : self.added] == STEP))
+        self._spare_credit = 0
         self._credit = min(self._credit, metadata["credit"], self.settings.samples_per_insert * self.waiting)
 
 

@@ -132,7 +132,7 @@ class Learner:
                     progress.metrics |= yield from self._curiosity.learn(tape)
                 progress.dropped += self._buffer.add(tape)
                 unstored = 0
-            if not (may_learn and self._buffer.due):
+            if not (may_learn and self._buffer.allows_update):
                 return self._report()
             updated = yield from self._learn(self._spec.settings, self._due_draws(stepped))
             return updated.progress
@@ -288,10 +288,11 @@ class Learner:
         return self._curiosity.add_rewards(tape, keep) if self._curiosity else tape
 
     def _due_draws(self, everything: bool) -> Iterator[Draw]:
+        """Yields the draws that are due. If none is, it yields one, so that new steps never wait for long."""
         for _ in range(MAX_UPDATES_PER_VERSION):
+            yield self._buffer.draw(everything)
             if not self._buffer.due:
                 return
-            yield self._buffer.draw(everything)
 
     def _requested_draws(self, settings: Settings, steps: int) -> Iterator[Draw]:
         buffer = self._buffer
@@ -333,6 +334,7 @@ class Learner:
                 if self._model.critic is None and (draw.new or not number):
                     progress.cut_episodes += int(np.count_nonzero(np.isin(tape.roles, (CUT, PAUSE))))
                 outcome = yield from rule.update(draw, progress.updates)
+                progress.count_gradient_steps(outcome.gradient_steps, draw.new)
                 if draw.importance is not None and outcome.errors is not None:
                     self._buffer.prioritize(outcome.errors)
                 for name, value in outcome.metrics.items():
@@ -352,6 +354,8 @@ class Learner:
                 before.problem = DIVERGED
                 return Updated(self._report(), None)
         metrics = {name: total / made for name, total in totals.items()} | rule.explained_variance()
+        if explained is None and settings.replay and progress.recent_transitions:
+            metrics["replay_ratio"] = progress.recent_gradient_steps / progress.recent_transitions
         self._progress = replace(progress, version=before.version + made, metrics=before.metrics | metrics)
         return Updated(self._report(weights), UpdateResult(self._progress.version, metrics, td_errors))
 
@@ -384,7 +388,12 @@ class Learner:
 
     def _report(self, weights: Array | None = None) -> Progress:
         buffer = self._buffer
-        due = self._spec.settings.learning != "manual" and buffer.due
+        automatic = self._spec.settings.learning != "manual"
         return replace(
-            self._progress, waiting=buffer.waiting, held_bytes=buffer.nbytes, due=due, weights=weights
+            self._progress,
+            waiting=buffer.waiting,
+            held_bytes=buffer.nbytes,
+            due=automatic and buffer.due,
+            allows_update=automatic and buffer.allows_update,
+            weights=weights,
         )

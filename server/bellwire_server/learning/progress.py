@@ -1,10 +1,13 @@
 """What a learner tells the rest of its run."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from bellwire.tensors import Array
 from bellwire_server.learning.symptoms import Symptoms
+
+RECENT_TRANSITIONS = 2000
 
 
 @dataclass
@@ -27,7 +30,16 @@ class Progress:
     symptoms: Symptoms = field(default_factory=Symptoms)
     held_bytes: int = 0
     due: bool = False  # Whether there is enough experience for another update.
+    allows_update: bool = False  # Whether an update is due, or may be made with time to spare.
+    # Counts that fade over RECENT_TRANSITIONS, whose ratio is the metric "replay_ratio".
+    recent_gradient_steps: float = 0
+    recent_transitions: float = 0
     weights: Array | None = None  # The published weights, if they are new.
+
+    def count_gradient_steps(self, steps: int, new_transitions: int) -> None:
+        kept = math.exp(-new_transitions / RECENT_TRANSITIONS)
+        self.recent_gradient_steps = kept * self.recent_gradient_steps + steps
+        self.recent_transitions = kept * self.recent_transitions + new_transitions
 
     def save(self) -> dict[str, Any]:
         """The part that a checkpoint keeps. The buffer and the weights give the rest."""

@@ -1,8 +1,11 @@
 """Makes the weights of a version from those that a rule trains, and takes weights in from outside."""
 
+from torch import nn
+
 from bellwire.errors import invalid
 from bellwire.tensors import Array
-from bellwire_server.models.approximators import is_blank
+from bellwire_server.models.approximators import Network, Table
+from bellwire_server.models.ensembles import Ensemble
 from bellwire_server.models.inputs import InputMoments
 from bellwire_server.models.model import Model
 from bellwire_server.models.torsos import padded_weights
@@ -51,16 +54,22 @@ def assign(online: Model, current: dict[str, Array], given: dict[str, Array]) ->
     value_range = online.value_range
     if value_range and any(name.startswith("critic.") for name in given):
         range_given = "value_range.low" in given and (value_range.low <= value_range.high).all()
-        if not (range_given or is_blank(online.critic)):
+        if not (range_given or _is_blank(online.critic)):
             value_range.open()
 
 
 def anchor_inputs(model: Model) -> None:
     """Holds the inputs' scale where it is, unless the model has learned nothing that depends on it."""
-    if not (is_blank(model.policy) and is_blank(model.critic)):
+    if not (_is_blank(model.policy) and _is_blank(model.critic)):
         for module in model.modules():
             if isinstance(module, InputMoments):
                 module.anchor()
+
+
+def _is_blank(module: nn.Module | None) -> bool:
+    """Whether all the module's approximators still give 0 for any input, as new ones do."""
+    parts = module.modules() if module else ()
+    return all(part.is_blank() for part in parts if isinstance(part, Network | Ensemble | Table))
 
 
 def _check_weights(given: dict[str, Array], current: dict[str, Array]) -> None:

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from bellwire_server.models.critics import DiscreteQ
 from bellwire_server.models.model import Model
+from bellwire_server.models.twin_critic import TwinQ
 from bellwire_server.operators import backups
 
 
@@ -23,7 +24,7 @@ def values(
     """V, and for a Q critic also Q and advantages. V is then the mean of Q under the `evaluated` policy."""
     critic = model.critic
     assert critic is not None
-    if isinstance(critic, DiscreteQ):
+    if isinstance(critic, DiscreteQ | TwinQ) and model.actions.one_choice:
         q = critic.all(features)
         probs = model.probs(evaluated, features, masks, q)[:, :, arm]
         if model.value_range is not None:

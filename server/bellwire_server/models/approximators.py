@@ -57,6 +57,9 @@ class Network(nn.Module):
             if self.extra is not None and not depth:
                 draw(self.extra, random, 0.6 * len(self.extra) ** -0.5)
 
+    def is_blank(self) -> bool:
+        return not any(tensor.any() for tensor in self._pairs[-1])
+
     def rescale(self, gain: Tensor, shift: Tensor) -> None:
         """Changes the last layer so that each head's output y becomes its gain × y + its shift."""
         weight, bias = self._pairs[-1]
@@ -103,6 +106,9 @@ class Table(nn.Module):
             return self.entries.double().index_select(0, states[:, 0]).float()
         return self.entries.index_select(0, states[:, 0])
 
+    def is_blank(self) -> bool:
+        return not self.entries.any()
+
     def rescale(self, gain: Tensor, shift: Tensor) -> None:
         self.entries.data.view(-1, len(gain)).mul_(gain).add_(shift)
 
@@ -122,15 +128,6 @@ class Shape(NamedTuple):
         sizes = [self.inputs, *self.hidden, outputs * arms]
         network, *others = (Network(sizes, self.lookup, extra, self.first) for _ in range(heads))
         return Pair(network, others[0], outputs) if others else network
-
-
-def is_blank(module: nn.Module | None) -> bool:
-    """Whether all the module's approximators still give 0 for any input, as new ones do."""
-    for part in module.modules() if module else ():
-        last = part.layers[-1] if isinstance(part, Network) else part
-        if isinstance(part, Network | Table) and any(tensor.any() for tensor in last.parameters()):
-            return False
-    return True
 
 
 def served_on_cpu(tensor: Tensor) -> bool:

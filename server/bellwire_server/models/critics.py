@@ -4,9 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bellwire_server.models.approximators import Shape
+from bellwire_server.models.approximators import Network, Pair, Shape, Table
 from bellwire_server.models.arms import Arms
 from bellwire_server.models.distributions import Categorical, Distribution
+from bellwire_server.models.ensembles import Ensemble
 from bellwire_server.models.inputs import UNITS_FACTOR
 from bellwire_server.models.layout import Layout
 from bellwire_server.models.moments import Moments
@@ -40,17 +41,22 @@ class Critic(nn.Module):
         super().__init__()
         self.heads = arms.count * arms.heads
         self.transform = transform
-        self.approximator = shape.build(outputs, extra, arms.count, arms.heads)
+        self.approximator = self.build_approximator(shape, arms, outputs, extra)
         self.moments = Moments(self.heads, memory=20_000) if normalize else None
         for name in self.TRACKED:
             self.register_buffer(name, torch.zeros(self.heads, dtype=torch.float64), persistent=False)
+
+    def build_approximator(
+        self, shape: Shape, arms: Arms, outputs: int, extra: int
+    ) -> Network | Pair | Table | Ensemble:
+        return shape.build(outputs, extra, arms.count, arms.heads)
 
     def raw(self, features: Tensor, actions: Tensor | None) -> Tensor:
         """The approximator's output for these states and actions, in its own units."""
         return self.approximator.forward(features)
 
     def forward(self, features: Tensor, actions: Tensor | None = None) -> Tensor:
-        return self._in_reward_units(self.raw(features, actions))
+        return self.in_reward_units(self.raw(features, actions))
 
     def expected(self, features: Tensor, policy: Distribution) -> Tensor:
         """The value of each state, if `policy` acts next."""
@@ -86,9 +92,7 @@ class Critic(nn.Module):
         kept = ~self._units_have_shrunk(targets, errors, weights * (pace == 1))
         moments.observe(targets, weights, slack=errors * kept, kept=kept)
         drift = pace * self._shared_error(errors, weights, kept)
-        self.approximator.rescale(
-            kept * std / moments.std, kept * (mean + drift - moments.mean) / moments.std
-        )
+        self._rescale(kept * std / moments.std, kept * (mean + drift - moments.mean) / moments.std)
 
     def _shared_error(self, errors: Tensor, weights: Tensor, kept: Tensor) -> Tensor:
         """Returns each head's mean error, moved toward 0 by two standard errors, or more in a small batch.
@@ -128,7 +132,7 @@ class Critic(nn.Module):
         if ours is None or theirs is None:
             return torch.ones(1)
         gain = ours.std / theirs.std
-        self.approximator.rescale(gain, (ours.mean - theirs.mean) / theirs.std)
+        self._rescale(gain, (ours.mean - theirs.mean) / theirs.std)
         for mine, its in zip(ours.buffers(), theirs.buffers(), strict=True):
             mine.copy_(its)
         return gain
@@ -140,7 +144,12 @@ class Critic(nn.Module):
         for ours, theirs in zip(self.parameters(), other.parameters(), strict=True):
             ours.lerp_(theirs, share)
 
-    def _in_reward_units(self, raw: Tensor) -> Tensor:
+    def _rescale(self, gain: Tensor, shift: Tensor) -> None:
+        """Changes the last layer so that each head's raw value y becomes gain × y + shift."""
+        self.approximator.rescale(gain, shift)
+
+    def in_reward_units(self, raw: Tensor) -> Tensor:
+        """The inverse of `inside`."""
         values = raw if self.moments is None else self.moments.restore(raw)
         return h_inverse(values) if self.transform else values
 
@@ -160,7 +169,7 @@ class DiscreteQ(Critic):
 
     def all(self, features: Tensor) -> Tensor:
         """Q of every action, as [rows, actions, heads]."""
-        return self._in_reward_units(self._raw_all(features))
+        return self.in_reward_units(self._raw_all(features))
 
     def raw(self, features: Tensor, actions: Tensor | None) -> Tensor:
         assert actions is not None
@@ -189,10 +198,7 @@ class BoxQ(Critic):
     ) -> None:
         super().__init__(shape, arms, normalize, transform, extra=actions.numbers)
         self.register_buffer("bounds", bounds_of(actions, scale), persistent=False)
-        # The same draws every time, so that a query is repeatable. They have mean 0 and variance 1 exactly.
-        noise = np.random.default_rng(0).standard_normal((PAIRS, 1, actions.numbers), np.float32)
-        noise = np.concatenate([noise, -noise])
-        self.register_buffer("noise", torch.from_numpy(noise / noise.std(0)), persistent=False)
+        self.register_buffer("noise", fixed_draws(actions.numbers), persistent=False)
 
     def raw(self, features: Tensor, actions: Tensor | None) -> Tensor:
         assert actions is not None
@@ -201,3 +207,13 @@ class BoxQ(Critic):
 
     def expected(self, features: Tensor, policy: Distribution) -> Tensor:
         return torch.stack([self.forward(features, policy.sample(noise)) for noise in self.noise]).mean(0)
+
+
+def fixed_draws(floats: int) -> Tensor:
+    """Normal draws as [draws, 1, floats], with mean 0 and variance 1 exactly.
+
+    They are the same every time, so that a query is repeatable.
+    """
+    noise = np.random.default_rng(0).standard_normal((PAIRS, 1, floats), np.float32)
+    noise = np.concatenate([noise, -noise])
+    return torch.from_numpy(noise / noise.std(0))

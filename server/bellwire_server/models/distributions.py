@@ -36,8 +36,11 @@ class Categorical(NamedTuple):
     def entropy(self) -> Tensor:
         return -(self.log_probs.exp() * self.log_probs).sum(1, keepdim=True)
 
+    def probs(self) -> Tensor:
+        return self.log_probs.exp()
+
     def describe(self) -> dict[str, Tensor]:
-        return {"actions": self.log_probs.argmax(1, keepdim=True), "probs": self.log_probs.exp()}
+        return {"actions": self.log_probs.argmax(1, keepdim=True), "probs": self.probs()}
 
 
 class Factored(NamedTuple):
@@ -55,9 +58,12 @@ class Factored(NamedTuple):
     def entropy(self) -> Tensor:
         return -(self.log_probs.exp() * self.log_probs).flatten(1).sum(1, keepdim=True)
 
+    def probs(self) -> Tensor:
+        """The probability of each value of each choice, in the order of a mask."""
+        return self.log_probs.flatten(1).index_select(1, self.places).exp()
+
     def describe(self) -> dict[str, Tensor]:
-        probs = self.log_probs.flatten(1).index_select(1, self.places).exp()
-        return {"actions": self.log_probs.max(1).indices, "probs": probs}
+        return {"actions": self.log_probs.max(1).indices, "probs": self.probs()}
 
 
 class ClippedNormal(NamedTuple):
@@ -125,3 +131,12 @@ class Joint(NamedTuple):
 
     def _apart(self, columns: Tensor) -> tuple[Tensor, ...]:
         return columns.tensor_split([columns.shape[1] - self.numbers.mean.shape[1]], 1)
+
+
+def choices_and_floats(policy: Distribution) -> tuple[Categorical | Factored | None, ClippedNormal | None]:
+    """Returns the distributions of the choices and of the floats. A part that the actions lack is None."""
+    choices, floats = policy if isinstance(policy, Joint) else (policy, policy)
+    return (
+        choices if isinstance(choices, Categorical | Factored) else None,
+        floats if isinstance(floats, ClippedNormal) else None,
+    )

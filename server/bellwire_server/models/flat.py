@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from bellwire.tensors import Array
 from bellwire_server.models.approximators import Network
+from bellwire_server.models.ensembles import Ensemble
 from bellwire_server.models.memory import Memory
 from bellwire_server.models.optimizers import Adam, Optimizer, Part
 from bellwire_server.models.torsos import Composite
@@ -58,7 +59,7 @@ class Flat(nn.Module):
     def initialize(self, random: np.random.Generator) -> None:
         """Draws the first weights."""
         for module in self.modules():
-            if isinstance(module, Network | Composite | Memory):
+            if isinstance(module, Network | Ensemble | Composite | Memory):
                 module.initialize(random)
 
     def optimizer_for(self, part: str) -> Optimizer:

@@ -1,6 +1,6 @@
 """Scaling an image, and the convolutions that turn it into features."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from bellwire_server.models.approximators import draw, limit
 from bellwire_server.models.inputs import InputMoments
 from bellwire_server.models.layout import image_shape
+from bellwire_server.models.precision import inner_dtype
 
 # Pixels are clipped at this many deviations. In a sparse image, all that matters lies far from the mean.
 CLIP = 100.0
@@ -99,9 +100,15 @@ class Convolutions(nn.Module):
     def forward(self, image: Tensor) -> Tensor:
         if self._below or self._right:
             image = nn.functional.pad(image, (0, self._right, 0, self._below))
-        for layer in self.layers:
-            image = layer(image).relu_()
-        return torch.relu_(self.dense(image.permute(0, 2, 3, 1).flatten(1)))
+        dtype = inner_dtype(image)
+        image = image.to(dtype)
+        for layer in cast(list[nn.Conv2d], self.layers):
+            bias = cast(Tensor, layer.bias)
+            image = nn.functional.conv2d(image, layer.weight.to(dtype), bias.to(dtype), layer.stride).relu_()
+        flat = image.permute(0, 2, 3, 1).flatten(1)
+        return (
+            nn.functional.linear(flat, self.dense.weight.to(dtype), self.dense.bias.to(dtype)).relu_().float()
+        )
 
     def initialize(self, random: np.random.Generator) -> None:
         """Draws the weights as in He et al. 2015."""

@@ -16,7 +16,7 @@ from bellwire_server.models.flat import Flat
 from bellwire_server.models.layout import Layout
 from bellwire_server.models.memory import Memory
 from bellwire_server.models.moments import Moments
-from bellwire_server.models.policies import BasePolicy, Policy
+from bellwire_server.models.policies import Policy
 from bellwire_server.models.ranges import ValueRange
 from bellwire_server.models.torsos import Installed, Torso, built_in
 from bellwire_server.operators import backups
@@ -69,7 +69,7 @@ class Model(Flat):
             self.shape = Shape(self.memory.size, False, self.shape.hidden, first=False)
         self.arms = Arms(settings.arms, settings.intrinsic_weight, settings.gamma_min)
         self.policy = self.build_policy() if settings.policy == "network" else None
-        self.critic = _critic(self.shape, self.arms, actions, settings)
+        self.critic = self.build_critic()
         self.advantages = Moments(1, memory=256) if self.policy and self.scales_advantages else None
         self.value_range = ValueRange(self.critic.heads) if self.critic and settings.bound_values else None
         if self.policy is None:
@@ -91,8 +91,17 @@ class Model(Flat):
         hidden = [self.settings.hidden_size] * self.settings.hidden_layers
         return Shape(self.encoder.size, self.encoder.lookup, hidden)
 
-    def build_policy(self) -> BasePolicy:
+    def build_policy(self) -> Policy:
         return Policy(self.shape, self.actions, self.settings.action_scale)
+
+    def build_critic(self) -> Critic | None:
+        settings = self.settings
+        common = self.shape, self.arms, settings.normalize_returns, settings.value_transform
+        if settings.critic == "q" and self.actions.numbers:
+            return BoxQ(*common, self.actions, settings.action_scale)
+        if settings.critic == "q":
+            return DiscreteQ(*common, self.actions, settings.duelling)
+        return Critic(*common) if settings.critic == "v" else None
 
     def add_parts(self) -> None:
         """A rule's subclass adds its further modules here. Each one with parameters gets an optimiser."""
@@ -114,6 +123,10 @@ class Model(Flat):
         """Sets the chance of a random action, if the model acts ε-greedily."""
         if self.policy is None:
             self.epsilon.fill_(epsilon)
+
+    def holds_noise(self) -> bool:
+        """Whether agents should now keep their noise for up to `noise_hold` steps."""
+        return False
 
     def bounded(self, values: Tensor) -> Tensor:
         """Clamps the critic's estimates to what the rewards so far could add up to."""
@@ -173,12 +186,3 @@ class Model(Flat):
         scores = scores[:, :, 0] if arms is None else scores.take_along_dim(arms[:, None], 2)[:, :, 0]
         epsilon = self.epsilon if levels is None else self.epsilon ** self.exponents[levels]
         return Categorical(backups.epsilon_greedy(scores, masks, epsilon).log().clamp_(min=NEVER))
-
-
-def _critic(shape: Shape, arms: Arms, actions: Layout, settings: Settings) -> Critic | None:
-    common = shape, arms, settings.normalize_returns, settings.value_transform
-    if settings.critic == "q" and actions.numbers:
-        return BoxQ(*common, actions, settings.action_scale)
-    if settings.critic == "q":
-        return DiscreteQ(*common, actions, settings.duelling)
-    return Critic(*common) if settings.critic == "v" else None

@@ -1,6 +1,5 @@
 """The approximator that gives a distribution over actions."""
 
-from abc import ABC, abstractmethod
 from typing import cast
 
 import numpy as np
@@ -24,35 +23,23 @@ from bellwire_server.models.layout import Layout, inner_bounds
 WIDEST = 1e9
 
 
-class BasePolicy(nn.Module, ABC):
-    """What a model needs of a policy network. A rule's model may build its own."""
-
-    bounds: Tensor  # Of the float actions, as `bounds_of` gives them.
-
-    def __init__(self, shape: Shape, actions: Layout, scale: float | None = None) -> None:
-        """`scale` is the run's `action_scale`."""
-        super().__init__()
-        if actions.numbers:
-            self.register_buffer("bounds", bounds_of(actions, scale), persistent=False)
-
-    @abstractmethod
-    def forward(self, features: Tensor, masks: Tensor | None) -> Distribution: ...
-
-
-class Policy(BasePolicy):
-    """The usual policy network. It gives a logit for each value of each choice, and a mean for each float.
+class Policy(nn.Module):
+    """A policy network. It gives a logit for each value of each choice, and a mean for each float.
 
     Means are in units where the bounds are ±1. The deviation is learned, and is the same in every state.
     """
 
+    bounds: Tensor  # Of the float actions, as `bounds_of` gives them.
     places: Tensor
     sources: Tensor
 
     def __init__(self, shape: Shape, actions: Layout, scale: float | None = None) -> None:
-        super().__init__(shape, actions, scale)
+        """`scale` is the run's `action_scale`."""
+        super().__init__()
         self._actions = actions
         self.approximator = shape.build(actions.choices + actions.numbers)
         if actions.numbers:
+            self.register_buffer("bounds", bounds_of(actions, scale), persistent=False)
             self.log_std = nn.Parameter(torch.zeros(actions.numbers))
         limit(actions.grid)
         owners = np.arange(len(actions.sizes)).repeat(actions.sizes)
@@ -64,14 +51,20 @@ class Policy(BasePolicy):
 
     def forward(self, features: Tensor, masks: Tensor | None) -> Distribution:
         actions, outputs = self._actions, self.approximator.forward(features)
-        if actions.one_choice:
-            return Categorical(_masked(outputs, masks).log_softmax(1))
+        if not actions.numbers:
+            return self.over_choices(outputs, masks)
         if not actions.indexed:
             return self._normal(outputs)
-        logits = nn.functional.pad(_masked(outputs[:, : actions.choices], masks), (0, 1), value=NEVER)
-        grid = torch.unflatten(logits.index_select(1, self.sources), 1, (-1, len(actions.sizes)))
-        choices = Factored(grid.log_softmax(1), self.places)
-        return Joint(choices, self._normal(outputs[:, actions.choices :])) if actions.numbers else choices
+        choices = cast(Factored, self.over_choices(outputs[:, : actions.choices], masks))
+        return Joint(choices, self._normal(outputs[:, actions.choices :]))
+
+    def over_choices(self, logits: Tensor, masks: Tensor | None) -> Categorical | Factored:
+        """The distribution over an action's choices that has these logits, which are in a mask's order."""
+        if self._actions.one_choice:
+            return Categorical(_masked(logits, masks).log_softmax(1))
+        padded = nn.functional.pad(_masked(logits, masks), (0, 1), value=NEVER)
+        grid = torch.unflatten(padded.index_select(1, self.sources), 1, (-1, len(self._actions.sizes)))
+        return Factored(grid.log_softmax(1), self.places)
 
     def _normal(self, outputs: Tensor) -> ClippedNormal:
         low, high, centre, radius = self.bounds.unbind()

@@ -18,8 +18,8 @@ async def get_values(find_run: FindRun, request: pb.GetValuesRequest) -> pb.GetV
     snapshot = await run.snapshot(request.checkpoint)
     query = _read_query(run, request)
     if request.HasField("actions"):
-        if run.spec.settings.critic != "q" or run.spec.actions.indexed:
-            raise invalid("actions are for a Q critic over a Box; over a Discrete, q has every action")
+        if run.spec.settings.critic != "q" or run.spec.actions.one_choice:
+            raise invalid("actions are for a Q critic, and not over one Discrete, where q has every action")
         rows = len(query.observations if query.lengths is None else query.lengths)
         query = query._replace(actions=Reader(run, rows).actions(request.actions))
     reply = pb.GetValuesResponse(version=snapshot.version)

@@ -2,10 +2,10 @@
 
 from bellwire_server.rules.actor_critic import ActorCritic
 from bellwire_server.rules.monte_carlo import MonteCarlo
+from bellwire_server.rules.off_policy import OffPolicy
 from bellwire_server.rules.policy_gradient import PolicyGradient
 from bellwire_server.rules.retrace import Retrace
 from bellwire_server.rules.rule import Rule
-from bellwire_server.rules.sac import SAC
 from bellwire_server.rules.td import TD
 
 RULES: dict[str, type[Rule]] = {
@@ -14,5 +14,5 @@ RULES: dict[str, type[Rule]] = {
     "policy_gradient": PolicyGradient,
     "actor_critic": ActorCritic,
     "retrace": Retrace,
-    "sac": SAC,
+    "off_policy": OffPolicy,
 }

@@ -7,6 +7,7 @@ A Q critic learns by Retrace, and weights the score by Q(s, a) − E_π Q(s, ·)
 
 import torch
 
+from bellwire.settings import bad_settings
 from bellwire_server.experience.tape import Lacks, Tape, following
 from bellwire_server.operators.losses import clipped_surrogate
 from bellwire_server.operators.returns import retrace_traces, traced_returns
@@ -27,6 +28,12 @@ class ActorCritic(Rule):
             # With a shorter horizon, LunarLander settles for hovering.
             defaults["horizon"] = 32
         return defaults | {"lambda_": 0.98, "clip": 0.2}
+
+    @classmethod
+    def check(cls, run: Draft) -> None:
+        if run.critic == "q" and run.discrete_actions and not run.one_choice:
+            message = "actor_critic with critic=q needs one Discrete action, or only floats; use critic=v"
+            raise bad_settings(message, "critic")
 
     @classmethod
     def needs(cls, settings: Settings) -> Lacks:

@@ -28,7 +28,8 @@ class Minibatch(dict[str, Tensor]):
     It also has the model's "features" with their gradient, and each row's "shares" of the mean loss.
     """
 
-    def __init__(self, batch: Columns, rows: Tensor) -> None:
+    def __init__(self, batch: Columns, rows: Tensor, policy_turn: bool) -> None:
+        self.policy_turn = policy_turn
         self._batch = batch
         self._rows = rows
 

@@ -2,6 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Collection, Generator, Hashable, Set
 from typing import Any, ClassVar, NamedTuple
 
@@ -16,6 +17,7 @@ from bellwire_server.experience.tape import STEP, Draw, Lacks, Tape
 from bellwire_server.models.model import Model
 from bellwire_server.models.networks import Networks
 from bellwire_server.models.optimizers import gradients
+from bellwire_server.models.precision import reduced_precision
 from bellwire_server.rules import explanations, scaling, trust_region
 from bellwire_server.rules.batches import Columns, Minibatch, split_into_minibatches
 from bellwire_server.settings.table import ROWS, Call, Draft, Settings
@@ -31,6 +33,7 @@ class Outcome(NamedTuple):
 
     metrics: dict[str, float]
     errors: Array | None  # Each row's |δ|, if the replay has priorities.
+    gradient_steps: int
 
 
 class Rule(ABC):
@@ -47,6 +50,10 @@ class Rule(ABC):
     model_class: ClassVar[type[Model]] = Model
     # Whether the rule has a target network that it moves itself, and not by `target_period`.
     has_slow_target: ClassVar[bool] = False
+    # Whether its updates may compute the networks' inner layers in bfloat16.
+    allows_bfloat16: ClassVar[bool] = False
+    # One minibatch in this many has `policy_turn` set, for a policy that steps less often than its critic.
+    policy_period: ClassVar[int] = 1
 
     @classmethod
     @abstractmethod
@@ -139,6 +146,13 @@ class Rule(ABC):
         Also "traces", and anything that `gradient_step` needs. Rows whose "counted" is 0 are left out.
         """
 
+    def td_columns(self, tape: Tape, batch: Columns) -> Columns:
+        """Returns the exact "values" and "advantages", if `targets` left them out of `batch` to save time.
+
+        Only priorities and the answers to callers need them.
+        """
+        return {}
+
     @abstractmethod
     def gradient_step(self, rows: Minibatch) -> Columns:
         """Calls `descend` for each loss, and returns metrics. `rows` has the tape and its `targets`."""
@@ -181,20 +195,22 @@ class Rule(ABC):
         errors = to_array(batch["errors"])[: len(weights)] if "errors" in batch else None
 
         metrics: dict[str, float] = {}
+        measured: defaultdict[str, list[float]] = defaultdict(list)
         minibatches = split_into_minibatches(weights, self.model.lane, settings, self._random)
         sample = minibatches[0][0]
         with trust_region.bounded(self.model, self._describe_policy, batch, sample, settings.max_kl, metrics):
             for epoch in range(settings.epochs):
                 if epoch:
                     minibatches = split_into_minibatches(weights, self.model.lane, settings, self._random)
-                count = settings.epochs * len(minibatches)
-                for rows, shares in minibatches:
-                    for name, value in self._step.fetch(batch, rows, shares).items():
-                        metrics[name] = metrics.get(name, 0) + value.item() / count
+                for index, (rows, shares) in enumerate(minibatches):
+                    policy_turn = index % self.policy_period == 0
+                    for name, value in self._step.fetch(batch, rows, shares, policy_turn).items():
+                        measured[name].append(value.item())
                     yield
+        metrics |= {name: sum(values) / len(values) for name, values in measured.items()}
         if self.learns and settings.target_period and number % settings.target_period == 0:
             self.target.flat.copy_(self.model.flat)
-        return Outcome(metrics, errors)
+        return Outcome(metrics, errors, settings.epochs * len(minibatches))
 
     def explained_variance(self) -> dict[str, float]:
         """Returns the latest update's "explained_variance", or {} with no critic or with constant targets."""
@@ -219,26 +235,32 @@ class Rule(ABC):
         model = self.model
         tape = Tape(**columns)
         rates = {part: tensor for part, tensor in self._rate_tensors.items() if self._rates[part]}
-        with scaling.covering_rewards(model, tape, self.settings.gamma, keep="critic" in rates):
+        with (
+            scaling.covering_rewards(model, tape, self.settings.gamma, keep="critic" in rates),
+            reduced_precision(self.allows_bfloat16),
+        ):
             batch = self.targets(tape)
         scaling.observe_targets(model, batch, weights, rates)
         if self.learns:
             model.encoder.observe(tape.observations, weights, scaling.pace(self._rate_tensors["encoder"]))
         if model.critic is not None and self.settings.priority_exponent:
+            batch |= self.td_columns(tape, batch)
             errors = model.critic.inside(batch["targets"]) - model.critic.inside(batch["values"])
             batch["errors"] = errors.norm(dim=1)
         return batch | columns | {"firsts": tape.firsts()}
 
-    def _step_on_rows(self, batch: Columns, rows: Tensor, shares: Tensor) -> Columns:
-        minibatch = Minibatch(batch, rows)
-        recurrent = [minibatch["states"], minibatch["firsts"]] if self.model.memory else []
-        minibatch["features"] = self.model.unroll(minibatch["observations"], *recurrent)
+    def _step_on_rows(self, batch: Columns, rows: Tensor, shares: Tensor, policy_turn: bool) -> Columns:
+        minibatch = Minibatch(batch, rows, policy_turn)
         minibatch["shares"] = shares * minibatch["counted"] if "counted" in batch else shares
-        return self.gradient_step(minibatch)
+        recurrent = [minibatch["states"], minibatch["firsts"]] if self.model.memory else []
+        with reduced_precision(self.allows_bfloat16):
+            minibatch["features"] = self.model.unroll(minibatch["observations"], *recurrent)
+            return self.gradient_step(minibatch)
 
     @torch.no_grad()
     def _explain_batch(self, arm: int, **columns: Tensor) -> Columns:
         tape = Tape(**columns)
         with scaling.covering_rewards(self.model, tape, self.settings.gamma, keep=False):
             batch = self.targets(tape)
+        batch |= self.td_columns(tape, batch)
         return explanations.columns_for_arm(self.model, tape, batch, self.settings.gamma, arm)

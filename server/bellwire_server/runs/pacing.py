@@ -28,6 +28,7 @@ class Mode(enum.Enum):
 class Load(NamedTuple):
     """The size of a call to the learner's `receive`."""
 
+    tapes: int
     transitions: int
     nbytes: int
 
@@ -42,10 +43,12 @@ class Pacing:
         self.transitions_in_flight = 0
         self._bytes_in_flight = 0
         self._tapes_in_flight = 0
+        self._calls_in_flight = 0  # With a tape or without one.
         self._replica_tapes = 0
         self._waiting_upload_bytes = 0
         self._learner_bytes = 0
         self._update_due = False
+        self._update_allowed = False
         self._changed = asyncio.Event()
         self.configure(spec, paused)
 
@@ -83,20 +86,36 @@ class Pacing:
         return self.mode is Mode.LOCKSTEP and (lag > 0 or self._update_due)
 
     @property
-    def idle_with_update_due(self) -> bool:
-        """Whether an update is due, which the learner will not make until it is called again."""
-        return self._update_due and self.learning and not self._tapes_in_flight and not self.closed
+    def idle_with_work(self) -> bool:
+        """Whether an update is due or allowed, which the learner will not make until it is called again."""
+        return self._update_allowed and self.learning and not self._calls_in_flight and not self.closed
+
+    def can_collect_more(self, transitions: int) -> bool:
+        """Whether a full batch of this size should go on growing, because the learner has one to take in.
+
+        This is for a run whose pace floats. Its simulators are then held back only by its least pace.
+        """
+        settings = self._spec.settings
+        floats = (settings.max_samples_per_insert or 0) > settings.samples_per_insert
+        sample = settings.replay_sequences * settings.sequence_length
+        small = (
+            transitions * settings.samples_per_insert < sample
+            and transitions * self._spec.row.nbytes < settings.experience_bytes // 8
+        )
+        return floats and small and self._tapes_in_flight > 0
 
     def sent(self, tape: Tape | None) -> Load:
         """Counts a call to the learner's `receive`. Pass the result to `finished` when the call ends."""
-        load = Load(tape.transitions, tape.nbytes) if tape else Load(0, 0)
-        self._tapes_in_flight += 1
+        load = Load(1, tape.transitions, tape.nbytes) if tape else Load(0, 0, 0)
+        self._calls_in_flight += 1
+        self._tapes_in_flight += load.tapes
         self.transitions_in_flight += load.transitions
         self._bytes_in_flight += load.nbytes
         return load
 
     def finished(self, load: Load) -> None:
-        self._tapes_in_flight -= 1
+        self._calls_in_flight -= 1
+        self._tapes_in_flight -= load.tapes
         self.transitions_in_flight -= load.transitions
         self._bytes_in_flight -= load.nbytes
 
@@ -104,6 +123,7 @@ class Pacing:
         """Notes how much the learner holds, and whether it has an update due."""
         self._learner_bytes = progress.held_bytes
         self._update_due = progress.due
+        self._update_allowed = progress.allows_update
 
     def notify(self) -> None:
         """Wakes all who wait, so that each checks its condition again."""

@@ -232,8 +232,10 @@ class Run:
         return received
 
     def resume_learning(self) -> None:
-        """Has an idle learner make the updates that are due, and wakes those who wait for it."""
-        if self.pacing.idle_with_update_due:
+        """Gives the learner the steps and the updates that have waited for it, and wakes those who wait for it."""
+        if self.pacing.learning and not self.pacing.closed:
+            stepping.send_if_due(self)
+        if self.pacing.idle_with_work:
             self.send(None, stepped=False)
         self.pacing.notify()
 

@@ -50,11 +50,17 @@ async def answer(run: ServedRun, step: Step) -> Actions:
             await asyncio.sleep(0)
             pacing.check_open()
         actor.act()
-        if step.record and actor.collector.due:
-            send_batch(run)
+        if step.record:
+            send_if_due(run)
     if may_wait and pacing.mode is Mode.LOCKSTEP:
         await pacing.catch_up()
     return ticket.answer()
+
+
+def send_if_due(run: ServedRun) -> None:
+    collector = run.actor.collector
+    if collector.due and not run.pacing.can_collect_more(collector.transitions):
+        send_batch(run)
 
 
 def send_batch(run: ServedRun) -> None:

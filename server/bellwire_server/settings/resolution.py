@@ -110,6 +110,8 @@ def _followers(run: Draft, changes: Given) -> dict[str, Any]:
     followers: dict[str, Any] = {}
     if "epsilon" in changes:
         followers["epsilon_start"] = changes["epsilon"]
+    if "samples_per_insert" in changes and run.max_samples_per_insert is not None:
+        followers["max_samples_per_insert"] = changes["samples_per_insert"]
     if "lambda_" in changes:
         followers["n_steps"] = 0
     if "learning_rate" in changes:
@@ -198,12 +200,9 @@ def _check_rule(run: Draft) -> None:
         message = f"rule {run.rule} needs critic={' or '.join(rule.critics)}, not {run.critic}"
         raise bad_settings(message, "rule", "critic")
     if run.critic == "q" and not (run.one_choice or rule.trains_policy):
-        message = f"rule {run.rule} with critic=q needs Discrete actions; for others, use actor_critic"
+        message = f"rule {run.rule} with critic=q needs Discrete actions; for others, use off_policy"
         raise bad_settings(message, "rule", "critic")
     rule.check(run)
-    if run.critic == "q" and run.discrete_actions and not run.one_choice:
-        message = "critic=q needs one Discrete action, or only floats; use actor_critic with critic=v"
-        raise bad_settings(message, "critic")
     if rule.trains_policy and run.policy != "network":
         message = "this rule trains a policy network, and so needs a run with policy=network"
         raise bad_settings(message, "rule", "policy")

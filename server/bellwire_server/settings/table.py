@@ -29,7 +29,7 @@ class Group(enum.Enum):
     BATCH = "Batches and gradient steps"
     POLICY = "Policy rules"
     VALUE = "Value rules"
-    EPSILON = "ε-greedy exploration"
+    EXPLORATION = "Exploration"
     REPLAY = "The replay"
     NOVELTY = "Novelty"
     ARMS = "Arms"
@@ -174,6 +174,12 @@ class Settings:
     sequence_length: int = setting(8, Group.REPLAY, applies=_has_replay)
     replay_sequences: int = setting(32, Group.REPLAY, applies=_has_replay)
     samples_per_insert: float = setting(8.0, Group.REPLAY, LIVE, applies=_has_replay)
+    max_samples_per_insert: float | None = setting(
+        None, Group.REPLAY, LIVE, applies=lambda run: run.replay and run.learning == "auto"
+    )
+    min_replay_size: int = setting(
+        0, Group.REPLAY, applies=lambda run: run.replay and run.learning != "manual"
+    )
     burn_in: int = setting(0, Group.REPLAY, applies=lambda run: run.replay and run.state_size)
     priority_exponent: float = setting(0.0, Group.REPLAY, applies=_has_replay)
     importance_exponent: float = setting(0.6, Group.REPLAY, applies=lambda run: run.priority_exponent)
@@ -198,15 +204,23 @@ class Settings:
     )
     clip: float = setting(0.0, Group.POLICY, ANY_CALL, for_some_rules=True)
     discount_gradient: bool = setting(False, Group.POLICY, ANY_CALL, for_some_rules=True)
-    target_entropy: float = setting(0.0, Group.POLICY, ANY_CALL, for_some_rules=True)
     target_update_share: float = setting(0.0, Group.POLICY, ANY_CALL, for_some_rules=True)
 
+    exploration_steps: int = setting(1, Group.EXPLORATION, ANY_CALL, for_some_rules=True)
+    noise_hold: int = setting(1, Group.EXPLORATION, for_some_rules=True)
+
     epsilon: float = setting(
-        0.01, Group.EPSILON, LIVE, default=lambda run: 0.1 if run.tabular else 0.01, applies=_epsilon_greedy
+        0.01,
+        Group.EXPLORATION,
+        LIVE,
+        default=lambda run: 0.1 if run.tabular else 0.01,
+        applies=_epsilon_greedy,
     )
-    epsilon_start: float = setting(1.0, Group.EPSILON, LIVE, default=_epsilon_start, applies=_epsilon_greedy)
-    epsilon_steps: int = setting(30_000, Group.EPSILON, LIVE, applies=_epsilon_greedy)
-    epsilon_spread: float = setting(0.0, Group.EPSILON, applies=_epsilon_greedy)
+    epsilon_start: float = setting(
+        1.0, Group.EXPLORATION, LIVE, default=_epsilon_start, applies=_epsilon_greedy
+    )
+    epsilon_steps: int = setting(30_000, Group.EXPLORATION, LIVE, applies=_epsilon_greedy)
+    epsilon_spread: float = setting(0.0, Group.EXPLORATION, applies=_epsilon_greedy)
 
     novelty: str = setting("none", Group.NOVELTY)
     intrinsic_weight: float | None = setting(

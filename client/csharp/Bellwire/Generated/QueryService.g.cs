@@ -44,7 +44,7 @@ namespace Bellwire.V1
         public Tensor? Observations { get; set; }
         /// <summary>[rows, ...] true where an action is allowed, as Space describes.</summary>
         public Tensor? Masks { get; set; }
-        /// <summary>[rows, ...] for a Q critic over Box actions: the actions to value.</summary>
+        /// <summary>[rows, ...] for a Q critic, unless the action is one Discrete: the actions to value.</summary>
         public Tensor? Actions { get; set; }
         /// <summary>
         /// For a run with memory, [N, memory_size]: the recurrent states from an earlier reply. If absent,
@@ -105,7 +105,7 @@ namespace Bellwire.V1
         public Tensor? V { get; set; }
         /// <summary>
         /// For a Q critic: [rows, n] for Discrete actions, with -infinity where one is
-        /// masked; [rows] for the Box actions that were given.
+        /// masked; [rows] for other actions, if they were given.
         /// </summary>
         public Tensor? Q { get; set; }
         /// <summary>q - v.</summary>
@@ -206,14 +206,10 @@ namespace Bellwire.V1
         public Tensor? Probs { get; set; }
         /// <summary>
         /// [rows, ...] float32, for Boxes of floats: the mean of the normal distribution that Step draws
-        /// from, before it clips the draw to the bounds. Under sac, which squashes the draw with a tanh,
-        /// it is the greedy action.
+        /// from, before it clips the draw to the bounds.
         /// </summary>
         public Tensor? Mean { get; set; }
-        /// <summary>
-        /// The standard deviation of that normal distribution. Under sac it is multiplied by the slope of
-        /// the tanh at the mean, in action units.
-        /// </summary>
+        /// <summary>The standard deviation of that normal distribution.</summary>
         public Tensor? Std { get; set; }
         /// <summary>As in GetValuesResponse.</summary>
         public Tensor? States { get; set; }

@@ -106,7 +106,7 @@ namespace Bellwire.V1
         public uint? Horizon { get; set; }
         /// <summary>
         /// A batch holds at least this many transitions. If `horizon` is not at its
-        /// default, this defaults to the horizon, except under sac.
+        /// default, this defaults to the horizon, except under off_policy.
         /// </summary>
         public uint? BatchSize { get; set; }
         /// <summary>Passes over each batch.</summary>
@@ -192,16 +192,21 @@ namespace Bellwire.V1
         /// </summary>
         public double? MaxKl { get; set; }
         /// <summary>
-        /// sac: the entropy that the temperature is tuned to maintain, for each float of an action. It is
-        /// measured with that float scaled to lie from -1 to 1, so no policy has more than ln 2, which is
-        /// 0.69.
-        /// </summary>
-        public double? TargetEntropy { get; set; }
-        /// <summary>
-        /// sac: the Polyak coefficient τ. At each gradient step, a target critic moves this share of the
-        /// way toward its critic.
+        /// off_policy: the Polyak coefficient τ. After each update, the target critic moves this share of
+        /// the way toward the critic.
         /// </summary>
         public double? TargetUpdateShare { get; set; }
+        /// <summary>
+        /// off_policy: the transitions over which the policy's entropy falls from its first target to its
+        /// last, in a straight line.
+        /// </summary>
+        public ulong? ExplorationSteps { get; set; }
+        /// <summary>
+        /// off_policy: the most steps for which an agent keeps the noise that it draws actions with, so that
+        /// it explores in one direction for a while. Noise lasts k steps or more with probability 1/k. It is
+        /// held only during the first tenth of `exploration_steps`. At 1, each draw is independent.
+        /// </summary>
+        public uint? NoiseHold { get; set; }
         /// <summary>The final ε, which is the probability of a random action. ε falls to this from `epsilon_start`.</summary>
         public double? Epsilon { get; set; }
         /// <summary>
@@ -227,8 +232,18 @@ namespace Bellwire.V1
         public uint? ReplaySequences { get; set; }
         /// <summary>The steps in each sampled sequence.</summary>
         public uint? SequenceLength { get; set; }
-        /// <summary>Steps sampled for each transition added. This sets the pace of learning.</summary>
+        /// <summary>
+        /// Steps sampled for each transition added. This is the least pace of learning: simulators that
+        /// outrun it wait.
+        /// </summary>
         public double? SamplesPerInsert { get; set; }
+        /// <summary>
+        /// The greatest pace, which the learner approaches when the simulators leave it time. If it is
+        /// unset, or if `samples_per_insert` is given without it, the pace stays at `samples_per_insert`.
+        /// </summary>
+        public double? MaxSamplesPerInsert { get; set; }
+        /// <summary>The rows that the replay must hold before the run begins to learn by itself.</summary>
+        public ulong? MinReplaySize { get; set; }
         /// <summary>
         /// With memory: the steps before each sampled sequence that only warm up its recurrent state, and
         /// have no loss.
@@ -334,8 +349,9 @@ namespace Bellwire.V1
             if (MaxRatio != null) writer.Tag(353).Double(MaxRatio.Value);
             if (DiscountGradient != null) writer.Tag(360).Bool(DiscountGradient.Value);
             if (MaxKl != null) writer.Tag(433).Double(MaxKl.Value);
-            if (TargetEntropy != null) writer.Tag(441).Double(TargetEntropy.Value);
             if (TargetUpdateShare != null) writer.Tag(449).Double(TargetUpdateShare.Value);
+            if (ExplorationSteps != null) writer.Tag(440).UInt64(ExplorationSteps.Value);
+            if (NoiseHold != null) writer.Tag(456).UInt32(NoiseHold.Value);
             if (Epsilon != null) writer.Tag(401).Double(Epsilon.Value);
             if (EpsilonStart != null) writer.Tag(409).Double(EpsilonStart.Value);
             if (EpsilonSteps != null) writer.Tag(416).UInt64(EpsilonSteps.Value);
@@ -345,6 +361,8 @@ namespace Bellwire.V1
             if (ReplaySequences != null) writer.Tag(496).UInt32(ReplaySequences.Value);
             if (SequenceLength != null) writer.Tag(504).UInt32(SequenceLength.Value);
             if (SamplesPerInsert != null) writer.Tag(513).Double(SamplesPerInsert.Value);
+            if (MaxSamplesPerInsert != null) writer.Tag(545).Double(MaxSamplesPerInsert.Value);
+            if (MinReplaySize != null) writer.Tag(552).UInt64(MinReplaySize.Value);
             if (BurnIn != null) writer.Tag(520).UInt32(BurnIn.Value);
             if (PriorityExponent != null) writer.Tag(529).Double(PriorityExponent.Value);
             if (ImportanceExponent != null) writer.Tag(537).Double(ImportanceExponent.Value);
@@ -408,8 +426,9 @@ namespace Bellwire.V1
                 case 353: MaxRatio = reader.Double(); break;
                 case 360: DiscountGradient = reader.Bool(); break;
                 case 433: MaxKl = reader.Double(); break;
-                case 441: TargetEntropy = reader.Double(); break;
                 case 449: TargetUpdateShare = reader.Double(); break;
+                case 440: ExplorationSteps = reader.UInt64(); break;
+                case 456: NoiseHold = reader.UInt32(); break;
                 case 401: Epsilon = reader.Double(); break;
                 case 409: EpsilonStart = reader.Double(); break;
                 case 416: EpsilonSteps = reader.UInt64(); break;
@@ -419,6 +438,8 @@ namespace Bellwire.V1
                 case 496: ReplaySequences = reader.UInt32(); break;
                 case 504: SequenceLength = reader.UInt32(); break;
                 case 513: SamplesPerInsert = reader.Double(); break;
+                case 545: MaxSamplesPerInsert = reader.Double(); break;
+                case 552: MinReplaySize = reader.UInt64(); break;
                 case 520: BurnIn = reader.UInt32(); break;
                 case 529: PriorityExponent = reader.Double(); break;
                 case 537: ImportanceExponent = reader.Double(); break;

@@ -19,7 +19,7 @@ class Allowed(_message.Message):
     def __init__(self, min: _Optional[float] = ..., max: _Optional[float] = ..., names: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Settings(_message.Message):
-    __slots__ = ("rule", "critic", "model", "learning", "seed", "policy", "preset", "gamma", "learning_rate", "max_grad_norm", "critic_learning_rate", "step_size_power", "outlier_ratio", "horizon", "batch_size", "epochs", "minibatch_size", "max_minibatches", "experience_bytes", "hidden_layers", "hidden_size", "normalize_observations", "normalize_returns", "value_transform", "intrinsic_weight", "target_period", "average_period", "memory", "memory_size", "duelling", "bound_values", "action_scale", "images", "normalize_advantages", "vtrace", "clip", "entropy_weight", "max_ratio", "discount_gradient", "max_kl", "target_entropy", "target_update_share", "epsilon", "epsilon_start", "epsilon_steps", "epsilon_spread", "replay", "replay_size", "replay_sequences", "sequence_length", "samples_per_insert", "burn_in", "priority_exponent", "importance_exponent", "first_visit", "backup", "n_steps", "target_policy", "novelty", "novelty_learning_rate", "episodic_memory", "episodic_constant", "arms", "gamma_min", "bandit_window", "bandit_epsilon", "bandit_bonus")
+    __slots__ = ("rule", "critic", "model", "learning", "seed", "policy", "preset", "gamma", "learning_rate", "max_grad_norm", "critic_learning_rate", "step_size_power", "outlier_ratio", "horizon", "batch_size", "epochs", "minibatch_size", "max_minibatches", "experience_bytes", "hidden_layers", "hidden_size", "normalize_observations", "normalize_returns", "value_transform", "intrinsic_weight", "target_period", "average_period", "memory", "memory_size", "duelling", "bound_values", "action_scale", "images", "normalize_advantages", "vtrace", "clip", "entropy_weight", "max_ratio", "discount_gradient", "max_kl", "target_update_share", "exploration_steps", "noise_hold", "epsilon", "epsilon_start", "epsilon_steps", "epsilon_spread", "replay", "replay_size", "replay_sequences", "sequence_length", "samples_per_insert", "max_samples_per_insert", "min_replay_size", "burn_in", "priority_exponent", "importance_exponent", "first_visit", "backup", "n_steps", "target_policy", "novelty", "novelty_learning_rate", "episodic_memory", "episodic_constant", "arms", "gamma_min", "bandit_window", "bandit_epsilon", "bandit_bonus")
     RULE_FIELD_NUMBER: _ClassVar[int]
     CRITIC_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
@@ -61,8 +61,9 @@ class Settings(_message.Message):
     MAX_RATIO_FIELD_NUMBER: _ClassVar[int]
     DISCOUNT_GRADIENT_FIELD_NUMBER: _ClassVar[int]
     MAX_KL_FIELD_NUMBER: _ClassVar[int]
-    TARGET_ENTROPY_FIELD_NUMBER: _ClassVar[int]
     TARGET_UPDATE_SHARE_FIELD_NUMBER: _ClassVar[int]
+    EXPLORATION_STEPS_FIELD_NUMBER: _ClassVar[int]
+    NOISE_HOLD_FIELD_NUMBER: _ClassVar[int]
     EPSILON_FIELD_NUMBER: _ClassVar[int]
     EPSILON_START_FIELD_NUMBER: _ClassVar[int]
     EPSILON_STEPS_FIELD_NUMBER: _ClassVar[int]
@@ -72,6 +73,8 @@ class Settings(_message.Message):
     REPLAY_SEQUENCES_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_LENGTH_FIELD_NUMBER: _ClassVar[int]
     SAMPLES_PER_INSERT_FIELD_NUMBER: _ClassVar[int]
+    MAX_SAMPLES_PER_INSERT_FIELD_NUMBER: _ClassVar[int]
+    MIN_REPLAY_SIZE_FIELD_NUMBER: _ClassVar[int]
     BURN_IN_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_EXPONENT_FIELD_NUMBER: _ClassVar[int]
     IMPORTANCE_EXPONENT_FIELD_NUMBER: _ClassVar[int]
@@ -128,8 +131,9 @@ class Settings(_message.Message):
     max_ratio: float
     discount_gradient: bool
     max_kl: float
-    target_entropy: float
     target_update_share: float
+    exploration_steps: int
+    noise_hold: int
     epsilon: float
     epsilon_start: float
     epsilon_steps: int
@@ -139,6 +143,8 @@ class Settings(_message.Message):
     replay_sequences: int
     sequence_length: int
     samples_per_insert: float
+    max_samples_per_insert: float
+    min_replay_size: int
     burn_in: int
     priority_exponent: float
     importance_exponent: float
@@ -155,4 +161,4 @@ class Settings(_message.Message):
     bandit_window: int
     bandit_epsilon: float
     bandit_bonus: float
-    def __init__(self, rule: _Optional[str] = ..., critic: _Optional[str] = ..., model: _Optional[str] = ..., learning: _Optional[str] = ..., seed: _Optional[int] = ..., policy: _Optional[str] = ..., preset: _Optional[str] = ..., gamma: _Optional[float] = ..., learning_rate: _Optional[float] = ..., max_grad_norm: _Optional[float] = ..., critic_learning_rate: _Optional[float] = ..., step_size_power: _Optional[float] = ..., outlier_ratio: _Optional[float] = ..., horizon: _Optional[int] = ..., batch_size: _Optional[int] = ..., epochs: _Optional[int] = ..., minibatch_size: _Optional[int] = ..., max_minibatches: _Optional[int] = ..., experience_bytes: _Optional[int] = ..., hidden_layers: _Optional[int] = ..., hidden_size: _Optional[int] = ..., normalize_observations: bool = ..., normalize_returns: bool = ..., value_transform: bool = ..., intrinsic_weight: _Optional[float] = ..., target_period: _Optional[int] = ..., average_period: _Optional[int] = ..., memory: _Optional[str] = ..., memory_size: _Optional[int] = ..., duelling: bool = ..., bound_values: bool = ..., action_scale: _Optional[float] = ..., images: _Optional[str] = ..., normalize_advantages: bool = ..., vtrace: bool = ..., clip: _Optional[float] = ..., entropy_weight: _Optional[float] = ..., max_ratio: _Optional[float] = ..., discount_gradient: bool = ..., max_kl: _Optional[float] = ..., target_entropy: _Optional[float] = ..., target_update_share: _Optional[float] = ..., epsilon: _Optional[float] = ..., epsilon_start: _Optional[float] = ..., epsilon_steps: _Optional[int] = ..., epsilon_spread: _Optional[float] = ..., replay: bool = ..., replay_size: _Optional[int] = ..., replay_sequences: _Optional[int] = ..., sequence_length: _Optional[int] = ..., samples_per_insert: _Optional[float] = ..., burn_in: _Optional[int] = ..., priority_exponent: _Optional[float] = ..., importance_exponent: _Optional[float] = ..., first_visit: bool = ..., backup: _Optional[str] = ..., n_steps: _Optional[int] = ..., target_policy: _Optional[str] = ..., novelty: _Optional[str] = ..., novelty_learning_rate: _Optional[float] = ..., episodic_memory: _Optional[int] = ..., episodic_constant: _Optional[float] = ..., arms: _Optional[int] = ..., gamma_min: _Optional[float] = ..., bandit_window: _Optional[int] = ..., bandit_epsilon: _Optional[float] = ..., bandit_bonus: _Optional[float] = ..., **kwargs) -> None: ...
+    def __init__(self, rule: _Optional[str] = ..., critic: _Optional[str] = ..., model: _Optional[str] = ..., learning: _Optional[str] = ..., seed: _Optional[int] = ..., policy: _Optional[str] = ..., preset: _Optional[str] = ..., gamma: _Optional[float] = ..., learning_rate: _Optional[float] = ..., max_grad_norm: _Optional[float] = ..., critic_learning_rate: _Optional[float] = ..., step_size_power: _Optional[float] = ..., outlier_ratio: _Optional[float] = ..., horizon: _Optional[int] = ..., batch_size: _Optional[int] = ..., epochs: _Optional[int] = ..., minibatch_size: _Optional[int] = ..., max_minibatches: _Optional[int] = ..., experience_bytes: _Optional[int] = ..., hidden_layers: _Optional[int] = ..., hidden_size: _Optional[int] = ..., normalize_observations: bool = ..., normalize_returns: bool = ..., value_transform: bool = ..., intrinsic_weight: _Optional[float] = ..., target_period: _Optional[int] = ..., average_period: _Optional[int] = ..., memory: _Optional[str] = ..., memory_size: _Optional[int] = ..., duelling: bool = ..., bound_values: bool = ..., action_scale: _Optional[float] = ..., images: _Optional[str] = ..., normalize_advantages: bool = ..., vtrace: bool = ..., clip: _Optional[float] = ..., entropy_weight: _Optional[float] = ..., max_ratio: _Optional[float] = ..., discount_gradient: bool = ..., max_kl: _Optional[float] = ..., target_update_share: _Optional[float] = ..., exploration_steps: _Optional[int] = ..., noise_hold: _Optional[int] = ..., epsilon: _Optional[float] = ..., epsilon_start: _Optional[float] = ..., epsilon_steps: _Optional[int] = ..., epsilon_spread: _Optional[float] = ..., replay: bool = ..., replay_size: _Optional[int] = ..., replay_sequences: _Optional[int] = ..., sequence_length: _Optional[int] = ..., samples_per_insert: _Optional[float] = ..., max_samples_per_insert: _Optional[float] = ..., min_replay_size: _Optional[int] = ..., burn_in: _Optional[int] = ..., priority_exponent: _Optional[float] = ..., importance_exponent: _Optional[float] = ..., first_visit: bool = ..., backup: _Optional[str] = ..., n_steps: _Optional[int] = ..., target_policy: _Optional[str] = ..., novelty: _Optional[str] = ..., novelty_learning_rate: _Optional[float] = ..., episodic_memory: _Optional[int] = ..., episodic_constant: _Optional[float] = ..., arms: _Optional[int] = ..., gamma_min: _Optional[float] = ..., bandit_window: _Optional[int] = ..., bandit_epsilon: _Optional[float] = ..., bandit_bonus: _Optional[float] = ..., **kwargs) -> None: ...

@@ -30,7 +30,7 @@ export interface GetValuesRequest {
   masks:
     | Tensor
     | undefined;
-  /** [rows, ...] for a Q critic over Box actions: the actions to value. */
+  /** [rows, ...] for a Q critic, unless the action is one Discrete: the actions to value. */
   actions:
     | Tensor
     | undefined;
@@ -70,7 +70,7 @@ export interface GetValuesResponse {
     | undefined;
   /**
    * For a Q critic: [rows, n] for Discrete actions, with -infinity where one is
-   * masked; [rows] for the Box actions that were given.
+   * masked; [rows] for other actions, if they were given.
    */
   q:
     | Tensor
@@ -127,16 +127,12 @@ export interface GetPolicyResponse {
     | undefined;
   /**
    * [rows, ...] float32, for Boxes of floats: the mean of the normal distribution that Step draws
-   * from, before it clips the draw to the bounds. Under sac, which squashes the draw with a tanh,
-   * it is the greedy action.
+   * from, before it clips the draw to the bounds.
    */
   mean:
     | Tensor
     | undefined;
-  /**
-   * The standard deviation of that normal distribution. Under sac it is multiplied by the slope of
-   * the tanh at the mean, in action units.
-   */
+  /** The standard deviation of that normal distribution. */
   std:
     | Tensor
     | undefined;

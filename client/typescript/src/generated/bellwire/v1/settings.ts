@@ -113,7 +113,7 @@ export interface Settings {
     | undefined;
   /**
    * A batch holds at least this many transitions. If `horizon` is not at its
-   * default, this defaults to the horizon, except under sac.
+   * default, this defaults to the horizon, except under off_policy.
    */
   batchSize?:
     | number
@@ -251,18 +251,25 @@ export interface Settings {
     | number
     | undefined;
   /**
-   * sac: the entropy that the temperature is tuned to maintain, for each float of an action. It is
-   * measured with that float scaled to lie from -1 to 1, so no policy has more than ln 2, which is
-   * 0.69.
+   * off_policy: the Polyak coefficient τ. After each update, the target critic moves this share of
+   * the way toward the critic.
    */
-  targetEntropy?:
+  targetUpdateShare?:
     | number
     | undefined;
   /**
-   * sac: the Polyak coefficient τ. At each gradient step, a target critic moves this share of the
-   * way toward its critic.
+   * off_policy: the transitions over which the policy's entropy falls from its first target to its
+   * last, in a straight line.
    */
-  targetUpdateShare?:
+  explorationSteps?:
+    | bigint
+    | undefined;
+  /**
+   * off_policy: the most steps for which an agent keeps the noise that it draws actions with, so that
+   * it explores in one direction for a while. Noise lasts k steps or more with probability 1/k. It is
+   * held only during the first tenth of `exploration_steps`. At 1, each draw is independent.
+   */
+  noiseHold?:
     | number
     | undefined;
   /** The final ε, which is the probability of a random action. ε falls to this from `epsilon_start`. */
@@ -306,9 +313,23 @@ export interface Settings {
   sequenceLength?:
     | number
     | undefined;
-  /** Steps sampled for each transition added. This sets the pace of learning. */
+  /**
+   * Steps sampled for each transition added. This is the least pace of learning: simulators that
+   * outrun it wait.
+   */
   samplesPerInsert?:
     | number
+    | undefined;
+  /**
+   * The greatest pace, which the learner approaches when the simulators leave it time. If it is
+   * unset, or if `samples_per_insert` is given without it, the pace stays at `samples_per_insert`.
+   */
+  maxSamplesPerInsert?:
+    | number
+    | undefined;
+  /** The rows that the replay must hold before the run begins to learn by itself. */
+  minReplaySize?:
+    | bigint
     | undefined;
   /**
    * With memory: the steps before each sampled sequence that only warm up its recurrent state, and
@@ -525,8 +546,9 @@ function createBaseSettings(): Settings {
     maxRatio: undefined,
     discountGradient: undefined,
     maxKl: undefined,
-    targetEntropy: undefined,
     targetUpdateShare: undefined,
+    explorationSteps: undefined,
+    noiseHold: undefined,
     epsilon: undefined,
     epsilonStart: undefined,
     epsilonSteps: undefined,
@@ -536,6 +558,8 @@ function createBaseSettings(): Settings {
     replaySequences: undefined,
     sequenceLength: undefined,
     samplesPerInsert: undefined,
+    maxSamplesPerInsert: undefined,
+    minReplaySize: undefined,
     burnIn: undefined,
     priorityExponent: undefined,
     importanceExponent: undefined,
@@ -686,11 +710,17 @@ export const Settings: MessageFns<Settings> = {
     if (message.maxKl !== undefined) {
       writer.uint32(433).double(message.maxKl);
     }
-    if (message.targetEntropy !== undefined) {
-      writer.uint32(441).double(message.targetEntropy);
-    }
     if (message.targetUpdateShare !== undefined) {
       writer.uint32(449).double(message.targetUpdateShare);
+    }
+    if (message.explorationSteps !== undefined) {
+      if (BigInt.asUintN(64, message.explorationSteps) !== message.explorationSteps) {
+        throw new globalThis.Error("value provided for field message.explorationSteps of type uint64 too large");
+      }
+      writer.uint32(440).uint64(message.explorationSteps);
+    }
+    if (message.noiseHold !== undefined) {
+      writer.uint32(456).uint32(message.noiseHold);
     }
     if (message.epsilon !== undefined) {
       writer.uint32(401).double(message.epsilon);
@@ -724,6 +754,15 @@ export const Settings: MessageFns<Settings> = {
     }
     if (message.samplesPerInsert !== undefined) {
       writer.uint32(513).double(message.samplesPerInsert);
+    }
+    if (message.maxSamplesPerInsert !== undefined) {
+      writer.uint32(545).double(message.maxSamplesPerInsert);
+    }
+    if (message.minReplaySize !== undefined) {
+      if (BigInt.asUintN(64, message.minReplaySize) !== message.minReplaySize) {
+        throw new globalThis.Error("value provided for field message.minReplaySize of type uint64 too large");
+      }
+      writer.uint32(552).uint64(message.minReplaySize);
     }
     if (message.burnIn !== undefined) {
       writer.uint32(520).uint32(message.burnIn);
@@ -1117,20 +1156,28 @@ export const Settings: MessageFns<Settings> = {
             message.maxKl = reader.double();
             continue;
           }
-          case 55: {
-            if (tag !== 441) {
-              break;
-            }
-
-            message.targetEntropy = reader.double();
-            continue;
-          }
           case 56: {
             if (tag !== 449) {
               break;
             }
 
             message.targetUpdateShare = reader.double();
+            continue;
+          }
+          case 55: {
+            if (tag !== 440) {
+              break;
+            }
+
+            message.explorationSteps = reader.uint64() as bigint;
+            continue;
+          }
+          case 57: {
+            if (tag !== 456) {
+              break;
+            }
+
+            message.noiseHold = reader.uint32();
             continue;
           }
           case 50: {
@@ -1203,6 +1250,22 @@ export const Settings: MessageFns<Settings> = {
             }
 
             message.samplesPerInsert = reader.double();
+            continue;
+          }
+          case 68: {
+            if (tag !== 545) {
+              break;
+            }
+
+            message.maxSamplesPerInsert = reader.double();
+            continue;
+          }
+          case 69: {
+            if (tag !== 552) {
+              break;
+            }
+
+            message.minReplaySize = reader.uint64() as bigint;
             continue;
           }
           case 65: {
@@ -1393,8 +1456,11 @@ export const Settings: MessageFns<Settings> = {
     message.maxRatio = object.maxRatio ?? undefined;
     message.discountGradient = object.discountGradient ?? undefined;
     message.maxKl = object.maxKl ?? undefined;
-    message.targetEntropy = object.targetEntropy ?? undefined;
     message.targetUpdateShare = object.targetUpdateShare ?? undefined;
+    message.explorationSteps = (object.explorationSteps !== undefined && object.explorationSteps !== null)
+      ? BigInt(object.explorationSteps)
+      : undefined;
+    message.noiseHold = object.noiseHold ?? undefined;
     message.epsilon = object.epsilon ?? undefined;
     message.epsilonStart = object.epsilonStart ?? undefined;
     message.epsilonSteps = (object.epsilonSteps !== undefined && object.epsilonSteps !== null)
@@ -1408,6 +1474,10 @@ export const Settings: MessageFns<Settings> = {
     message.replaySequences = object.replaySequences ?? undefined;
     message.sequenceLength = object.sequenceLength ?? undefined;
     message.samplesPerInsert = object.samplesPerInsert ?? undefined;
+    message.maxSamplesPerInsert = object.maxSamplesPerInsert ?? undefined;
+    message.minReplaySize = (object.minReplaySize !== undefined && object.minReplaySize !== null)
+      ? BigInt(object.minReplaySize)
+      : undefined;
     message.burnIn = object.burnIn ?? undefined;
     message.priorityExponent = object.priorityExponent ?? undefined;
     message.importanceExponent = object.importanceExponent ?? undefined;

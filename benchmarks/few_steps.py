@@ -1,0 +1,106 @@
+"""Measures what a run with no settings learns from few steps, when its simulator is slow.
+
+The environments are held to a pace, as a real simulator would be. The greedy policy is scored at even
+intervals. Each score is of a checkpoint and is taken after the run, so that the learner gains no time by it.
+"""
+
+import argparse
+import json
+import statistics
+import time
+import uuid
+from concurrent.futures import ProcessPoolExecutor
+from typing import NamedTuple
+
+import gymnasium as gym
+
+import envs  # noqa: F401
+from common import client_of_new_server, machine
+
+
+class Task(NamedTuple):
+    env_id: str
+    steps: int
+    target: float  # For the MuJoCo tasks, this is SAC's published return after a million steps.
+    envs: int = 1
+    steps_per_second: float = 200
+
+
+TASKS = {
+    "pendulum": Task("Pendulum-v1", 4_000, -200),
+    "cartpole": Task("CartPole-v1", 8_000, 475),
+    "acrobot": Task("Acrobot-v1", 10_000, -100),
+    "lander": Task("LunarLander-v3", 30_000, 200),
+    "mountain-car": Task("MountainCarContinuous-v0", 30_000, 90),
+    "catch": Task("Catch-v0", 15_000, 0.9),
+    "bipedal": Task("BipedalWalker-v3", 50_000, 280),
+    "hopper": Task("Hopper-v4", 50_000, 2787),
+    "walker": Task("Walker2d-v4", 50_000, 4536),
+    "cheetah": Task("HalfCheetah-v4", 50_000, 11_321),
+    "ant": Task("Ant-v4", 50_000, 5734),
+    "breakout": Task("Breakout-v0", 1_000_000, 24, envs=16, steps_per_second=float("inf")),
+    "hopper-16": Task("Hopper-v4", 100_000, 2787, envs=16, steps_per_second=2000),
+    "lander-16": Task("LunarLander-v3", 100_000, 200, envs=16, steps_per_second=2000),
+}
+MARKS = 5
+EPISODES = 20
+# Breakout has no time limit of its own.
+TIME_LIMIT = 5000
+
+
+def vector_env(env_id, count):
+    limit = gym.spec(env_id).max_episode_steps or TIME_LIMIT
+    return gym.vector.SyncVectorEnv([lambda: gym.make(env_id, max_episode_steps=limit)] * count)
+
+
+def train(run, task, seed):
+    """Steps the run at the task's pace, and returns a checkpoint for each mark."""
+    checkpoints, start = [], time.monotonic()
+
+    def after_step(played):
+        if played.steps >= task.steps * (len(checkpoints) + 1) / MARKS:
+            checkpoints.append(f"mark-{len(checkpoints)}")
+            run.checkpoint(checkpoints[-1])
+        time.sleep(max(start + played.steps / task.steps_per_second - time.monotonic(), 0))
+
+    run.play(vector_env(task.env_id, task.envs), task.steps, seed=seed, progress=after_step)
+    return checkpoints
+
+
+def measure(name, seed, device, settings):
+    task = TASKS[name]
+    judge = vector_env(task.env_id, EPISODES)
+    spaces = judge.single_observation_space, judge.single_action_space
+    with client_of_new_server(device) as client:
+        run = client.create_run(uuid.uuid4().hex, *spaces, seed=seed, **settings)
+        start = time.monotonic()
+        checkpoints = train(run, task, seed)
+        pace, ratio = task.steps / (time.monotonic() - start), run.info().metrics.get("replay_ratio")
+        run.change(paused=True)
+        played = [
+            run.at(each).play(judge, episodes=EPISODES, evaluate=True, seed=10_000) for each in checkpoints
+        ]
+    returns = [round(statistics.fmean(each.returns), 2) for each in played]
+    result = {"task": name, "seed": seed, "returns": returns, "pace": round(pace), "replay_ratio": ratio}
+    print(json.dumps(result), flush=True)
+    return returns[-1]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tasks", nargs="*", default=list(TASKS), help=f"any of {', '.join(TASKS)}")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[11, 12, 13])
+    parser.add_argument("--rule", help="a rule other than the default")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--jobs", type=int, default=1, help="how many runs share the machine")
+    given = parser.parse_args()
+    settings = {"rule": given.rule} if given.rule else {}
+    print(machine())
+    with ProcessPoolExecutor(given.jobs) as pool:
+        finals = {
+            name: [pool.submit(measure, name, seed, given.device, settings) for seed in given.seeds]
+            for name in given.tasks
+        }
+    for name, futures in finals.items():
+        mean = statistics.fmean(each.result() for each in futures)
+        print(f"{name:14} {mean:,.2f} after {TASKS[name].steps:,} steps, beside {TASKS[name].target:,}")
