@@ -62,7 +62,9 @@ def client_of_new_server(device="cpu"):
 
 
 def new_run(client, env_id, **settings):
+    """A run of actor_critic, the rule for cheap steps, unless the settings name a rule or a preset."""
     env = gym.make(env_id)
+    settings = settings if "preset" in settings else {"rule": "actor_critic"} | settings
     return client.create_run(uuid.uuid4().hex, env.observation_space, env.action_space, **settings)
 
 

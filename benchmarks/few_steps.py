@@ -43,7 +43,7 @@ TASKS = {
     "lander-16": Task("LunarLander-v3", 100_000, 200, envs=16, steps_per_second=2000),
 }
 MARKS = 5
-EPISODES = 20
+EPISODES = 10
 # Breakout has no time limit of its own.
 TIME_LIMIT = 5000
 

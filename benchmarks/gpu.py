@@ -74,7 +74,8 @@ def random_observations(space, *counts):
 def time_acting(model, rows, repeats, device):
     observations = random_observations(model.observation_space, rows)
     peer = model.eager_network().to(device)
-    with contextlib.closing(LocalRun(model.observation_space, Discrete(18), model.settings, device)) as run:
+    settings = model.settings | {"rule": "actor_critic"}
+    with contextlib.closing(LocalRun(model.observation_space, Discrete(18), settings, device)) as run:
         ours = run.sampler(observations.reshape(rows, -1), RANDOM)
         return compare(ours, lambda: eager.act(peer, observations, device), model.acting_target, repeats)
 
@@ -157,7 +158,7 @@ def time_learning(load, settings, target, device):
     with contextlib.closing(make_envs(load.env_id, 2)) as env:
         spaces = env.single_observation_space, env.single_action_space
     with server(device.type) as address, bellwire.connect(address) as client:
-        run = client.create_run("benchmark", *spaces, **settings)
+        run = client.create_run("benchmark", *spaces, rule="actor_critic", **settings)
         speed = total_speed(address, load, run)
         return f"{speed:,.0f} steps/s, to a return of {run.info().mean_return} | | | {target:,} steps/s"
 

@@ -40,7 +40,7 @@ def main(minutes):
     with server("cpu", "--idle-timeout", "20") as address, bellwire.connect(address) as client:
         spaces, processes = (Box(shape=(4,)), Discrete(2)), psutil.Process().children(recursive=True)
         runs = [
-            client.create_run("a", *spaces),
+            client.create_run("a", *spaces, rule="actor_critic"),
             client.create_run("b", *spaces, rule="policy_gradient"),
             client.create_run("c", *spaces, rule="retrace", replay_size=10_000, samples_per_insert=1),
         ]

@@ -40,7 +40,7 @@ KINDS = {
 
 
 def idle_run(client, observation_space=FOUR, action_space=TWO):
-    settings = {"learning": "manual", "experience_bytes": 2**26}
+    settings = {"rule": "actor_critic", "learning": "manual", "experience_bytes": 2**26}
     return client.create_run(uuid.uuid4().hex, observation_space, action_space, **settings)
 
 

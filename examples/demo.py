@@ -22,7 +22,9 @@ QUERIES = [
 def train(address):
     env = gym.make_vec("CartPole-v1", num_envs=64)
     with bellwire.connect(address) as client:
-        run = client.create_run("pole", env.single_observation_space, env.single_action_space)
+        # These steps are nearly free, so the fastest rule is one that spends many of them.
+        spaces = env.single_observation_space, env.single_action_space
+        run = client.create_run("pole", *spaces, rule="actor_critic")
         played = run.play(env, steps=2_000_000, target_return=475)
         print(f"Mean return {played.mean_return:.0f} after {played.steps:,} steps in {played.seconds:.1f} s")
 

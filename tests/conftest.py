@@ -44,12 +44,14 @@ def channel(server):
 
 @pytest.fixture
 def new_run(client):
+    """Its runs have actor_critic, which rests between batches. `rule=None` asks for the server's default."""
     names = []
 
     def create(observation_space=None, action_space=None, **settings):
         names.append(uuid.uuid4().hex)
         spaces = observation_space or bellwire.Box(shape=(2,)), action_space or bellwire.Discrete(2)
-        return client.create_run(names[-1], *spaces, **{"seed": 0} | settings)
+        usual = {"seed": 0} if "preset" in settings else {"seed": 0, "rule": "actor_critic"}
+        return client.create_run(names[-1], *spaces, **usual | settings)
 
     yield create
     for run in client.runs():

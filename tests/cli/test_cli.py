@@ -71,3 +71,20 @@ def test_export_writes_an_onnx_file_and_a_failure_leaves_the_old_one(server, new
     assert command("export", "--run", run.name, *where).exit_code == 0
     assert "there is no run" in command("export", "--run", "absent", *where).output
     assert [each.name for each in onnx.load(tmp_path / "a.onnx").graph.input] == ["observations", "masks"]
+
+
+@pytest.mark.parametrize(
+    ("options", "rule", "explains"),
+    [
+        (["--envs", 512], "actor_critic", True),
+        (["--envs", 512, "--set", "noise_hold=4"], "off_policy", False),
+        (["--envs", 512, "--rule", "off_policy"], "off_policy", False),
+        (["--envs", 1], "off_policy", False),
+    ],
+)
+def test_train_takes_actor_critic_for_a_fast_env_and_says_so(server, client, options, rule, explains):
+    before = {run.name for run in client.runs()}
+    result = command("train", "CartPole-v1", "--server", server.address, "--max-steps", 1, *options)
+    (run,) = (run for run in client.runs() if run.name not in before)
+    assert (run.settings["rule"], "actor_critic" in result.stderr) == (rule, explains)
+    client.delete_run(run.name)

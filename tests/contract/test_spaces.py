@@ -190,9 +190,9 @@ def test_the_channels_of_usual_images_are_found(shape, axes):
     ],
 )
 def test_a_space_that_a_rule_cannot_serve_is_refused_with_one_that_can(new_run, action_space, settings):
-    with invalid("use actor_critic"):
+    with invalid("use off_policy"):
         new_run(action_space=action_space, **settings)
-    new_run(action_space=action_space, rule="actor_critic")
+    new_run(action_space=action_space, rule="off_policy")
 
 
 def test_spaces_past_their_limits_are_refused():

@@ -58,7 +58,7 @@ def test_a_model_whose_modules_are_reordered_learns_on_from_a_checkpoint_alike(
 
 
 def test_a_checkpoint_that_lacks_a_tensor_is_refused_by_name_and_changes_nothing():
-    spec = RunSpec.create(Box(shape=(2,)), Discrete(2), {"seed": 0})
+    spec = RunSpec.create(Box(shape=(2,)), Discrete(2), {"rule": "actor_critic", "seed": 0})
     learner = Learner(spec, CPU)
     learner.start(None, 0)
     old = learner.save(0).checkpoint.tensors

@@ -28,7 +28,13 @@ def episode(seed, steps=40):
 
 
 def create(client, name, **settings):
-    return client.create_run(name, Box(shape=(2,)), Discrete(2), seed=0, **{"learning": "manual"} | settings)
+    return client.create_run(
+        name,
+        Box(shape=(2,)),
+        Discrete(2),
+        seed=0,
+        **{"rule": "actor_critic", "learning": "manual"} | settings,
+    )
 
 
 def healthy(server):

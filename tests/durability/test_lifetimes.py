@@ -25,7 +25,7 @@ SETTINGS = {"learning": "lockstep", "horizon": 1, "batch_size": 4}
 
 
 def spec():
-    return RunSpec.create(Box(shape=(2,)), Discrete(2), SETTINGS)
+    return RunSpec.create(Box(shape=(2,)), Discrete(2), SETTINGS | {"rule": "actor_critic"})
 
 
 @pytest.fixture

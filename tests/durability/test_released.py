@@ -111,7 +111,8 @@ def test_a_released_folder_keeps_its_runs_settings_shapes_counts_and_answers(ope
 def test_released_weights_give_their_answers_in_a_new_run(opened):
     for old, expected in opened.runs():
         spaces = old.observation_space, old.action_space
-        new = opened.client.create_run(f"new {old.name}", *spaces, **expected["given"] | {"seed": 1})
+        given = expected["given"] | {"rule": expected["settings"]["rule"], "seed": 1}
+        new = opened.client.create_run(f"new {old.name}", *spaces, **given)
         new.set_weights((opened.files / "weights" / f"{old.name}.safetensors").read_bytes())
         assert_answers(new, expected["settings"], expected["answers"])
         opened.client.delete_run(new.name)

@@ -26,7 +26,8 @@ def test_a_restarted_server_has_its_runs_back_and_goes_on_as_if_it_had_not_stopp
     with bellwire.connect(own_server.address) as client:
         settings = {"seed": 2**60 + 1, "learning": "lockstep", "horizon": 1, "gamma": 0.0}
         stopped, unbroken, _ = (
-            client.create_run(name, Box(shape=(2,)), Discrete(3, start=1), **settings) for name in "abc"
+            client.create_run(name, Box(shape=(2,)), Discrete(3, start=1), rule="actor_critic", **settings)
+            for name in "abc"
         )
         client.delete_run("c")
 
@@ -57,7 +58,9 @@ def test_a_restarted_server_has_its_runs_back_and_goes_on_as_if_it_had_not_stopp
 
 def test_after_a_kill_a_run_is_at_its_checkpoint_and_reuses_no_version(own_server):
     with bellwire.connect(own_server.address) as client:
-        run = client.create_run("a", Box(shape=(2,)), Discrete(2), learning="lockstep", horizon=1)
+        run = client.create_run(
+            "a", Box(shape=(2,)), Discrete(2), rule="actor_critic", learning="lockstep", horizon=1
+        )
         with run.agents() as agents:
             episode(agents)
             saved, weights = run.checkpoint(), run.weights()

@@ -55,7 +55,7 @@ each_kind_of_run = pytest.mark.parametrize(
         (Box(shape=(5,)), Discrete(3), {"memory": "gru", "minibatch_size": 30}),
         (Box(shape=(5,)), Box(-1, 2, (2,)), OFF_POLICY),
         (Box(shape=(5,)), Discrete(3), OFF_POLICY | {"memory": "gru", "sequence_length": 4}),
-        (SCENE, Tuple([MultiDiscrete([2, 3]), Box(-1, 2, (2,))]), OFF_POLICY),
+        (SCENE, Tuple([MultiDiscrete([2, 3]), Box(-1, 2, (2,))]), OFF_POLICY | {"image_shift": 0.2}),
         (SCENE, Discrete(3), {"preset": "agent57", **GENTLE}),
     ],
 )

@@ -2,9 +2,12 @@ import numpy as np
 import pytest
 import torch
 
+from bellwire import Box, Dict, Discrete
 from bellwire_server.models.distributions import ClippedNormal
+from bellwire_server.models.layout import pack
 from bellwire_server.models.moments import Moments
 from bellwire_server.models.optimizers import EPSILON, Adam, Part
+from bellwire_server.settings.spec import RunSpec
 
 
 def test_adam_matches_torch():
@@ -38,3 +41,21 @@ def test_a_clipped_normal_has_mass_one_and_its_bounds_come_up_as_often_as_it_say
     assert [(draws == bound).float().mean().item() for bound in (-1, 1)] == pytest.approx(
         [low, high], abs=3e-3
     )
+
+
+@pytest.mark.parametrize(
+    ("draws", "down", "right"), [((0.5, 0.5), 0, 0), ((0, 0.99), 2, -1), ((0.7, 0.1), -1, 1)]
+)
+def test_a_shift_moves_each_image_and_nothing_else(draws, down, right):
+    space = Dict({"eye": Box(0, 255, (20, 10, 3), "uint8"), "speed": Box(shape=(2,))})
+    spec = RunSpec.create(space, Discrete(2), {})
+    random = np.random.default_rng(0)
+    speeds, eyes = (
+        random.random((4, 2), np.float32),
+        random.integers(256, size=(4, 20, 10, 3), dtype=np.uint8),
+    )
+    rows = torch.from_numpy(pack(spec.observations, [speeds, eyes.reshape(4, -1)]))
+    shifted = spec.build_model(torch.device("cpu")).encoder.shift_images(rows, torch.tensor(draws), 0.1)
+    padded = np.pad(eyes, [(0, 0), (2, 2), (1, 1), (0, 0)], "edge")
+    moved = padded[:, 2 - down : 22 - down, 1 - right : 11 - right]
+    np.testing.assert_array_equal(shifted, pack(spec.observations, [speeds, moved.reshape(4, -1)]))

@@ -8,10 +8,12 @@ import torch
 import exact
 import mdps
 from bellwire import Box, Dict, Discrete, MultiDiscrete, Trajectory, Transitions
+from envs import Catch
 from helpers import assert_export_agrees, invalid, scramble
 
 SMALL = {"rule": "off_policy", "hidden_size": 32, "replay_sequences": 64, "learning": "manual"}
 QUICK = SMALL | {"learning_rate": 0.01, "exploration_steps": 1}
+EAGER = {"learning": "lockstep", "samples_per_insert": 128}
 STATE = Box(shape=(1,))
 MIXED = Dict({"gears": MultiDiscrete([3, 2]), "throttle": Box(-1, 1, (1,))})
 
@@ -42,7 +44,7 @@ def test_from_another_policys_log_it_learns_the_best_choices_and_its_own_values(
     run = new_run(Discrete(mdps.STATES), Discrete(mdps.ACTIONS), **QUICK, gamma=0.8)
     run.send(log)
     run.update(steps=150)
-    run.update(steps=80, learning_rate=0.001)
+    run.update(steps=240, learning_rate=0.001)
     states = np.arange(mdps.STATES)
     policy, best = run.policy(states), mdps.optimal_q(mdp).numpy()
     np.testing.assert_allclose(best[states, policy.actions], best.max(1), atol=0.1)
@@ -156,7 +158,7 @@ def test_its_export_agrees_with_the_server(new_run, actions, masks):
 
 @pytest.mark.long
 def test_with_memory_it_recalls_a_cue(new_run):
-    run = new_run(STATE, Discrete(2), rule="off_policy", memory="gru", learning="lockstep")
+    run = new_run(STATE, Discrete(2), rule="off_policy", memory="gru", **EAGER)
     random, blank = np.random.default_rng(0), np.zeros((16, 1))
     with run.agents() as agents:
         for _ in range(30):
@@ -172,8 +174,17 @@ def test_with_memory_it_recalls_a_cue(new_run):
 
 @pytest.mark.long
 @pytest.mark.timeout(400)
+def test_it_learns_catch_from_noisy_pixels_in_eight_thousand_steps(new_run):
+    env = Catch()
+    run = new_run(env.observation_space, env.action_space, rule="off_policy", learning="lockstep")
+    run.play(env, 8000, seed=0)
+    assert run.play(env, episodes=100, evaluate=True, seed=0).mean_return > 0.7
+
+
+@pytest.mark.long
+@pytest.mark.timeout(400)
 def test_it_solves_pendulum_in_five_thousand_steps(new_run):
     env = gym.make("Pendulum-v1")
-    run = new_run(env.observation_space, env.action_space, rule="off_policy", learning="lockstep")
+    run = new_run(env.observation_space, env.action_space, rule="off_policy", **EAGER)
     run.play(env, 5000, seed=0)
     assert run.play(gym.make_vec("Pendulum-v1", 20), episodes=20, evaluate=True, seed=0).mean_return > -200

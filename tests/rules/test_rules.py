@@ -380,7 +380,7 @@ def test_a_q_critic_values_given_continuous_actions_and_leads_the_policy_to_the_
     ("spaces", "settings", "cause"),
     [
         ((), {"rule": "td", "model": "table"}, "table needs discrete"),
-        ((None, Box(-1, 1, (1,))), {"rule": "td"}, "use actor_critic"),
+        ((None, Box(-1, 1, (1,))), {"rule": "td"}, "use off_policy"),
         ((), {"rule": "retrace", "critic": "v"}, "needs critic=q"),
         ((), {"rule": "td", "clip": 0.1}, "clip would have no effect"),
         ((), {"rule": "monte_carlo", "lambda_": 0.5}, "use td"),

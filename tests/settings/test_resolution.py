@@ -100,6 +100,28 @@ def test_a_refusal_names_its_settings_as_fields(new_run, given, fields):
 
 
 def test_writing_a_setting_down_changes_nothing_in_an_update_by_another_rule():
-    spec = RunSpec.create(Box(shape=(4,)), Discrete(2), {"critic": "q"})
+    spec = RunSpec.create(Box(shape=(4,)), Discrete(2), {"rule": "actor_critic", "critic": "q"})
     expected = spec.for_update({"rule": "td"}).in_force()
     assert spec.for_update({"rule": "td", "replay": False, "horizon": 32}).in_force() == expected
+
+
+@pytest.mark.parametrize(
+    ("given", "rule"),
+    [
+        ({}, "off_policy"),
+        ({"gamma": 0.9, "memory": "gru", "hidden_size": 32}, "off_policy"),
+        ({"noise_hold": 4}, "off_policy"),
+        ({"clip": 0.1}, "actor_critic"),
+        ({"lambda_": 0.9, "gamma": 0.9}, "actor_critic"),
+        ({"critic": "v"}, "actor_critic"),
+        ({"model": "table"}, "actor_critic"),
+        ({"replay": False}, "actor_critic"),
+    ],
+)
+def test_a_run_that_names_no_rule_gets_off_policy_unless_only_actor_critic_suits_its_settings(given, rule):
+    assert RunSpec.create(Discrete(3), Discrete(2), given).settings.rule == rule
+
+
+def test_settings_that_suit_no_one_rule_are_refused_as_the_default_rules(new_run):
+    with pytest.raises(bellwire.Error, match=r"clip would have no effect.*rule=off_policy"):
+        new_run(rule=None, clip=0.1, noise_hold=4)

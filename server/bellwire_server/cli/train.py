@@ -1,6 +1,7 @@
 """`bellwire train` and `bellwire eval`, which use a Gymnasium environment as the simulator."""
 
 import contextlib
+import itertools
 import math
 import secrets
 from collections.abc import Iterator
@@ -21,6 +22,9 @@ from bellwire_server.cli.settings import given, settings_options
 
 COUNT = click.IntRange(min=1)
 SEED = click.IntRange(min=0, max=2**62)
+# From this many steps a second, off_policy's updates take longer than the steps that they save.
+FAST_PACE = 10_000
+PACE_MESSAGES = 8
 
 
 @click.command()
@@ -28,7 +32,7 @@ SEED = click.IntRange(min=0, max=2**62)
 @server_options
 @AS_JSON
 @click.option("--run", "name", help="The run to create or go on with.  [default: a new one]")
-@click.option("--rule", help="The update rule.  [default: actor_critic]")
+@click.option("--rule", help="The update rule.  [default: off_policy, or actor_critic for a fast env]")
 @click.option("--preset", help="A bundle of settings, such as agent57.")
 @click.option("--envs", default=64, type=COUNT, help="Copies of the environment.")
 @click.option("--seed", type=SEED, help="Seeds the run and the environments.")
@@ -58,11 +62,11 @@ def train(
     ):
         seed = settings.get("seed") if seed is None else seed
         try:
-            run = client.create_run(name, *env_spaces, **settings | {"seed": seed})
-        except bellwire.Error as error:
-            if error.code != grpc.StatusCode.ALREADY_EXISTS:
-                raise
             run = _check_matches(client.run(name), env_id, env_spaces, settings)
+        except bellwire.Error as error:
+            if error.code != grpc.StatusCode.NOT_FOUND:
+                raise
+            run = _create(client, name, env, env_spaces, settings | {"seed": seed})
         if run.info().paused:
             raise not_now(f'run "{name}" is paused, and would learn nothing; see bellwire runs resume')
         with tqdm(total=max_steps, unit=" steps", unit_scale=True, desc=name, disable=None) as bar:
@@ -125,6 +129,37 @@ def evaluate(
     mean = math.fsum(returns) / len(returns)
     summary = f'Run "{name}": mean return {mean:.2f} over {len(returns)} greedy episodes'
     print_result(as_json, {"run": name, "episodes": len(returns), "mean_return": mean}, summary)
+
+
+def _create(
+    client: bellwire.Client, name: str, env: Any, env_spaces: list[spaces.Space], settings: dict[str, Any]
+) -> bellwire.Run:
+    """Creates the run. If the settings leave the rule open, a fast env gets actor_critic."""
+    open_rule = not settings.keys() & {"rule", "preset"}
+    if open_rule and (pace := _pace(client, env, env_spaces)) >= FAST_PACE:
+        # The settings may be those of the default rule alone. If they suit neither, that rule says why.
+        with contextlib.suppress(bellwire.Error):
+            run = client.create_run(name, *env_spaces, **settings, rule="actor_critic")
+            click.echo(
+                f"The env makes {pace:,.0f} steps a second, so the run has the rule actor_critic, which "
+                "spends more steps and less time. To save steps, give --rule off_policy.",
+                err=True,
+            )
+            return run
+    return client.create_run(name, *env_spaces, **settings)
+
+
+def _pace(client: bellwire.Client, env: Any, env_spaces: list[spaces.Space]) -> float:
+    """Returns the env's steps a second, over a few messages to a run that exists for this alone."""
+    run = client.create_run(
+        f"pace-{secrets.token_hex(8)}", *env_spaces, rule="actor_critic", learning="manual"
+    )
+    copies, times = getattr(env, "num_envs", 1), []
+    try:
+        run.play(env, PACE_MESSAGES * copies, progress=lambda played: times.append(played.seconds))
+    finally:
+        client.delete_run(run.name)
+    return copies / min(later - earlier for earlier, later in itertools.pairwise(times))
 
 
 def _check_matches(

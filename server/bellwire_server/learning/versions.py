@@ -75,7 +75,10 @@ def _is_blank(module: nn.Module | None) -> bool:
 def _check_weights(given: dict[str, Array], current: dict[str, Array]) -> None:
     for name, array in given.items():
         if name not in current:
-            raise invalid(f"the run has no tensor {name!r:.80}; its tensors are {', '.join(current)}")
+            raise invalid(
+                f"the run has no tensor {name!r:.80}; weights fit a run with the rule and the model that "
+                f"made them, and this run's tensors are {', '.join(current)}"
+            )
         if array.shape != current[name].shape:
             raise invalid(f"tensor {name} has shape {array.shape}, but the run's has {current[name].shape}")
         least = LEAST.get(name.rpartition(".")[2], -FLOAT32_MAX)

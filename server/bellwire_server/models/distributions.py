@@ -20,6 +20,8 @@ class Distribution(Protocol):
 
     def log_prob(self, actions: Tensor) -> Tensor: ...
 
+    def entropy(self) -> Tensor: ...
+
     def describe(self) -> dict[str, Tensor]:
         """What GetPolicy answers: the best "actions", and "probs" or "mean" and "std"."""
 

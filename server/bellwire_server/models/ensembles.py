@@ -48,7 +48,7 @@ class Ensemble(nn.Module):
         if not self._lookup:
             x = x if extra is None else torch.cat([x, extra], 1)
             return torch.baddbmm(bias, x.expand(self._members, -1, -1), weight)
-        outputs = bias + torch.stack([summed_rows(member, x) for member in weight.unbind()])
+        outputs: Tensor = bias + torch.stack([summed_rows(member, x) for member in weight.unbind()])
         return outputs if extra is None else outputs + extra @ weight[:, self._inputs :]
 
     def initialize(self, random: np.random.Generator) -> None:

@@ -57,6 +57,19 @@ class Pixels(nn.Module):
             weights = weights[some] * (weights.sum() / weights[some].sum().clamp(min=1e-9))
             self.moments.follow(means[:, :, 0], weights, pace, stds)
 
+    def shift(self, rows: Tensor, draws: Tensor, share: float) -> Tensor:
+        """Moves all images by up to `share` of each side, by two `draws` from 0 to 1. Edges repeat."""
+        images = torch.unflatten(rows, 1, self._axes)
+        for axis, uniform in zip((2, 3), draws.unbind(), strict=True):
+            side = images.shape[axis]
+            if reach := int(share * side):
+                sources = (
+                    torch.arange(-reach, side - reach, device=rows.device)
+                    + (uniform * (2 * reach + 1)).long()
+                )
+                images = images.index_select(axis, sources.clamp(0, side - 1))
+        return images.flatten(1)
+
     def _channels_last(self, rows: Tensor) -> Tensor:
         """Returns [rows, height, width, channels], which is the fastest layout for convolutions."""
         return torch.unflatten(rows, 1, self._axes).permute(0, 2, 3, 1, 4).flatten(3).contiguous()

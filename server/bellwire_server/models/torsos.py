@@ -47,6 +47,13 @@ class Torso(nn.Module):
         for pixels, part in zip(self.pixels, layout.images, strict=True):
             pixels.observe(layout.take(observations, [part]), weights, pace)
 
+    def shift_images(self, observations: Tensor, draws: Tensor, share: float) -> Tensor:
+        """Returns a copy of the observations, with their images moved as `Pixels.shift` describes."""
+        layout, shifted = self._layout, observations.clone()
+        for pixels, part in zip(self.pixels, layout.images, strict=True):
+            layout.take(shifted, [part]).copy_(pixels.shift(layout.take(observations, [part]), draws, share))
+        return shifted
+
     def _scaled(self, observations: Tensor) -> tuple[Tensor | None, Tensor | None, list[Tensor]]:
         layout = self._layout
         return (

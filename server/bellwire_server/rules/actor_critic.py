@@ -32,7 +32,7 @@ class ActorCritic(Rule):
     @classmethod
     def check(cls, run: Draft) -> None:
         if run.critic == "q" and run.discrete_actions and not run.one_choice:
-            message = "actor_critic with critic=q needs one Discrete action, or only floats; use critic=v"
+            message = "actor_critic with critic=q needs one Discrete action, or only floats; use off_policy"
             raise bad_settings(message, "critic")
 
     @classmethod

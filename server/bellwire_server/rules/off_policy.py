@@ -1,14 +1,16 @@
 """An off-policy actor-critic for every space, after soft actor-critic (Haarnoja et al. 2018).
 
     plain value:    y = r + γ mean_i Q̄_i(s', a')                              a' ~ π
-    control value:  y = Σ_{k<n} γ^k r_{t+k} + γ^n (min_i Q̄_i(s_{t+n}, a') + d)    d = E (mean_i Q̄_i − min_i Q̄_i)
+    control value:  y = Σ_{k<n} γ^k r_{t+k} + γ^n (min_i Q̄_i(s_{t+n}, a') + d)
+                    d = E (mean_i Q̄_i − min_i Q̄_i)
     floats:         maximise min_i Q_i(s, a) + α H(π)                          a ~ π, reparameterised
     choices:        minimise the cross-entropy from softmax(Q(s, ·) / α) to π
     temperatures:   each α holds an entropy at a target, which falls over `exploration_steps`
     target critic:  Q̄ ← (1 − τ) Q̄ + τ Q
 
 The policy climbs the control value, and queries get the plain one. Neither includes entropy. If the actions
-are all choices, both look n steps ahead with Retrace's correction.
+are all choices, the plain value looks n steps ahead too, with Retrace's correction, and the control target
+gains a share of the action's advantage.
 """
 
 from collections.abc import Generator
@@ -24,6 +26,7 @@ from bellwire_server.experience.tape import Draw, Tape, following
 from bellwire_server.models.distributions import Categorical, ClippedNormal, Factored, choices_and_floats
 from bellwire_server.models.model import Model
 from bellwire_server.models.policies import Policy
+from bellwire_server.models.torsos import Torso
 from bellwire_server.models.twin_critic import CONTROL, PLAIN, TwinQ
 from bellwire_server.operators.returns import lambda_returns, retrace_traces, traced_returns
 from bellwire_server.rules.batches import Columns, Minibatch, features_of, means
@@ -41,13 +44,13 @@ TEMPERATURE_GAIN = 10.0
 # The first and last target of a float's entropy, for bounds of ±1. They are deviations of 0.44 and 0.15.
 FLOAT_ENTROPY = 0.6, -0.5
 # The same for choices, as shares of the entropy of a uniform choice among those that the mask allows.
-CHOICE_ENTROPY = 0.3, 0.15
-# A policy that is fitted to noisy advantages stays more random than its target, which explores well and plays
-# badly. So its logits grow to this many times the fitted ones, mostly late in the exploration.
-LAST_SHARPNESS = 4.0
+CHOICE_ENTROPY = 0.4, 0.15
+# A choice's control target gains this share of its advantage (Bellemare et al. 2016). That widens the gaps
+# between choices, which the critic's noise would else hide, and leaves their mean as it is.
+GAP_SHARE = 0.7
 # Agents hold their noise for this share of the exploration. Later it would bias the n-step returns.
-HOLDING_SHARE = 0.1
-# An update also advances the exploration by one step for this many samples, so that learning from a log ends it.
+HOLDING_SHARE = 0.2
+# This many samples also count as a step of exploration, so that learning from a log ends it too.
 SAMPLES_PER_STEP = 512
 
 
@@ -103,18 +106,19 @@ class OffPolicy(Rule):
             "critic": "q",
             "replay": True,
             "hidden_size": 128,
+            "image_shift": 0.03,
             "n_steps": 3,
             "sequence_length": length,
             "replay_sequences": sequences,
             "minibatch_size": minibatch,
             "burn_in": 2,
-            "samples_per_insert": 128.0 if run.learning == "lockstep" else least_pace,
+            "samples_per_insert": 32.0 if run.learning == "lockstep" else least_pace,
             "max_samples_per_insert": run.samples_per_insert if pinned else 1024.0,
             "min_replay_size": 200,
             "horizon": 16,
             "batch_size": 16,
             "target_update_share": 0.15,
-            "exploration_steps": 50_000,
+            "exploration_steps": 20_000,
             "noise_hold": 32,
             "max_grad_norm": 0.0,
         }
@@ -133,10 +137,13 @@ class OffPolicy(Rule):
         return rates | {"temperatures": TEMPERATURE_GAIN * rates["policy"]}
 
     def noise(self, rows: int, random: np.random.Generator) -> dict[str, Array]:
-        if not self.model.actions.numbers:
-            return {}
-        shape = rows, self.model.actions.numbers
-        return {name: random.standard_normal(shape, np.float32) for name in ("target_noise", "policy_noise")}
+        columns = {}
+        if floats := self.model.actions.numbers:
+            for name in ("target_noise", "policy_noise"):
+                columns[name] = random.standard_normal((rows, floats), np.float32)
+        if self.settings.image_shift:
+            columns["shift_noise"] = random.random((rows, 2), np.float32)
+        return columns
 
     def update(self, draw: Draw, number: int) -> Generator[None, None, Outcome]:
         model, settings = self.model, self.settings
@@ -159,31 +166,26 @@ class OffPolicy(Rule):
             return model.bounded(critic.in_reward_units(critic.total(terms, probs)))
 
         q = slow_q(None if choices is None else choices.probs())
-        steps = tape.weights()
-        doubts = q[:, :, CONTROL].mean(0) - q[:, :, CONTROL].amin(0)
-        usual_doubt = (doubts * steps).sum(0) / steps.sum().clamp(min=1)
-        values = _by_kind(q, usual_doubt)
-        next_values = [following(each) for each in values]
+        values = q[:, :, PLAIN].mean(0)
+        next_values, next_control = following(values), following(_cautious(q[:, :, CONTROL], tape.weights()))
         rewards, discounts, n = tape.rewards, tape.discounts(self.settings.gamma), self.settings.n_steps
+        control = lambda_returns(rewards, discounts, next_control, tape.lambdas(1), n)
         if choices is not None and floats is None:
             # Where μ is unknown it counts as 1, which makes Retrace the tree backup.
             ratios = (choices.log_prob(tape.actions) - tape.log_probs * tape.known()).exp()
             traces = retrace_traces(tape.lambdas(1), following(ratios))
-            taken = _by_kind(slow_q(critic.split(tape.actions)[0]), usual_doubt)
-            plain, control = (
-                traced_returns(rewards, discounts, next_values[kind], following(taken[kind]), traces, n)
-                for kind in (PLAIN, CONTROL)
-            )
+            taken = slow_q(critic.split(tape.actions)[0]).mean(0)
+            targets = traced_returns(rewards, discounts, next_values, following(taken[:, PLAIN]), traces, n)
+            control = control + GAP_SHARE * (taken - q.mean(0))[:, CONTROL]
         else:
             traces = tape.lambdas(0)
-            plain = rewards + discounts * next_values[PLAIN]
-            control = lambda_returns(rewards, discounts, next_values[CONTROL], tape.lambdas(1), n)
+            targets = rewards + discounts * next_values
         return {
             "features": features,
-            "targets": plain,
+            "targets": targets,
             "control_targets": control,
-            "values": values[PLAIN],
-            "next_values": next_values[PLAIN],
+            "values": values,
+            "next_values": next_values,
             "traces": traces,
         }
 
@@ -192,6 +194,14 @@ class OffPolicy(Rule):
         q = model.critic.forward(features, tape.actions)
         values = model.critic.expected(features, model.distribution(features, tape.masks))
         return {"values": q, "advantages": model.arms.mix(q - values)}
+
+    def inputs(self, rows: Minibatch) -> Tensor:
+        """Shifts any images (Kostrikov et al. 2021). One shift for a whole minibatch is enough."""
+        if not (share := self.settings.image_shift):
+            return rows["observations"]
+        return cast(Torso, self.model.encoder).shift_images(
+            rows["observations"], rows["shift_noise"][0], share
+        )
 
     def gradient_step(self, rows: Minibatch) -> Columns:
         critic = self.model.critic
@@ -204,7 +214,7 @@ class OffPolicy(Rule):
         return metrics | self._policy_step(rows, terms.detach()) if rows.policy_turn else metrics
 
     def _policy_step(self, rows: Minibatch, terms: Tensor) -> Columns:
-        """Steps the policy and the temperatures. `terms` are the critic's, for the actions that were taken."""
+        """Steps the policy and the temperatures. `terms` are the critic's, for the actions taken."""
         model = self.model
         # Only the critic trains the encoder.
         features = rows["features"].detach()
@@ -248,9 +258,7 @@ class OffPolicy(Rule):
         advantages = self._mixed(terms[:, :, 1:, CONTROL].mean(0))[:, :, 0]
         best = model.policy.over_choices(advantages / alpha, rows["masks"])
         uniform = model.policy.over_choices(torch.zeros_like(advantages), rows["masks"])
-        sharpness = 1 + (LAST_SHARPNESS - 1) * model.explored.square()
-        softened = (choices.log_probs / sharpness).log_softmax(1)
-        cross_entropy = -(best.log_probs.exp() * softened).flatten(1).sum(1, keepdim=True)
+        cross_entropy = -(best.log_probs.exp() * choices.log_probs).flatten(1).sum(1, keepdim=True)
         excess = best.entropy() - model.entropy_target(CHOICE_ENTROPY) * uniform.entropy()
         return cross_entropy, log_alpha * excess
 
@@ -262,11 +270,11 @@ class OffPolicy(Rule):
         return self.model.arms.mix(raw)
 
 
-def _by_kind(q: Tensor, usual_doubt: Tensor) -> tuple[Tensor, Tensor]:
-    """Makes one plain and one control value of the two networks' estimates.
+def _cautious(q: Tensor, weights: Tensor) -> Tensor:
+    """The lesser of the two networks' estimates, raised by the mean gap between that and their mean.
 
-    The control value is the lesser estimate, raised by the usual gap between that and the mean. A state
-    is then avoided if the networks differ on it more than on others. Without that raise every step would
-    bear a cost, which teaches an agent to end its episodes.
+    A state is then avoided if the networks differ on it more than on others. Without the raise every step
+    would bear a cost, which teaches an agent to end its episodes.
     """
-    return q[:, :, PLAIN].mean(0), q[:, :, CONTROL].amin(0) + usual_doubt
+    lesser = q.amin(0)
+    return lesser + ((q.mean(0) - lesser) * weights).sum(0) / weights.sum().clamp(min=1)

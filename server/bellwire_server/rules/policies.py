@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from bellwire_server.experience.tape import Tape, following
-from bellwire_server.models.distributions import Categorical, ClippedNormal, Distribution, Factored, Joint
+from bellwire_server.models.distributions import ClippedNormal, Distribution, Joint
 from bellwire_server.operators.backups import td_errors
 from bellwire_server.operators.returns import vtrace
 from bellwire_server.rules.batches import Columns, Minibatch, means
@@ -73,7 +73,6 @@ def weighted_advantages(rule: Rule, rows: Minibatch) -> Tensor:
 
 def descend_with_critic(rule: Rule, rows: Minibatch, policy: Distribution, policy_loss: Tensor) -> Columns:
     """A gradient step on the policy's loss, the entropy bonus and the critic's loss, if there is a critic."""
-    assert isinstance(policy, Categorical | Factored | ClippedNormal | Joint)
     critic = rule.model.critic
     columns = {"policy_loss": policy_loss, "entropy": policy.entropy(), "importance_weight": rows["ratios"]}
     loss = policy_loss

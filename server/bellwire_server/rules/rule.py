@@ -153,6 +153,10 @@ class Rule(ABC):
         """
         return {}
 
+    def inputs(self, rows: Minibatch) -> Tensor:
+        """The observations from which a gradient step's "features" are made."""
+        return rows["observations"]
+
     @abstractmethod
     def gradient_step(self, rows: Minibatch) -> Columns:
         """Calls `descend` for each loss, and returns metrics. `rows` has the tape and its `targets`."""
@@ -254,7 +258,7 @@ class Rule(ABC):
         minibatch["shares"] = shares * minibatch["counted"] if "counted" in batch else shares
         recurrent = [minibatch["states"], minibatch["firsts"]] if self.model.memory else []
         with reduced_precision(self.allows_bfloat16):
-            minibatch["features"] = self.model.unroll(minibatch["observations"], *recurrent)
+            minibatch["features"] = self.model.unroll(self.inputs(minibatch), *recurrent)
             return self.gradient_step(minibatch)
 
     @torch.no_grad()

@@ -232,7 +232,7 @@ class Run:
         return received
 
     def resume_learning(self) -> None:
-        """Gives the learner the steps and the updates that have waited for it, and wakes those who wait for it."""
+        """Gives the learner the steps and updates that are waiting, and wakes those who wait for it."""
         if self.pacing.learning and not self.pacing.closed:
             stepping.send_if_due(self)
         if self.pacing.idle_with_work:

@@ -1,8 +1,10 @@
 """Resolves a new run's settings, and changes those of a run that exists."""
 
+import contextlib
 from dataclasses import replace
 from typing import Any
 
+from bellwire.errors import Error
 from bellwire.settings import FIELDS, bad_settings
 from bellwire.v1.settings_pb2 import allowed
 from bellwire_server.experience.tape import Lacks
@@ -20,6 +22,17 @@ INHERITED = "gamma", "learning_rate", "step_size_power", "max_grad_norm"
 def resolve(observations: Layout, actions: Layout, given: Given) -> dict[str, Any]:
     """Returns the settings in force for a new run: those that are given, its preset's, and the defaults."""
     check_allowed(given)
+    try:
+        return _resolve(observations, actions, given)
+    except Error:
+        if "rule" not in given and "preset" not in given:
+            # Settings that the default rule refuses, such as `clip`, ask for actor_critic.
+            with contextlib.suppress(Error):
+                return _resolve(observations, actions, {**given, "rule": "actor_critic"})
+        raise
+
+
+def _resolve(observations: Layout, actions: Layout, given: Given) -> dict[str, Any]:
     chosen = {**PRESETS.get(given.get("preset", ""), {}), **given}
     if chosen.get("model") == "auto":
         del chosen["model"]

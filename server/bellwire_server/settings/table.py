@@ -118,7 +118,7 @@ class Settings:
     """A value for every setting, in the order in which they are resolved."""
 
     preset: str | None = setting(None, Group.FIRST)
-    rule: str = setting("actor_critic", Group.FIRST, Call.UPDATE)
+    rule: str = setting("off_policy", Group.FIRST, Call.UPDATE)
     learning: str = setting("auto", Group.FIRST)
     gamma: float = setting(0.99, Group.FIRST, ANY_CALL)
     seed: int = setting(0, Group.FIRST, Call.FORK, default=lambda _: secrets.randbits(31))
@@ -150,6 +150,9 @@ class Settings:
         False, Group.MODEL, applies=lambda run: run.critic == "q" and run.one_choice, for_networks=True
     )
     images: str = setting("padded", Group.MODEL, applies=lambda run: run.has_images)
+    image_shift: float = setting(
+        0.0, Group.MODEL, ANY_CALL, applies=lambda run: run.has_images, for_some_rules=True
+    )
     action_scale: float | None = setting(None, Group.MODEL, applies=lambda run: run.float_actions)
 
     # A table with no learning_rate takes steps of 1 / N^step_size_power.

@@ -157,7 +157,8 @@ namespace Bellwire.V1
         public double? MeanReturn { get; set; }
         /// <summary>
         /// The latest learning metrics: losses, entropy, explained_variance, policy_lag (how many versions
-        /// old the actions were when the learner got them) and others.
+        /// old the actions were when the learner got them), replay_ratio (recent gradient steps for each
+        /// new step) and others.
         /// </summary>
         public Dictionary<string, double> Metrics { get; } = new();
         /// <summary>What is wrong with the run and what to try, a line for each fault. Empty if it is healthy.</summary>

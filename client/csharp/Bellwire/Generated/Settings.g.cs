@@ -45,7 +45,11 @@ namespace Bellwire.V1
     /// </summary>
     public sealed partial class Settings : IMessage
     {
-        /// <summary>The algorithm that updates the model. Each rule has its own defaults for the other settings.</summary>
+        /// <summary>
+        /// The algorithm that updates the model. Each rule has its own defaults for the other settings.
+        /// If no rule is named, and the other settings suit actor_critic but not off_policy, the run gets
+        /// actor_critic.
+        /// </summary>
         public string? Rule { get; set; }
         /// <summary>What the critic estimates: a state's value, an action's value, or nothing.</summary>
         public string? Critic { get; set; }
@@ -171,6 +175,12 @@ namespace Bellwire.V1
         /// a window, and scales all channels alike. Runs that Bellwire 0.1 created have "cropped".
         /// </summary>
         public string? Images { get; set; }
+        /// <summary>
+        /// off_policy: each gradient step moves its images by a random whole number of pixels, up to this
+        /// share of their height and width. The network then cannot learn single images by heart. Set it to
+        /// 0 if a move of one pixel changes what an image means.
+        /// </summary>
+        public double? ImageShift { get; set; }
         /// <summary>Standardise the advantages that weight the policy gradient.</summary>
         public bool? NormalizeAdvantages { get; set; }
         /// <summary>Correct with V-trace for actions that another version of the policy chose.</summary>
@@ -204,7 +214,7 @@ namespace Bellwire.V1
         /// <summary>
         /// off_policy: the most steps for which an agent keeps the noise that it draws actions with, so that
         /// it explores in one direction for a while. Noise lasts k steps or more with probability 1/k. It is
-        /// held only during the first tenth of `exploration_steps`. At 1, each draw is independent.
+        /// held only during the first fifth of `exploration_steps`. At 1, each draw is independent.
         /// </summary>
         public uint? NoiseHold { get; set; }
         /// <summary>The final ε, which is the probability of a random action. ε falls to this from `epsilon_start`.</summary>
@@ -342,6 +352,7 @@ namespace Bellwire.V1
             if (BoundValues != null) writer.Tag(376).Bool(BoundValues.Value);
             if (ActionScale != null) writer.Tag(385).Double(ActionScale.Value);
             if (Images != null) writer.Tag(394).String(Images);
+            if (ImageShift != null) writer.Tag(465).Double(ImageShift.Value);
             if (NormalizeAdvantages != null) writer.Tag(320).Bool(NormalizeAdvantages.Value);
             if (Vtrace != null) writer.Tag(328).Bool(Vtrace.Value);
             if (Clip != null) writer.Tag(337).Double(Clip.Value);
@@ -419,6 +430,7 @@ namespace Bellwire.V1
                 case 376: BoundValues = reader.Bool(); break;
                 case 385: ActionScale = reader.Double(); break;
                 case 394: Images = reader.String(); break;
+                case 465: ImageShift = reader.Double(); break;
                 case 320: NormalizeAdvantages = reader.Bool(); break;
                 case 328: Vtrace = reader.Bool(); break;
                 case 337: Clip = reader.Double(); break;

@@ -63,7 +63,8 @@ export interface Run {
     | undefined;
   /**
    * The latest learning metrics: losses, entropy, explained_variance, policy_lag (how many versions
-   * old the actions were when the learner got them) and others.
+   * old the actions were when the learner got them), replay_ratio (recent gradient steps for each
+   * new step) and others.
    */
   metrics: { [key: string]: number };
   /** What is wrong with the run and what to try, a line for each fault. Empty if it is healthy. */

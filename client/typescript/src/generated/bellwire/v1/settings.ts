@@ -22,7 +22,11 @@ export interface Allowed {
  * names it in its google.rpc.BadRequest details. Replies hold every setting that is in force.
  */
 export interface Settings {
-  /** The algorithm that updates the model. Each rule has its own defaults for the other settings. */
+  /**
+   * The algorithm that updates the model. Each rule has its own defaults for the other settings.
+   * If no rule is named, and the other settings suit actor_critic but not off_policy, the run gets
+   * actor_critic.
+   */
   rule?:
     | string
     | undefined;
@@ -216,6 +220,14 @@ export interface Settings {
   images?:
     | string
     | undefined;
+  /**
+   * off_policy: each gradient step moves its images by a random whole number of pixels, up to this
+   * share of their height and width. The network then cannot learn single images by heart. Set it to
+   * 0 if a move of one pixel changes what an image means.
+   */
+  imageShift?:
+    | number
+    | undefined;
   /** Standardise the advantages that weight the policy gradient. */
   normalizeAdvantages?:
     | boolean
@@ -267,7 +279,7 @@ export interface Settings {
   /**
    * off_policy: the most steps for which an agent keeps the noise that it draws actions with, so that
    * it explores in one direction for a while. Noise lasts k steps or more with probability 1/k. It is
-   * held only during the first tenth of `exploration_steps`. At 1, each draw is independent.
+   * held only during the first fifth of `exploration_steps`. At 1, each draw is independent.
    */
   noiseHold?:
     | number
@@ -539,6 +551,7 @@ function createBaseSettings(): Settings {
     boundValues: undefined,
     actionScale: undefined,
     images: undefined,
+    imageShift: undefined,
     normalizeAdvantages: undefined,
     vtrace: undefined,
     clip: undefined,
@@ -688,6 +701,9 @@ export const Settings: MessageFns<Settings> = {
     }
     if (message.images !== undefined) {
       writer.uint32(394).string(message.images);
+    }
+    if (message.imageShift !== undefined) {
+      writer.uint32(465).double(message.imageShift);
     }
     if (message.normalizeAdvantages !== undefined) {
       writer.uint32(320).bool(message.normalizeAdvantages);
@@ -1100,6 +1116,14 @@ export const Settings: MessageFns<Settings> = {
             message.images = reader.string();
             continue;
           }
+          case 58: {
+            if (tag !== 465) {
+              break;
+            }
+
+            message.imageShift = reader.double();
+            continue;
+          }
           case 40: {
             if (tag !== 320) {
               break;
@@ -1449,6 +1473,7 @@ export const Settings: MessageFns<Settings> = {
     message.boundValues = object.boundValues ?? undefined;
     message.actionScale = object.actionScale ?? undefined;
     message.images = object.images ?? undefined;
+    message.imageShift = object.imageShift ?? undefined;
     message.normalizeAdvantages = object.normalizeAdvantages ?? undefined;
     message.vtrace = object.vtrace ?? undefined;
     message.clip = object.clip ?? undefined;
