@@ -102,7 +102,9 @@ def main(kills):
         process, address = start(folder, "127.0.0.1:0")
         try:
             with bellwire.connect(address, patience=120) as client:
-                stepped = client.create_run("stepped", Box(shape=(2,)), Discrete(2), horizon=4)
+                stepped = client.create_run(
+                    "stepped", Box(shape=(2,)), Discrete(2), rule="actor_critic", horizon=4
+                )
                 table = {
                     "observation_space": Discrete(9),
                     "action_space": Discrete(1),

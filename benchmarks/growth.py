@@ -54,7 +54,7 @@ def start_up(runs):
         folder, records = Path(name), 120 * runs
         with private_server(folder) as address, bellwire.connect(address) as client:
             for number in range(runs):
-                client.create_run(str(number), Box(-1, 1, (4,)), Discrete(2))
+                client.create_run(str(number), Box(-1, 1, (4,)), Discrete(2), rule="actor_critic")
         (store := Store(folder)).open()
         history = [Episode(number + 1, 1, 1.0, 1.0, number + 1) for number in range(records)]
         for identity in store.identities():

@@ -71,3 +71,14 @@ def test_learning_waits_for_the_least_replay(new_run):
     assert run.info().version == 0
     step(run, 32)
     assert run.info().version > 0
+
+
+@pytest.mark.parametrize("how", ["restore", "set_weights"])
+def test_spare_updates_do_not_overwrite_weights_that_are_put_in(new_run, how):
+    run = new_run(**SMALL, max_samples_per_insert=10_000)
+    weights = run.weights()
+    run.checkpoint("first")
+    step(run, 16)
+    eventually(lambda: run.info().version > 1)
+    version = run.restore("first") if how == "restore" else run.set_weights(weights)
+    assert (version_at_rest(run, version), run.weights()) == (version, weights)

@@ -136,6 +136,27 @@ def test_it_refuses_settings_that_it_cannot_follow(new_run, settings, message):
         new_run(Discrete(3), rule="off_policy", **settings)
 
 
+def test_one_large_batch_does_not_end_the_exploration(new_run):
+    run = new_run(STATE, Box(shape=(1,)), **SMALL)
+    draws_of(run, agents=2000, steps=12)
+    run.update()
+    first, second = draws_of(run, steps=2)
+    assert (first == second).mean() == pytest.approx(0.5, abs=0.1)
+
+
+def test_its_sequences_are_long_enough_for_n_steps(new_run):
+    run = new_run(rule="off_policy", n_steps=8)
+    assert run.info().settings["sequence_length"] == 8
+    with invalid("no target looks past its sequence"):
+        run.change(n_steps=9)
+
+
+def test_its_defaults_serve_large_images(new_run):
+    run = new_run(Box(0, 255, (256, 256, 3), "uint8"), rule="off_policy", learning="manual")
+    run.send([Trajectory(np.zeros((3, 256, 256, 3), np.uint8), [0, 1], [0, 1], terminated=True)])
+    assert run.update().version == 1
+
+
 def test_it_does_not_mix_with_rules_that_have_other_networks(new_run):
     with invalid("off_policy has other networks"):
         new_run(rule="off_policy").update(rule="actor_critic")

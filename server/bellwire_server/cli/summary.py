@@ -52,6 +52,8 @@ def _why_no_update(info: RunInfo) -> str:
         return "as the run is paused; resume it"
     if info.settings["learning"] == "manual":
         return "as learning is manual; call update"
+    if least := info.settings.get("min_replay_size"):
+        return f"as the first one waits for {least:,} rows and a complete batch; step on"
     return "as a batch is not complete; step on, or create a run with a smaller batch_size and horizon"
 
 

@@ -62,11 +62,11 @@ def train(
     ):
         seed = settings.get("seed") if seed is None else seed
         try:
-            run = _check_matches(client.run(name), env_id, env_spaces, settings)
-        except bellwire.Error as error:
-            if error.code != grpc.StatusCode.NOT_FOUND:
-                raise
             run = _create(client, name, env, env_spaces, settings | {"seed": seed})
+        except bellwire.Error as error:
+            if error.code != grpc.StatusCode.ALREADY_EXISTS:
+                raise
+            run = _check_matches(client.run(name), env_id, env_spaces, settings)
         if run.info().paused:
             raise not_now(f'run "{name}" is paused, and would learn nothing; see bellwire runs resume')
         with tqdm(total=max_steps, unit=" steps", unit_scale=True, desc=name, disable=None) as bar:

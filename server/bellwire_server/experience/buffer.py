@@ -45,6 +45,9 @@ class Buffer(ABC):
         """Whether an update is due, or else may be made if the learner has time to spare."""
         return self.due
 
+    def forgo_spare_updates(self) -> None:  # noqa: B027
+        """Allows no update beyond those that are due, until more experience comes."""
+
     @abstractmethod
     def objection(self, needs: Lacks) -> str | None:
         """Returns why a rule with these needs cannot learn from the buffer's draws, or None if it can."""

@@ -96,6 +96,9 @@ class Replay(Buffer):
     def allows_update(self) -> bool:
         return max(self._credit, self._spare_credit) >= self._sample_steps
 
+    def forgo_spare_updates(self) -> None:
+        self._spare_credit = 0
+
     @property
     def _sample_steps(self) -> int:
         return self.settings.replay_sequences * self.settings.sequence_length

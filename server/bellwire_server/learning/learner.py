@@ -182,6 +182,7 @@ class Learner:
         """Lays these tensors over the published weights, as a new version, and learns on from that."""
         versions.assign(self._model, self._published_tensors(), named)
         self._networks.reset_copies()
+        self._buffer.forgo_spare_updates()
         return self._new_version()
 
     def load(self, tensors: dict[str, Array]) -> Progress:
@@ -192,6 +193,7 @@ class Learner:
             model.set_epsilon(epsilon_after(self._progress.learned, self._spec.settings))
         if self._curiosity and (novelty := within("novelty", tensors)):
             self._curiosity.networks.restore(novelty)
+        self._buffer.forgo_spare_updates()
         return self._new_version()
 
     def save(self, rows_saved: int) -> Saved:

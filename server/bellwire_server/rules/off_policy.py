@@ -13,7 +13,8 @@ are all choices, the plain value looks n steps ahead too, with Retrace's correct
 gains a share of the action's advantage.
 """
 
-from collections.abc import Generator
+import math
+from collections.abc import Generator, Set
 from typing import cast
 
 import numpy as np
@@ -52,6 +53,10 @@ GAP_SHARE = 0.7
 HOLDING_SHARE = 0.2
 # This many samples also count as a step of exploration, so that learning from a log ends it too.
 SAMPLES_PER_STEP = 512
+# An update counts no more new steps than this, or a crowd of agents would end the exploration unlearned from.
+MOST_EXPLORED = 512
+SAMPLE_STEPS = 1024
+LARGE_OBSERVATION = 2**15
 
 
 class OffPolicyModel(Model):
@@ -99,7 +104,9 @@ class OffPolicy(Rule):
 
     @classmethod
     def defaults(cls, run: Draft) -> Defaults:
-        length, sequences, minibatch = (12, 80, 240) if run.state_size else (4, 256, 128)
+        length = max(12 if run.state_size else 4, run.n_steps)
+        # A sample has fewer steps if each is very large.
+        sampled = SAMPLE_STEPS // math.ceil(run.observation_size / LARGE_OBSERVATION)
         least_pace = 8.0 if run.has_images or run.state_size else 2.0
         pinned = "samples_per_insert" in run.customized
         return {
@@ -109,8 +116,8 @@ class OffPolicy(Rule):
             "image_shift": 0.03,
             "n_steps": 3,
             "sequence_length": length,
-            "replay_sequences": sequences,
-            "minibatch_size": minibatch,
+            "replay_sequences": max(sampled // length, 1),
+            "minibatch_size": 256 if run.state_size else 128,
             "burn_in": 2,
             "samples_per_insert": 32.0 if run.learning == "lockstep" else least_pace,
             "max_samples_per_insert": run.samples_per_insert if pinned else 1024.0,
@@ -132,6 +139,16 @@ class OffPolicy(Rule):
         if run.duelling:
             raise bad_settings("off_policy's critic is always a value plus advantages", "duelling")
 
+    @classmethod
+    def check_change(cls, before: Draft, after: Draft, changed: Set[str]) -> None:
+        super().check_change(before, after, changed)
+        if "n_steps" in changed and after.n_steps > after.sequence_length:
+            raise bad_settings(
+                f"no target looks past its sequence, whose length in this run is {after.sequence_length}; "
+                "create a new run with this n_steps, and give it this one's weights",
+                "n_steps",
+            )
+
     def learning_rates(self) -> dict[str, float]:
         rates = super().learning_rates()
         return rates | {"temperatures": TEMPERATURE_GAIN * rates["policy"]}
@@ -148,7 +165,7 @@ class OffPolicy(Rule):
     def update(self, draw: Draw, number: int) -> Generator[None, None, Outcome]:
         model, settings = self.model, self.settings
         if self.learns:
-            steps = draw.new + draw.tape.transitions / SAMPLES_PER_STEP
+            steps = min(draw.new, MOST_EXPLORED) + draw.tape.transitions / SAMPLES_PER_STEP
             model.explored.add_(steps / settings.exploration_steps).clamp_(0, 1)
         outcome = yield from super().update(draw, number)
         if self.learns:

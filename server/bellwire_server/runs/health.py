@@ -93,11 +93,12 @@ def _return_faults(spec: RunSpec, progress: Progress, statistics: Statistics) ->
         and recent <= score.baseline + noise
         and _stopped_exploring(spec, progress)
     ):
-        for_network = "exploration_steps" if spec.settings.rule == "off_policy" else "entropy_weight"
-        remedy = for_network if spec.settings.policy == "network" else "epsilon"
+        remedy = "raise entropy_weight" if spec.settings.policy == "network" else "raise epsilon"
+        if spec.settings.rule == "off_policy":
+            remedy = "begin again with more exploration_steps,"
         yield (
             f"the policy has stopped exploring, and its return of {recent:.4g} is no better than at first; "
-            f"unless that is the best there is, raise {remedy} or lower learning_rate"
+            f"unless that is the best there is, {remedy} or lower learning_rate"
         )
 
 

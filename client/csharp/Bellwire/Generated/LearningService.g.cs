@@ -150,8 +150,8 @@ namespace Bellwire.V1
         public Tensor? Overridden { get; set; }
         /// <summary>
         /// [rows] the log-probability with which each of `taken_actions` was chosen, if it is known.
-        /// Without it, a Q critic still learns from an overridden step. A policy does not, and its earlier
-        /// steps bootstrap from the observation before the override.
+        /// Without it, a Q critic still learns from an overridden step. A policy gradient does not, and its
+        /// earlier steps bootstrap from the observation before the override.
         /// </summary>
         public Tensor? TakenLogProbs { get; set; }
         /// <summary>With `evaluate`: the arm that acts. Arm 0 exploits, and only arm 0's episodes are recorded.</summary>

@@ -249,7 +249,8 @@ namespace Bellwire.V1
         public double? SamplesPerInsert { get; set; }
         /// <summary>
         /// The greatest pace, which the learner approaches when the simulators leave it time. If it is
-        /// unset, or if `samples_per_insert` is given without it, the pace stays at `samples_per_insert`.
+        /// unset, or if `samples_per_insert` is changed from its default without it, the pace stays at
+        /// `samples_per_insert`.
         /// </summary>
         public double? MaxSamplesPerInsert { get; set; }
         /// <summary>The rows that the replay must hold before the run begins to learn by itself.</summary>
@@ -277,8 +278,8 @@ namespace Bellwire.V1
         /// </summary>
         public string? Backup { get; set; }
         /// <summary>
-        /// td: the most steps that a target looks ahead. 0 means no limit, and is the default if `lambda`
-        /// is set.
+        /// td and off_policy: the most steps that a target looks ahead. 0 means no limit, and is td's
+        /// default if `lambda` is set.
         /// </summary>
         public uint? NSteps { get; set; }
         /// <summary>retrace: the policy whose values are learned.</summary>

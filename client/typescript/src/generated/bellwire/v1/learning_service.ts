@@ -130,8 +130,8 @@ export interface StepRequest {
     | undefined;
   /**
    * [rows] the log-probability with which each of `taken_actions` was chosen, if it is known.
-   * Without it, a Q critic still learns from an overridden step. A policy does not, and its earlier
-   * steps bootstrap from the observation before the override.
+   * Without it, a Q critic still learns from an overridden step. A policy gradient does not, and its
+   * earlier steps bootstrap from the observation before the override.
    */
   takenLogProbs:
     | Tensor

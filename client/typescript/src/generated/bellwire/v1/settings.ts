@@ -334,7 +334,8 @@ export interface Settings {
     | undefined;
   /**
    * The greatest pace, which the learner approaches when the simulators leave it time. If it is
-   * unset, or if `samples_per_insert` is given without it, the pace stays at `samples_per_insert`.
+   * unset, or if `samples_per_insert` is changed from its default without it, the pace stays at
+   * `samples_per_insert`.
    */
   maxSamplesPerInsert?:
     | number
@@ -376,8 +377,8 @@ export interface Settings {
     | string
     | undefined;
   /**
-   * td: the most steps that a target looks ahead. 0 means no limit, and is the default if `lambda`
-   * is set.
+   * td and off_policy: the most steps that a target looks ahead. 0 means no limit, and is td's
+   * default if `lambda` is set.
    */
   nSteps?:
     | number
