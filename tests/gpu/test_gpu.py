@@ -70,7 +70,8 @@ def in_new_thread(function, *arguments):
 def start_run(spaces, settings, device_name):
     device = torch.device(device_name)
     devices.enter(device)
-    return LocalRun(*spaces, {"seed": 0, "horizon": 3} | settings, device)
+    rule = {} if "preset" in settings else {"rule": "actor_critic"}
+    return LocalRun(*spaces, {"seed": 0, "horizon": 3} | rule | settings, device)
 
 
 def train(spaces, settings, device_name):

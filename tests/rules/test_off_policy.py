@@ -112,7 +112,7 @@ def draws_of(run, agents=500, steps=40):
 
 
 def test_noise_lasts_k_steps_with_probability_one_in_k_and_only_early_in_the_exploration(new_run):
-    run = new_run(STATE, Box(shape=(1,)), **SMALL, noise_hold=8, exploration_steps=50_000)
+    run = new_run(STATE, Box(shape=(1,)), **SMALL, noise_hold=8, exploration_steps=2000)
     draws = draws_of(run, agents=2000, steps=10)
     still_held = (draws == draws[0]).mean(1)
     assert still_held == pytest.approx([*(1 / np.arange(1, 9)), 0, 0], abs=0.03)

@@ -38,7 +38,7 @@ def test_the_table_has_a_row_for_each_setting_of_the_contract_and_some_run_reads
     assert ROWS.keys() == FIELDS.keys()
     runs = [RunSpec.create(OBSERVATIONS[2], Discrete(2), {"preset": "agent57"})]
     runs.append(RunSpec.create(Discrete(2), Discrete(2), {"rule": "td"}))
-    runs.append(RunSpec.create(Box(shape=(2,)), Box(shape=(1,)), {"rule": "off_policy", "action_scale": 1}))
+    runs.append(RunSpec.create(OBSERVATIONS[2], Box(shape=(1,)), {"action_scale": 1}))
     runs += [RunSpec.create(Box(shape=(2,)), Discrete(2), {"rule": rule}) for rule in RULES]
     assert {name for run in runs for name in run.in_force()} == FIELDS.keys()
 
