@@ -69,7 +69,7 @@ def alone(tmp_path_factory, postgres):
         tmp_path_factory.mktemp("shared") / "data", "--database", postgres.new_database()
     ).start()
     with single.connect() as client:
-        run = client.create_run("early", *SPACES, seed=0)
+        run = client.create_run("early", *SPACES, seed=0, samples_per_insert=4)
         run.play(gym.make_vec("CartPole-v1", 64), 5000, seed=0)
         run.update()
         single.left = run.info().steps, run.checkpoint("first").version, run.values(SEEN).v.tolist()

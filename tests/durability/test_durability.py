@@ -28,13 +28,8 @@ def episode(seed, steps=40):
 
 
 def create(client, name, **settings):
-    return client.create_run(
-        name,
-        Box(shape=(2,)),
-        Discrete(2),
-        seed=0,
-        **{"rule": "actor_critic", "learning": "manual"} | settings,
-    )
+    usual = {"learning": "manual"} | ({} if "preset" in settings else {"rule": "actor_critic"})
+    return client.create_run(name, Box(shape=(2,)), Discrete(2), seed=0, **usual | settings)
 
 
 def healthy(server):
@@ -58,6 +53,7 @@ def test_ten_updates_equal_five_a_restart_and_five_more(tmp_path, database_url):
             "epsilon_steps": 500,
         },
         "policy_gradient": {"rule": "policy_gradient", "minibatch_size": 16},
+        "off_policy": {"rule": "off_policy", "replay_size": 300, "replay_sequences": 16},
         "agent57": {"preset": "agent57", "replay_size": 300, "replay_sequences": 4, "bandit_epsilon": 0.1},
     }
 

@@ -130,7 +130,7 @@ def test_an_export_takes_a_history_or_a_state(new_run):
 @pytest.mark.long
 def test_a_silent_agent_keeps_its_state_over_two_stops_but_not_over_a_crash_after_one(own_server):
     with bellwire.connect(own_server.address) as client:
-        scramble(run := client.create_run("a", Box(shape=(2,)), Discrete(2), **FROZEN))
+        scramble(run := client.create_run("a", Box(shape=(2,)), Discrete(2), rule="actor_critic", **FROZEN))
         remembered, afresh = reference(run, SEEN[:2])[2][1], reference(run, SEEN[1:2])[2][0]
         with run.agents() as agents:
             agents.reset(SEEN[[0, 0, 0]])

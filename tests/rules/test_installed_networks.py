@@ -67,7 +67,8 @@ def test_tied_frozen_and_random_layers_train_restart_and_export(equipped):
     space = Dict(
         {"pair": Tuple([Box(shape=(2,)), Discrete(3, start=5)]), "eye": Box(0, 255, (7, 7, 3), "uint8")}
     )
-    run, random = client.create_run("awkward", space, Discrete(2), model="awkward"), np.random.default_rng(0)
+    run = client.create_run("awkward", space, Discrete(2), rule="actor_critic", model="awkward")
+    random = np.random.default_rng(0)
     pair = random.random((6, 2), np.float32), random.integers(5, 8, 6)
     seen = {"pair": pair, "eye": random.integers(256, size=(6, 7, 7, 3), dtype=np.uint8)}
     data = Transitions(seen, [0, 1] * 3, range(6), seen, [True] * 6, [-0.7] * 6)
