@@ -69,7 +69,7 @@ def alone(tmp_path_factory, postgres):
         tmp_path_factory.mktemp("shared") / "data", "--database", postgres.new_database()
     ).start()
     with single.connect() as client:
-        run = client.create_run("early", *SPACES, seed=0, samples_per_insert=4)
+        run = client.create_run("early", *SPACES, rule="actor_critic", seed=0)
         run.play(gym.make_vec("CartPole-v1", 64), 5000, seed=0)
         run.update()
         single.left = run.info().steps, run.checkpoint("first").version, run.values(SEEN).v.tolist()
@@ -192,8 +192,21 @@ def test_a_long_update_costs_no_front_end_its_seat_or_its_steps(both):
     assert [each.exception().code.name for each in updates[:2]] == ["NOT_FOUND"] * 2
 
 
+def test_the_default_rule_learns_from_both_front_ends_above_its_least_pace(both):
+    runs = both[0].create_run("slow", *SPACES, seed=0), both[1].run("slow")
+    steps = sum(run.play(gym.make("CartPole-v1"), 600, seed=0).steps for run in runs)
+    # The least pace would make two updates of these steps.
+    eventually(lambda: runs[0].info().updates > 50, 60)
+    runs[0].change(paused=True)
+    runs[0].update()
+    first, second = (run.values(SEEN) for run in runs)
+    assert (first.version, first.q.tolist()) == (second.version, second.q.tolist())
+    assert runs[1].info().learned == steps
+    both[0].delete_run("slow")
+
+
 def test_two_busy_front_ends_let_uploads_in_and_a_quiet_one_keeps_no_steps_until_they_are_old(both):
-    runs = both[0].create_run("crowd", *SPACES, epochs=10), both[1].run("crowd")
+    runs = both[0].create_run("crowd", *SPACES, rule="actor_critic", epochs=10), both[1].run("crowd")
     stop = threading.Event()
 
     def play(run):
