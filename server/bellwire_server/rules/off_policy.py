@@ -47,7 +47,7 @@ FLOAT_ENTROPY = 0.6, -0.5
 # The same for choices, as shares of the entropy of a uniform choice among those that the mask allows.
 CHOICE_ENTROPY = 0.4, 0.15
 # A choice's control target gains this share of its advantage (Bellemare et al. 2016). That widens the gaps
-# between choices, which the critic's noise would else hide, and leaves their mean as it is.
+# between choices, which the critic's noise would hide, and leaves their mean as it is.
 GAP_SHARE = 0.7
 # Agents hold their noise for this share of the exploration. Later it would bias the n-step returns.
 HOLDING_SHARE = 0.2
@@ -55,6 +55,7 @@ HOLDING_SHARE = 0.2
 SAMPLES_PER_STEP = 512
 # An update counts no more new steps than this, or a crowd of agents would end the exploration unlearned from.
 MOST_EXPLORED = 512
+# The steps in a sample, unless an observation has more numbers than LARGE_OBSERVATION.
 SAMPLE_STEPS = 1024
 LARGE_OBSERVATION = 2**15
 
@@ -105,7 +106,6 @@ class OffPolicy(Rule):
     @classmethod
     def defaults(cls, run: Draft) -> Defaults:
         length = max(12 if run.state_size else 4, run.n_steps)
-        # A sample has fewer steps if each is very large.
         sampled = SAMPLE_STEPS // math.ceil(run.observation_size / LARGE_OBSERVATION)
         least_pace = 8.0 if run.has_images or run.state_size else 2.0
         pinned = "samples_per_insert" in run.customized
