@@ -26,7 +26,8 @@ def version_at_rest(run, least):
 
 
 def test_a_learner_with_time_to_spare_goes_up_to_the_ceiling_and_then_rests(new_run):
-    run = new_run(**SMALL, samples_per_insert=1, max_samples_per_insert=16)
+    # Batches grow while the learner is busy. With a least size of one, none is left incomplete at the end.
+    run = new_run(**SMALL, samples_per_insert=1, max_samples_per_insert=16, horizon=1, batch_size=1)
     step(run, 64)
     assert version_at_rest(run, 32) == 64 * 16 / 32
     assert run.info().metrics["replay_ratio"] == pytest.approx(16 / 32, rel=0.05)
