@@ -90,18 +90,14 @@ class Replay(Buffer):
 
     @property
     def due(self) -> bool:
-        return self._credit >= self._sample_steps
+        return self._credit >= self.settings.sample_steps
 
     @property
     def allows_update(self) -> bool:
-        return max(self._credit, self._spare_credit) >= self._sample_steps
+        return max(self._credit, self._spare_credit) >= self.settings.sample_steps
 
     def forgo_spare_updates(self) -> None:
         self._spare_credit = 0
-
-    @property
-    def _sample_steps(self) -> int:
-        return self.settings.replay_sequences * self.settings.sequence_length
 
     def objection(self, needs: Lacks) -> str | None:
         if Lacks.ENDING in needs:
@@ -139,10 +135,10 @@ class Replay(Buffer):
         floor = self.settings.samples_per_insert
         # Updates are owed only for the transitions that the replay still holds.
         self._credit = min(
-            self._credit + floor * transitions, max(floor * self._capacity, self._sample_steps)
+            self._credit + floor * transitions, max(floor * self._capacity, self.settings.sample_steps)
         )
         ceiling = self.settings.max_samples_per_insert or 0
-        most = max(ceiling * SPARE_TRANSITIONS, self._sample_steps)
+        most = max(ceiling * SPARE_TRANSITIONS, self.settings.sample_steps)
         self._spare_credit = min(self._spare_credit + ceiling * transitions, most)
 
     def draw(self, everything: bool) -> Draw:
@@ -163,8 +159,8 @@ class Replay(Buffer):
         importance /= importance[self._counted].max()
         credit, spare_credit = self._credit, self._spare_credit
         new = self.discard()
-        self._credit = max(credit - self._sample_steps, 0)
-        self._spare_credit = max(spare_credit - self._sample_steps, 0)
+        self._credit = max(credit - self.settings.sample_steps, 0)
+        self._spare_credit = max(spare_credit - self.settings.sample_steps, 0)
 
         gather = self._gather_to_host if self._device.type == "cpu" else self._gather_on_gpu
         tape = Tape(

@@ -97,9 +97,8 @@ class Pacing:
         """
         settings = self._spec.settings
         floats = (settings.max_samples_per_insert or 0) > settings.samples_per_insert
-        sample = settings.replay_sequences * settings.sequence_length
         small = (
-            transitions * settings.samples_per_insert < sample
+            transitions * settings.samples_per_insert < settings.sample_steps
             and transitions * self._spec.row.nbytes < settings.experience_bytes // 8
         )
         return floats and small and self._tapes_in_flight > 0

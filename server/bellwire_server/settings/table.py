@@ -253,6 +253,11 @@ class Settings:
     def tabular(self) -> bool:
         return self.model == "table"
 
+    @property
+    def sample_steps(self) -> int:
+        """How many steps one sample of a replay has."""
+        return self.replay_sequences * self.sequence_length
+
     @cached_property
     def heads(self) -> int:
         """How many kinds of reward the critic values: extrinsic, and perhaps intrinsic."""
