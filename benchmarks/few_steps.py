@@ -2,6 +2,7 @@
 
 The environments are held to a pace, as a real simulator would be. The greedy policy is scored at even
 intervals. Each score is of a checkpoint and is taken after the run, so that the learner gains no time by it.
+The last checkpoint's values are compared with the discounted returns of its own policy.
 """
 
 import argparse
@@ -13,6 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
 import gymnasium as gym
+import numpy as np
 
 import envs  # noqa: F401
 from common import client_of_new_server, machine
@@ -38,6 +40,8 @@ TASKS = {
     "walker": Task("Walker2d-v4", 50_000, 4536),
     "cheetah": Task("HalfCheetah-v4", 50_000, 11_321),
     "ant": Task("Ant-v4", 50_000, 5734),
+    "double-pendulum": Task("InvertedDoublePendulum-v4", 15_000, 9100),
+    "lander-floats": Task("LunarLanderContinuous-v3", 20_000, 200),
     "breakout": Task("Breakout-v0", 1_000_000, 24, envs=16, steps_per_second=float("inf")),
     "hopper-16": Task("Hopper-v4", 100_000, 2787, envs=16, steps_per_second=2000),
     "lander-16": Task("LunarLander-v3", 100_000, 200, envs=16, steps_per_second=2000),
@@ -46,11 +50,41 @@ MARKS = 5
 EPISODES = 10
 # Breakout has no time limit of its own.
 TIME_LIMIT = 5000
+# A Monte Carlo return looks at least this many steps ahead, after which 0.99 discounts to 0.002.
+LOOKAHEAD = 600
 
 
-def vector_env(env_id, count):
-    limit = gym.spec(env_id).max_episode_steps or TIME_LIMIT
+def time_limit(env_id):
+    return gym.spec(env_id).max_episode_steps or TIME_LIMIT
+
+
+def vector_env(env_id, count, extra_steps=0):
+    limit = time_limit(env_id) + extra_steps
     return gym.vector.SyncVectorEnv([lambda: gym.make(env_id, max_episode_steps=limit)] * count)
+
+
+def sample(policy, space, random):
+    if policy.probs is None:
+        return random.normal(policy.mean, policy.std).clip(space.low, space.high)
+    return np.argmax(policy.probs / random.exponential(size=policy.probs.shape), axis=1)
+
+
+def values_and_returns(checkpoint, env_id, gamma):
+    """Returns the mean value and the mean discounted return, over the states of some sampled episodes."""
+    env, random = vector_env(env_id, EPISODES, LOOKAHEAD), np.random.default_rng(0)
+    observations, _ = env.reset(seed=20_000)
+    playing, steps = np.ones(EPISODES, bool), []
+    while playing.any():
+        values = checkpoint.values(observations).v
+        actions = sample(checkpoint.policy(observations), env.single_action_space, random)
+        observations, rewards, terminated, truncated, _ = env.step(actions)
+        steps.append((values, rewards * playing, playing))
+        playing = playing & ~terminated & ~truncated
+    values, returns, counted = map(np.array, zip(*steps, strict=True))
+    for step in reversed(range(len(returns) - 1)):
+        returns[step] += gamma * returns[step + 1]
+    counted[time_limit(env_id) :] = False
+    return [round(float(each[counted].mean()), 2) for each in (values, returns)]
 
 
 def train(run, task, seed):
@@ -67,8 +101,8 @@ def train(run, task, seed):
     return checkpoints
 
 
-def measure(name, seed, device, settings):
-    task = TASKS[name]
+def measure(name, seed, times, device, settings):
+    task = TASKS[name]._replace(steps=times * TASKS[name].steps)
     judge = vector_env(task.env_id, EPISODES)
     spaces = judge.single_observation_space, judge.single_action_space
     with client_of_new_server(device) as client:
@@ -80,9 +114,10 @@ def measure(name, seed, device, settings):
         played = [
             run.at(each).play(judge, episodes=EPISODES, evaluate=True, seed=10_000) for each in checkpoints
         ]
+        values = values_and_returns(run.at(checkpoints[-1]), task.env_id, run.info().settings["gamma"])
     returns = [round(statistics.fmean(each.returns), 2) for each in played]
     result = {"task": name, "seed": seed, "returns": returns, "pace": round(pace), "replay_ratio": ratio}
-    print(json.dumps(result), flush=True)
+    print(json.dumps(result | {"value_and_return": values}), flush=True)
     return returns[-1]
 
 
@@ -91,6 +126,7 @@ if __name__ == "__main__":
     parser.add_argument("tasks", nargs="*", default=list(TASKS), help=f"any of {', '.join(TASKS)}")
     parser.add_argument("--seeds", nargs="+", type=int, default=[11, 12, 13])
     parser.add_argument("--rule", help="a rule other than the default")
+    parser.add_argument("--times", type=int, default=1, help="train for this many times the steps")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--jobs", type=int, default=1, help="how many runs share the machine")
     given = parser.parse_args()
@@ -98,9 +134,12 @@ if __name__ == "__main__":
     print(machine())
     with ProcessPoolExecutor(given.jobs) as pool:
         finals = {
-            name: [pool.submit(measure, name, seed, given.device, settings) for seed in given.seeds]
+            name: [
+                pool.submit(measure, name, seed, given.times, given.device, settings) for seed in given.seeds
+            ]
             for name in given.tasks
         }
     for name, futures in finals.items():
         mean = statistics.fmean(each.result() for each in futures)
-        print(f"{name:14} {mean:,.2f} after {TASKS[name].steps:,} steps, beside {TASKS[name].target:,}")
+        task = TASKS[name]
+        print(f"{name:16} {mean:,.2f} after {given.times * task.steps:,} steps, beside {task.target:,}")

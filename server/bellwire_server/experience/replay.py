@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ ON_HOST = "roles", "lacks", "versions", "episodes"
 LEAST_ERROR = 1e-3
 # Spare updates are kept for no more than this many transitions, so a run soon rests when its steps stop.
 SPARE_TRANSITIONS = 256
+# The newest rows, from which `recent_share` of a sample is drawn, as a share of all.
+RECENT = 0.15
 
 
 class Replay(Buffer):
@@ -182,7 +185,8 @@ class Replay(Buffer):
         importance = np.ones((settings.replay_sequences, settings.window, 1), np.float32)
         importance[:, : settings.burn_in] = 0
         if self._priorities is None:
-            starts = self.added - size + self._random.integers(size, size=settings.replay_sequences)
+            recent = np.arange(settings.replay_sequences) < settings.recent_share * settings.replay_sequences
+            starts = self.added - 1 - self._random.integers(np.where(recent, math.ceil(RECENT * size), size))
         else:
             self._drawn, priorities = self._priorities.draw(settings.replay_sequences, self._random)
             starts = self._drawn * self._stride

@@ -57,16 +57,35 @@ class Ensemble(nn.Module):
             bound = 1 if self._lookup and not depth else weight.shape[1] ** -0.5
             for tensor in (weight, bias):
                 tensor.data.copy_(torch.from_numpy(random.uniform(-bound, bound, tensor.shape)))
+        self.normalize_weights()
+
+    def normalize_weights(self) -> None:
+        """Scales each hidden unit's weights to length 1. They would otherwise grow, and slow the learning.
+
+        A layer that looks its rows up is left alone, as an input uses only a few of them.
+        """
+        for weight, _ in self._layers[self._lookup : -1]:
+            nn.functional.normalize(weight.data, dim=1, out=weight.data)
 
     def is_blank(self) -> bool:
         return not any(tensor.any() for tensor in self._layers[-1])
 
     def rescale(self, gain: Tensor, shift: Tensor) -> None:
-        """Multiplies the outputs by `gain`, which repeats across them, and adds `shift` to the first few."""
+        """Multiplies the first `len(gain)` outputs by `gain`, and adds `shift` to the first `len(shift)`."""
         weight, bias = self._layers[-1]
-        weight.data.view(-1, len(gain)).mul_(gain)
-        bias.data.view(-1, len(gain)).mul_(gain)
+        weight.data[:, :, : len(gain)].mul_(gain)
+        bias.data[:, :, : len(gain)].mul_(gain)
         bias.data[:, :, : len(shift)].add_(shift)
+
+
+class NormalizedNetwork(Ensemble):
+    """One such network, which returns [rows, outputs]."""
+
+    def __init__(self, shape: Shape, outputs: int) -> None:
+        super().__init__(shape, outputs, members=1)
+
+    def forward(self, x: Tensor, extra: Tensor | None = None) -> Tensor:
+        return super().forward(x, extra).squeeze(0)
 
 
 def _activate(x: Tensor) -> Tensor:

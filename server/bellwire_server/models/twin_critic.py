@@ -10,9 +10,13 @@ from bellwire_server.models.distributions import Distribution, choices_and_float
 from bellwire_server.models.ensembles import Ensemble
 from bellwire_server.models.layout import Layout
 from bellwire_server.models.policies import bounds_of
+from bellwire_server.operators import histograms
+from bellwire_server.operators.histograms import ATOMS
 
 # The two kinds of value that each network learns.
 PLAIN, CONTROL = 0, 1
+# Values differ little between choices, and at full gain the noise of learning would swamp that.
+ADVANTAGE_GAIN = 0.2
 
 
 class TwinQ(Critic):
@@ -23,9 +27,12 @@ class TwinQ(Critic):
 
     Each network learns two kinds of value on one trunk. The PLAIN one is the policy's expected return, and
     its mean over the two networks answers queries. The CONTROL one is what the policy climbs, and may be
-    biased where that makes learning faster or safer.
+    biased where that makes learning faster or safer. The CONTROL value's B is the mean of a histogram. That
+    is steadier than a linear output, but it is neither as precise nor unbounded.
     """
 
+    atoms: Tensor
+    positions: Tensor
     bounds: Tensor
     draws: Tensor
     offsets: Tensor
@@ -37,20 +44,48 @@ class TwinQ(Critic):
         super().__init__(
             shape, arms, normalize, transform, outputs=1 + actions.choices, extra=actions.numbers
         )
+        self.register_buffer("atoms", histograms.atoms(), persistent=False)
+        self.register_buffer("positions", histograms.positions(), persistent=False)
         self.register_buffer("offsets", torch.from_numpy(actions.offsets), persistent=False)
         if actions.numbers:
             self.register_buffer("bounds", bounds_of(actions, scale), persistent=False)
             self.register_buffer("draws", fixed_draws(actions.numbers), persistent=False)
 
     def build_approximator(self, shape: Shape, arms: Arms, outputs: int, extra: int) -> Ensemble:
-        return Ensemble(shape, outputs * 2 * arms.heads, members=2, extra=extra)
+        """Its outputs are the PLAIN value's B, every A of both kinds, and the histogram's logits."""
+        return Ensemble(shape, (2 * outputs - 1 + ATOMS) * arms.heads, members=2, extra=extra)
 
     def terms(self, features: Tensor, floats: Tensor | None) -> Tensor:
         """B and then every A, as [networks, rows, 1 + choices, kinds, heads], in the approximator's units."""
+        return self._joined(*self._outputs(features, floats))
+
+    def losses(self, features: Tensor, actions: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns each row's loss for `targets` of [rows, kinds, heads], and the `terms` for these actions.
+
+        The histogram learns the CONTROL target by cross-entropy, and the A's learn what it leaves.
+        """
+        chosen, floats = self.split(actions)
+        linear, logits = self._outputs(features, floats)
+        terms = self._joined(linear, logits.detach())
+        targets = self.inside(targets)
+        squares = (self.total(terms, chosen) - targets).square().sum((0, 2, 3))
+        probs = histograms.histograms(targets[:, CONTROL], self.positions)
+        cross_entropy = -(probs * logits.log_softmax(3)).sum((0, 2, 3))
+        return (squares / 2 + cross_entropy)[:, None], terms.detach()
+
+    def _outputs(self, features: Tensor, floats: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Returns the linear outputs, and the logits as [networks, rows, heads, atoms]."""
         if floats is not None:
             _, _, centre, radius = self.bounds.unbind()
             floats = (floats - centre) / radius
-        return torch.unflatten(self.approximator.forward(features, floats), 2, (-1, 2, self.heads))
+        outputs = self.approximator.forward(features, floats)
+        linear, logits = outputs.tensor_split([outputs.shape[2] - ATOMS * self.heads], 2)
+        return linear, torch.unflatten(logits, 2, (self.heads, ATOMS))
+
+    def _joined(self, linear: Tensor, logits: Tensor) -> Tensor:
+        plain, advantages = linear.tensor_split([self.heads], 2)
+        terms = torch.cat([plain, logits.softmax(3) @ self.atoms, ADVANTAGE_GAIN * advantages], 2)
+        return torch.unflatten(terms, 2, (-1, 2, self.heads))
 
     def total(self, terms: Tensor, probs: Tensor | None) -> Tensor:
         """The mean of Q over choices with these probabilities, as [networks, rows, kinds, heads]."""
@@ -90,4 +125,5 @@ class TwinQ(Critic):
         return errors.new_zeros(self.heads)
 
     def _rescale(self, gain: Tensor, shift: Tensor) -> None:
-        self.approximator.rescale(gain, torch.cat([shift, shift]))
+        """The histogram cannot be rescaled. It follows the moments, which are those of the PLAIN targets."""
+        self.approximator.rescale(gain.repeat(1 + 2 * self._actions.choices), shift)

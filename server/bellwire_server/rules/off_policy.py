@@ -25,6 +25,7 @@ from bellwire.settings import bad_settings
 from bellwire.tensors import Array
 from bellwire_server.experience.tape import Draw, Tape, following
 from bellwire_server.models.distributions import Categorical, ClippedNormal, Factored, choices_and_floats
+from bellwire_server.models.ensembles import Ensemble
 from bellwire_server.models.model import Model
 from bellwire_server.models.policies import Policy
 from bellwire_server.models.torsos import Torso
@@ -70,9 +71,7 @@ class OffPolicyModel(Model):
     explored: Tensor  # The share of `exploration_steps` that has passed.
 
     def build_policy(self) -> Policy:
-        """The policy is half as wide as the critic. It learns as well, and acts faster."""
-        hidden = [(size + 1) // 2 for size in self.shape.hidden or []]
-        return Policy(self.shape._replace(hidden=hidden), self.actions, self.settings.action_scale)
+        return Policy(self.shape, self.actions, self.settings.action_scale, normalized=True)
 
     def build_critic(self) -> TwinQ:
         settings = self.settings
@@ -83,6 +82,10 @@ class OffPolicyModel(Model):
         # The logarithm of each α / FIRST_TEMPERATURE.
         self.temperatures = nn.ParameterDict({"logs": torch.zeros(2)})
         self.register_buffer("explored", torch.zeros(1))
+
+    def normalize_weights(self) -> None:
+        for part in (self.policy, self.critic):
+            cast(Ensemble, part.approximator).normalize_weights()
 
     def holds_noise(self) -> bool:
         return self.settings.noise_hold > 1 and self.explored.item() < HOLDING_SHARE
@@ -119,6 +122,7 @@ class OffPolicy(Rule):
             "replay_sequences": max(sampled // length, 1),
             "minibatch_size": 256 if run.state_size else 128,
             "burn_in": 2,
+            "recent_share": 0.0 if run.learning == "manual" else 0.5,
             "samples_per_insert": 32.0 if run.learning == "lockstep" else least_pace,
             "max_samples_per_insert": run.samples_per_insert if pinned else 1024.0,
             "min_replay_size": 200,
@@ -136,6 +140,8 @@ class OffPolicy(Rule):
             raise bad_settings("off_policy needs a network; for a table, use td or actor_critic", "model")
         if not run.replay:
             raise bad_settings("off_policy needs a replay; to do without one, use actor_critic", "replay")
+        if not run.normalize_returns:
+            raise bad_settings("off_policy learns only standardised values", "normalize_returns")
         if run.duelling:
             raise bad_settings("off_policy's critic is always a value plus advantages", "duelling")
 
@@ -169,6 +175,7 @@ class OffPolicy(Rule):
             model.explored.add_(steps / settings.exploration_steps).clamp_(0, 1)
         outcome = yield from super().update(draw, number)
         if self.learns:
+            model.normalize_weights()
             self.target.critic.move_toward(model.critic, settings.target_update_share)
         return outcome
 
@@ -221,14 +228,11 @@ class OffPolicy(Rule):
         )
 
     def gradient_step(self, rows: Minibatch) -> Columns:
-        critic = self.model.critic
-        chosen, floats = critic.split(rows["actions"])
-        terms = critic.terms(rows["features"], floats)
-        targets = critic.inside(torch.stack([rows["targets"], rows["control_targets"]], 1))
-        critic_loss = (critic.total(terms, chosen) - targets).square().sum((0, 2, 3))[:, None] / 2
+        targets = torch.stack([rows["targets"], rows["control_targets"]], 1)
+        critic_loss, terms = self.model.critic.losses(rows["features"], rows["actions"], targets)
         norm = self.descend(critic_loss, rows, ("encoder", "memory", "critic"))
         metrics = means(rows, critic_loss=critic_loss) | {"gradient_norm": norm}
-        return metrics | self._policy_step(rows, terms.detach()) if rows.policy_turn else metrics
+        return metrics | self._policy_step(rows, terms) if rows.policy_turn else metrics
 
     def _policy_step(self, rows: Minibatch, terms: Tensor) -> Columns:
         """Steps the policy and the temperatures. `terms` are the critic's, for the actions taken."""

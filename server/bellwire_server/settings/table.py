@@ -185,6 +185,9 @@ class Settings:
     )
     burn_in: int = setting(0, Group.REPLAY, applies=lambda run: run.replay and run.state_size)
     priority_exponent: float = setting(0.0, Group.REPLAY, applies=_has_replay)
+    recent_share: float = setting(
+        0.0, Group.REPLAY, LIVE, applies=lambda run: run.replay and not run.priority_exponent
+    )
     importance_exponent: float = setting(0.6, Group.REPLAY, applies=lambda run: run.priority_exponent)
 
     horizon: int = setting(16, Group.BATCH, default=_horizon)

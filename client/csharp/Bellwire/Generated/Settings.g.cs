@@ -262,7 +262,7 @@ namespace Bellwire.V1
         public uint? BurnIn { get; set; }
         /// <summary>
         /// A sequence is sampled in proportion to (0.9 max|δ| + 0.1 mean|δ|) to this power, where δ is the
-        /// TD error. At 0, sampling is uniform.
+        /// TD error. At 0 there are no priorities.
         /// </summary>
         public double? PriorityExponent { get; set; }
         /// <summary>
@@ -270,6 +270,11 @@ namespace Bellwire.V1
         /// At 1 that undoes the bias of the priorities.
         /// </summary>
         public double? ImportanceExponent { get; set; }
+        /// <summary>
+        /// Without priorities, this share of each sample is drawn from the newest 15% of the replay, and the
+        /// rest from all of it. With manual learning, the default is 0.
+        /// </summary>
+        public double? RecentShare { get; set; }
         /// <summary>monte_carlo: learn only from an episode's first visit to a state, or to a state and action.</summary>
         public bool? FirstVisit { get; set; }
         /// <summary>
@@ -378,6 +383,7 @@ namespace Bellwire.V1
             if (BurnIn != null) writer.Tag(520).UInt32(BurnIn.Value);
             if (PriorityExponent != null) writer.Tag(529).Double(PriorityExponent.Value);
             if (ImportanceExponent != null) writer.Tag(537).Double(ImportanceExponent.Value);
+            if (RecentShare != null) writer.Tag(473).Double(RecentShare.Value);
             if (FirstVisit != null) writer.Tag(560).Bool(FirstVisit.Value);
             if (Backup != null) writer.Tag(570).String(Backup);
             if (NSteps != null) writer.Tag(576).UInt32(NSteps.Value);
@@ -456,6 +462,7 @@ namespace Bellwire.V1
                 case 520: BurnIn = reader.UInt32(); break;
                 case 529: PriorityExponent = reader.Double(); break;
                 case 537: ImportanceExponent = reader.Double(); break;
+                case 473: RecentShare = reader.Double(); break;
                 case 560: FirstVisit = reader.Bool(); break;
                 case 570: Backup = reader.String(); break;
                 case 576: NSteps = reader.UInt32(); break;

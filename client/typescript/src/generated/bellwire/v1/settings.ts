@@ -353,7 +353,7 @@ export interface Settings {
     | undefined;
   /**
    * A sequence is sampled in proportion to (0.9 max|δ| + 0.1 mean|δ|) to this power, where δ is the
-   * TD error. At 0, sampling is uniform.
+   * TD error. At 0 there are no priorities.
    */
   priorityExponent?:
     | number
@@ -363,6 +363,13 @@ export interface Settings {
    * At 1 that undoes the bias of the priorities.
    */
   importanceExponent?:
+    | number
+    | undefined;
+  /**
+   * Without priorities, this share of each sample is drawn from the newest 15% of the replay, and the
+   * rest from all of it. With manual learning, the default is 0.
+   */
+  recentShare?:
     | number
     | undefined;
   /** monte_carlo: learn only from an episode's first visit to a state, or to a state and action. */
@@ -577,6 +584,7 @@ function createBaseSettings(): Settings {
     burnIn: undefined,
     priorityExponent: undefined,
     importanceExponent: undefined,
+    recentShare: undefined,
     firstVisit: undefined,
     backup: undefined,
     nSteps: undefined,
@@ -789,6 +797,9 @@ export const Settings: MessageFns<Settings> = {
     }
     if (message.importanceExponent !== undefined) {
       writer.uint32(537).double(message.importanceExponent);
+    }
+    if (message.recentShare !== undefined) {
+      writer.uint32(473).double(message.recentShare);
     }
     if (message.firstVisit !== undefined) {
       writer.uint32(560).bool(message.firstVisit);
@@ -1317,6 +1328,14 @@ export const Settings: MessageFns<Settings> = {
             message.importanceExponent = reader.double();
             continue;
           }
+          case 59: {
+            if (tag !== 473) {
+              break;
+            }
+
+            message.recentShare = reader.double();
+            continue;
+          }
           case 70: {
             if (tag !== 560) {
               break;
@@ -1507,6 +1526,7 @@ export const Settings: MessageFns<Settings> = {
     message.burnIn = object.burnIn ?? undefined;
     message.priorityExponent = object.priorityExponent ?? undefined;
     message.importanceExponent = object.importanceExponent ?? undefined;
+    message.recentShare = object.recentShare ?? undefined;
     message.firstVisit = object.firstVisit ?? undefined;
     message.backup = object.backup ?? undefined;
     message.nSteps = object.nSteps ?? undefined;
