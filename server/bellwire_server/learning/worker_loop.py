@@ -162,7 +162,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     start_log(os.environ.get("BELLWIRE_LOG_FORMAT", "text"))
     # Where the cores are all busy, steps and simulators go first.
-    os.nice(10)
+    os.nice(5)
     # A full collection over what has been imported would hold up an update.
     gc.freeze()
     server = socket.socket(fileno=sys.stdin.fileno())

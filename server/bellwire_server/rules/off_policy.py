@@ -2,7 +2,7 @@
 
     plain value:    y = r + γ mean_i Q̄_i(s', a')                              a' ~ π
     control value:  y = Σ_{k<n} γ^k r_{t+k} + γ^n (min_i Q̄_i(s_{t+n}, a') + d)
-                    d = E (mean_i Q̄_i − min_i Q̄_i)
+                    d = ½ E (mean_i Q̄_i − min_i Q̄_i) if there are floats, and otherwise 0
     floats:         maximise min_i Q_i(s, a) + α H(π)                          a ~ π, reparameterised
     choices:        minimise the cross-entropy from softmax(Q(s, ·) / α) to π
     temperatures:   each α holds an entropy at a target, which falls over `exploration_steps`
@@ -43,15 +43,21 @@ FLOATS, CHOICES = 0, 1
 FIRST_TEMPERATURE = 0.05
 # The temperatures learn this many times as fast as the policy.
 TEMPERATURE_GAIN = 10.0
-# The first and last target of a float's entropy, for bounds of ±1. They are deviations of 0.44 and 0.15.
-FLOAT_ENTROPY = 0.6, -0.5
+# The first and last target of a float's entropy, for bounds of ±1. They are deviations of 0.33 and 0.15.
+FLOAT_ENTROPY = 0.3, -0.5
 # The same for choices, as shares of the entropy of a uniform choice among those that the mask allows.
 CHOICE_ENTROPY = 0.4, 0.15
 # A choice's control target gains this share of its advantage (Bellemare et al. 2016). That widens the gaps
 # between choices, which the critic's noise would hide, and leaves their mean as it is.
 GAP_SHARE = 0.7
+# The lesser of two critics is a cost on every step. With floats, it is large enough to teach an agent to end
+# its episodes, so this share of its mean is given back. With choices alone, it keeps an agent from dawdling.
+REFUND = 0.5
 # Agents hold their noise for this share of the exploration. Later it would bias the n-step returns.
 HOLDING_SHARE = 0.2
+# They hold it only while the floats' means average less than this, for bounds of ±1. A policy that pushes
+# harder has a direction of its own, and held noise would only knock it over.
+WEAK_PUSH = 0.4
 # This many samples also count as a step of exploration, so that learning from a log ends it too.
 SAMPLES_PER_STEP = 512
 # An update counts no more new steps than this, or a crowd of agents would end the exploration unlearned from.
@@ -69,6 +75,7 @@ class OffPolicyModel(Model):
     policy: Policy
     critic: TwinQ
     explored: Tensor  # The share of `exploration_steps` that has passed.
+    push: Tensor  # The average size of the floats' means in the latest minibatch, for bounds of ±1.
 
     def build_policy(self) -> Policy:
         return Policy(self.shape, self.actions, self.settings.action_scale, normalized=True)
@@ -82,13 +89,15 @@ class OffPolicyModel(Model):
         # The logarithm of each α / FIRST_TEMPERATURE.
         self.temperatures = nn.ParameterDict({"logs": torch.zeros(2)})
         self.register_buffer("explored", torch.zeros(1))
+        self.register_buffer("push", torch.zeros(1))
 
     def normalize_weights(self) -> None:
         for part in (self.policy, self.critic):
             cast(Ensemble, part.approximator).normalize_weights()
 
     def holds_noise(self) -> bool:
-        return self.settings.noise_hold > 1 and self.explored.item() < HOLDING_SHARE
+        early = self.settings.noise_hold > 1 and self.explored.item() < HOLDING_SHARE
+        return early and self.push.item() < WEAK_PUSH
 
     def entropy_target(self, ends: tuple[float, float]) -> Tensor:
         first, last = ends
@@ -191,7 +200,8 @@ class OffPolicy(Rule):
 
         q = slow_q(None if choices is None else choices.probs())
         values = q[:, :, PLAIN].mean(0)
-        next_values, next_control = following(values), following(_cautious(q[:, :, CONTROL], tape.weights()))
+        cautious = _cautious(q[:, :, CONTROL], tape.weights(), 0.0 if floats is None else REFUND)
+        next_values, next_control = following(values), following(cautious)
         rewards, discounts, n = tape.rewards, tape.discounts(self.settings.gamma), self.settings.n_steps
         control = lambda_returns(rewards, discounts, next_control, tape.lambdas(1), n)
         if choices is not None and floats is None:
@@ -261,7 +271,10 @@ class OffPolicy(Rule):
     ) -> tuple[Tensor, Tensor]:
         """The losses of the policy's floats and of their temperature, given `q` of a draw from the policy."""
         model = self.model
-        entropy = floats.entropy() - model.policy.bounds[3].log().sum()
+        _, _, centre, radius = model.policy.bounds.unbind()
+        if self.learns:
+            model.push.copy_(((floats.mean.detach() - centre) / radius).abs().mean())
+        entropy = floats.entropy() - radius.log().sum()
         objective = self._mixed(q[:, :, CONTROL].amin(0)) + alpha * entropy
         excess = entropy.detach() - model.entropy_target(FLOAT_ENTROPY) * model.actions.numbers
         return OVERSHOOT_WEIGHT * floats.overshoot() - objective, log_alpha * excess
@@ -291,11 +304,7 @@ class OffPolicy(Rule):
         return self.model.arms.mix(raw)
 
 
-def _cautious(q: Tensor, weights: Tensor) -> Tensor:
-    """The lesser of the two networks' estimates, raised by the mean gap between that and their mean.
-
-    A state is then avoided if the networks differ on it more than on others. Without the raise every step
-    would bear a cost, which teaches an agent to end its episodes.
-    """
+def _cautious(q: Tensor, weights: Tensor, refund: float) -> Tensor:
+    """The lesser of the two networks' estimates, plus `refund` of its usual gap to their mean."""
     lesser = q.amin(0)
-    return lesser + ((q.mean(0) - lesser) * weights).sum(0) / weights.sum().clamp(min=1)
+    return lesser + refund * ((q.mean(0) - lesser) * weights).sum(0) / weights.sum().clamp(min=1)
