@@ -42,6 +42,15 @@ def test_the_steps_of_a_burn_in_come_before_the_sequence_and_have_no_weight():
     assert (draw.importance * (draw.tape.roles == STEP)).reshape(4, 6).tolist() == [[0, 0, 0, 1, 1, 0]] * 4
 
 
+@pytest.mark.parametrize("share", [0, 0.5, 1])
+def test_the_recent_share_of_a_sample_comes_from_the_newest_rows_of_a_ring_that_has_wrapped(share):
+    replay = replay_of(5300, 2000, burn_in=0, sequence_length=1, replay_sequences=100, recent_share=share)
+    starts = np.concatenate([replay.draw(False).tape.observations[::2, 0] for _ in range(200)])
+    counts, _ = np.histogram(starts, [3300, 4300, 5000, 5150, 5300])
+    evenly, recently = np.array([0.5, 0.35, 0.075, 0.075]), np.array([0, 0, 0.5, 0.5])
+    assert counts / len(starts) == pytest.approx((1 - share) * evenly + share * recently, abs=0.01)
+
+
 def test_a_sequences_priority_mixes_its_greatest_and_its_mean_error_and_its_weight_makes_up_for_it():
     exponents = {"priority_exponent": 0.9, "importance_exponent": 0.5}
     replay, counts = (

@@ -3,6 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import safetensors.numpy
 import torch
 
 import exact
@@ -122,11 +123,40 @@ def test_noise_lasts_k_steps_with_probability_one_in_k_and_only_early_in_the_exp
     assert (draws[0] != draws[1]).all()
 
 
+@pytest.mark.parametrize(("best", "share_held"), [(0, 0.5), (0.8, 0)])
+def test_noise_is_held_only_while_the_policy_has_no_direction_of_its_own(new_run, best, share_held):
+    run = new_run(STATE, Box(-1, 1, (1,)), **SMALL, learning_rate=0.01)
+    actions, states = np.linspace(-1, 1, 200)[:, None], np.zeros((200, 1))
+    run.send(Transitions(states, actions, -((actions[:, 0] - best) ** 2), states, np.ones(200, bool)))
+    run.update(steps=100)
+    first, second = draws_of(run, steps=2)
+    assert (first == second)[abs(first) < 1].mean() == pytest.approx(share_held, abs=0.1)
+
+
+def test_it_prefers_a_rare_jackpot_to_a_smaller_sure_reward(new_run):
+    # A float above 0 pays 200 once in 100 steps, and one below always pays 1. The jackpot is 14 deviations.
+    actions, states = np.repeat([-0.9, -0.3, 0.3, 0.9], 100)[:, None], np.zeros((400, 1))
+    rewards = np.where(actions[:, 0] < 0, 1, 200 * (np.arange(400) % 100 == 0))
+    run = new_run(STATE, Box(-1, 1, (1,)), **QUICK | {"replay_sequences": 256}, minibatch_size=400)
+    run.send(Transitions(states, actions, rewards, states, np.ones(400, bool)))
+    run.update(steps=400)
+    assert run.policy(states[:1]).actions.item() > 0
+
+
+def test_each_hidden_units_weights_keep_a_length_of_one(new_run):
+    run, states = new_run(STATE, Discrete(2), **QUICK), np.linspace(-1, 1, 50)[:, None]
+    run.update(Transitions(states, np.arange(50) % 2, states[:, 0], states, np.ones(50, bool)), steps=20)
+    weights = safetensors.numpy.load(run.weights())
+    for part in ("policy", "critic"):
+        assert np.linalg.norm(weights[f"{part}.approximator.weights.1"], axis=1) == pytest.approx(1)
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
         ({"model": "table"}, "needs a network"),
         ({"replay": False}, "needs a replay"),
+        ({"normalize_returns": False}, "only standardised values"),
         ({"duelling": True}, "always a value plus advantages"),
         ({"critic": "v"}, "needs critic=q"),
     ],

@@ -15,8 +15,6 @@ from bellwire_server.operators.histograms import ATOMS
 
 # The two kinds of value that each network learns.
 PLAIN, CONTROL = 0, 1
-# Values differ little between choices, and at full gain the noise of learning would swamp that.
-ADVANTAGE_GAIN = 0.2
 
 
 class TwinQ(Critic):
@@ -84,7 +82,7 @@ class TwinQ(Critic):
 
     def _joined(self, linear: Tensor, logits: Tensor) -> Tensor:
         plain, advantages = linear.tensor_split([self.heads], 2)
-        terms = torch.cat([plain, logits.softmax(3) @ self.atoms, ADVANTAGE_GAIN * advantages], 2)
+        terms = torch.cat([plain, logits.softmax(3) @ self.atoms, advantages], 2)
         return torch.unflatten(terms, 2, (-1, 2, self.heads))
 
     def total(self, terms: Tensor, probs: Tensor | None) -> Tensor:
