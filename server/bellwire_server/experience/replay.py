@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import math
 from typing import Any
 
 import numpy as np
@@ -186,7 +185,7 @@ class Replay(Buffer):
         importance[:, : settings.burn_in] = 0
         if self._priorities is None:
             recent = np.arange(settings.replay_sequences) < settings.recent_share * settings.replay_sequences
-            starts = self.added - 1 - self._random.integers(np.where(recent, math.ceil(RECENT * size), size))
+            starts = self.added - size + self._random.integers(recent * int((1 - RECENT) * size), size)
         else:
             self._drawn, priorities = self._priorities.draw(settings.replay_sequences, self._random)
             starts = self._drawn * self._stride
