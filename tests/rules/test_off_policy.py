@@ -143,12 +143,11 @@ def test_it_prefers_a_rare_jackpot_to_a_smaller_sure_reward(new_run):
     assert run.policy(states[:1]).actions.item() > 0
 
 
-def test_each_hidden_units_weights_keep_a_length_of_one(new_run):
+def test_the_weights_of_each_hidden_unit_of_the_critic_keep_a_length_of_one(new_run):
     run, states = new_run(STATE, Discrete(2), **QUICK), np.linspace(-1, 1, 50)[:, None]
     run.update(Transitions(states, np.arange(50) % 2, states[:, 0], states, np.ones(50, bool)), steps=20)
     weights = safetensors.numpy.load(run.weights())
-    for part in ("policy", "critic"):
-        assert np.linalg.norm(weights[f"{part}.approximator.weights.1"], axis=1) == pytest.approx(1)
+    assert np.linalg.norm(weights["critic.approximator.weights.1"], axis=1) == pytest.approx(1)
 
 
 @pytest.mark.parametrize(
@@ -185,6 +184,18 @@ def test_its_defaults_serve_large_images(new_run):
     run = new_run(Box(0, 255, (256, 256, 3), "uint8"), rule="off_policy", learning="manual")
     run.send([Trajectory(np.zeros((3, 256, 256, 3), np.uint8), [0, 1], [0, 1], terminated=True)])
     assert run.update().version == 1
+
+
+def test_by_default_it_takes_the_policy_weights_of_actor_critic(new_run):
+    source, run = (new_run(STATE, Box(-1, 1, (1,)), rule=rule) for rule in ("actor_critic", "off_policy"))
+    random, weights = np.random.default_rng(0), safetensors.numpy.load(source.weights())
+    names = [name for name in weights if name.startswith("policy.")]
+    policy = safetensors.numpy.save(
+        {name: random.normal(size=weights[name].shape).astype("f") for name in names}
+    )
+    for each in (source, run):
+        each.set_weights(policy)
+    assert run.policy([[0.3]]).mean == source.policy([[0.3]]).mean != 0
 
 
 def test_it_does_not_mix_with_rules_that_have_other_networks(new_run):

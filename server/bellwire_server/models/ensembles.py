@@ -78,15 +78,5 @@ class Ensemble(nn.Module):
         bias.data[:, :, : len(shift)].add_(shift)
 
 
-class NormalizedNetwork(Ensemble):
-    """One such network, which returns [rows, outputs]."""
-
-    def __init__(self, shape: Shape, outputs: int) -> None:
-        super().__init__(shape, outputs, members=1)
-
-    def forward(self, x: Tensor, extra: Tensor | None = None) -> Tensor:
-        return super().forward(x, extra).squeeze(0)
-
-
 def _activate(x: Tensor) -> Tensor:
     return nn.functional.layer_norm(x, x.shape[-1:]).relu_()

@@ -17,7 +17,6 @@ from bellwire_server.models.distributions import (
     Factored,
     Joint,
 )
-from bellwire_server.models.ensembles import NormalizedNetwork
 from bellwire_server.models.layout import Layout, inner_bounds
 
 # Bounds beyond this are stand-ins for infinity, and no guide to an action's scale.
@@ -34,14 +33,11 @@ class Policy(nn.Module):
     places: Tensor
     sources: Tensor
 
-    def __init__(
-        self, shape: Shape, actions: Layout, scale: float | None = None, normalized: bool = False
-    ) -> None:
-        """`scale` is the run's `action_scale`. A `normalized` network has layer normalisation."""
+    def __init__(self, shape: Shape, actions: Layout, scale: float | None = None) -> None:
+        """`scale` is the run's `action_scale`."""
         super().__init__()
         self._actions = actions
-        outputs = actions.choices + actions.numbers
-        self.approximator = NormalizedNetwork(shape, outputs) if normalized else shape.build(outputs)
+        self.approximator = shape.build(actions.choices + actions.numbers)
         if actions.numbers:
             self.register_buffer("bounds", bounds_of(actions, scale), persistent=False)
             self.log_std = nn.Parameter(torch.zeros(actions.numbers))

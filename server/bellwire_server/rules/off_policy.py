@@ -78,7 +78,9 @@ class OffPolicyModel(Model):
     push: Tensor  # The average size of the floats' means in the latest minibatch, for bounds of ±1.
 
     def build_policy(self) -> Policy:
-        return Policy(self.shape, self.actions, self.settings.action_scale, normalized=True)
+        """The policy is half as wide as the critic, and so takes actor_critic's policy weights by default."""
+        hidden = [(size + 1) // 2 for size in self.shape.hidden or []]
+        return Policy(self.shape._replace(hidden=hidden), self.actions, self.settings.action_scale)
 
     def build_critic(self) -> TwinQ:
         settings = self.settings
@@ -90,10 +92,6 @@ class OffPolicyModel(Model):
         self.temperatures = nn.ParameterDict({"logs": torch.zeros(2)})
         self.register_buffer("explored", torch.zeros(1))
         self.register_buffer("push", torch.zeros(1))
-
-    def normalize_weights(self) -> None:
-        for part in (self.policy, self.critic):
-            cast(Ensemble, part.approximator).normalize_weights()
 
     def holds_noise(self) -> bool:
         early = self.settings.noise_hold > 1 and self.explored.item() < HOLDING_SHARE
@@ -184,7 +182,7 @@ class OffPolicy(Rule):
             model.explored.add_(steps / settings.exploration_steps).clamp_(0, 1)
         outcome = yield from super().update(draw, number)
         if self.learns:
-            model.normalize_weights()
+            cast(Ensemble, model.critic.approximator).normalize_weights()
             self.target.critic.move_toward(model.critic, settings.target_update_share)
         return outcome
 
