@@ -25,8 +25,8 @@ class TwinQ(Critic):
 
     Each network learns two kinds of value on one trunk. The PLAIN one is the policy's expected return, and
     its mean over the two networks answers queries. The CONTROL one is what the policy climbs, and may be
-    biased where that makes learning faster or safer. The CONTROL value's B is the mean of a histogram. That
-    is steadier than a linear output, but it is neither as precise nor unbounded.
+    biased where that makes learning faster or safer. If there are floats, its B is the mean of a histogram.
+    That is steadier than a linear output, but it is neither as precise nor unbounded.
     """
 
     atoms: Tensor
@@ -50,33 +50,39 @@ class TwinQ(Critic):
             self.register_buffer("draws", fixed_draws(actions.numbers), persistent=False)
 
     def build_approximator(self, shape: Shape, arms: Arms, outputs: int, extra: int) -> Ensemble:
-        """Its outputs are the PLAIN value's B, every A of both kinds, and the histogram's logits."""
-        return Ensemble(shape, (2 * outputs - 1 + ATOMS) * arms.heads, members=2, extra=extra)
+        """Its outputs are the terms in order. A histogram's logits come last, in place of their term."""
+        return Ensemble(
+            shape, (2 * outputs + (ATOMS - 1 if extra else 0)) * arms.heads, members=2, extra=extra
+        )
 
     def terms(self, features: Tensor, floats: Tensor | None) -> Tensor:
         """B and then every A, as [networks, rows, 1 + choices, kinds, heads], in the approximator's units."""
+        if floats is None:
+            return torch.unflatten(self.approximator.forward(features), 2, (-1, 2, self.heads))
         return self._joined(*self._outputs(features, floats))
 
     def losses(self, features: Tensor, actions: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Returns each row's loss for `targets` of [rows, kinds, heads], and the `terms` for these actions.
 
-        The histogram learns the CONTROL target by cross-entropy, and the A's learn what it leaves.
+        A histogram learns the CONTROL target by cross-entropy, and the A's learn what it leaves.
         """
         chosen, floats = self.split(actions)
-        linear, logits = self._outputs(features, floats)
-        terms = self._joined(linear, logits.detach())
         targets = self.inside(targets)
+        cross_entropy: Tensor | float = 0.0
+        if floats is None:
+            terms = self.terms(features, None)
+        else:
+            linear, logits = self._outputs(features, floats)
+            terms = self._joined(linear, logits.detach())
+            probs = histograms.histograms(targets[:, CONTROL], self.positions)
+            cross_entropy = -(probs * logits.log_softmax(3)).sum((0, 2, 3))
         squares = (self.total(terms, chosen) - targets).square().sum((0, 2, 3))
-        probs = histograms.histograms(targets[:, CONTROL], self.positions)
-        cross_entropy = -(probs * logits.log_softmax(3)).sum((0, 2, 3))
         return (squares / 2 + cross_entropy)[:, None], terms.detach()
 
-    def _outputs(self, features: Tensor, floats: Tensor | None) -> tuple[Tensor, Tensor]:
+    def _outputs(self, features: Tensor, floats: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the linear outputs, and the logits as [networks, rows, heads, atoms]."""
-        if floats is not None:
-            _, _, centre, radius = self.bounds.unbind()
-            floats = (floats - centre) / radius
-        outputs = self.approximator.forward(features, floats)
+        _, _, centre, radius = self.bounds.unbind()
+        outputs = self.approximator.forward(features, (floats - centre) / radius)
         linear, logits = outputs.tensor_split([outputs.shape[2] - ATOMS * self.heads], 2)
         return linear, torch.unflatten(logits, 2, (self.heads, ATOMS))
 
@@ -123,5 +129,6 @@ class TwinQ(Critic):
         return errors.new_zeros(self.heads)
 
     def _rescale(self, gain: Tensor, shift: Tensor) -> None:
-        """The histogram cannot be rescaled. It follows the moments, which are those of the PLAIN targets."""
-        self.approximator.rescale(gain.repeat(1 + 2 * self._actions.choices), shift)
+        """A histogram cannot be rescaled. It follows the moments, which are those of the PLAIN targets."""
+        bases = 1 if self._actions.numbers else 2
+        self.approximator.rescale(gain.repeat(bases + 2 * self._actions.choices), shift.repeat(bases))
