@@ -25,16 +25,20 @@ def curves(page):
 
 def chart(found, path):
     figure = Figure((11, 3.2), layout="constrained")
+    methods = list(found[TASKS[PANELS[0]].env_id])
     for panel, name in zip(figure.subplots(1, len(PANELS)), PANELS, strict=True):
         task, markers = TASKS[name], iter(PUBLISHED_MARKERS)
         steps = np.linspace(0, task.steps / 1000, MARKS + 1)[1:]
-        for index, (method, returns) in enumerate(found[task.env_id].items()):
+        for method, returns in found[task.env_id].items():
             style = {"marker": "o"} if len(returns) == MARKS else {"marker": next(markers), "linestyle": ""}
-            panel.plot(steps[-len(returns) :], returns, color=f"C{index}", label=method, **style)
+            panel.plot(
+                steps[-len(returns) :], returns, color=f"C{methods.index(method)}", label=method, **style
+            )
         panel.set(title=task.env_id, xlabel="Thousands of steps", xticks=steps)
         panel.spines[["top", "right"]].set_visible(False)
     figure.axes[0].set_ylabel("Greedy return")
-    figure.legend(*panel.get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False)
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside lower center", ncols=6, frameon=False)
     figure.savefig(path, dpi=100)
 
 
