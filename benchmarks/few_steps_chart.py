@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from few_steps import MARKS, TASKS
+from speed_table import table_in
 
 HEADER = "| Method | Task | Returns |\n|---|---|---|\n"
 PANELS = "hopper", "walker", "cheetah", "ant"
@@ -16,7 +17,7 @@ PUBLISHED_MARKERS = "s^Dv"
 def curves(page):
     """Returns {task: {method: returns}}. A published method has only its last return."""
     found = {}
-    for line in page.read_text().split(HEADER)[1].partition("\n\n")[0].splitlines():
+    for line in table_in(page, HEADER):
         method, task, returns = line.strip("| ").split(" | ")
         numbers = returns.replace("−", "-").replace(",", "").split()
         found.setdefault(task, {})[method] = [float(number) for number in numbers]

@@ -58,5 +58,5 @@ def chart(lines, path):
     figure.savefig(path, dpi=110)
 
 
-def table_in(page):
-    return page.read_text().split(HEADER)[1].partition("\n\n")[0].splitlines()
+def table_in(page, header=HEADER):
+    return page.read_text().split(header)[1].partition("\n\n")[0].splitlines()
